@@ -1,0 +1,133 @@
+"""Policies for β, the weight of a rate. A larger β compresses more.
+
+A policy keeps β in a tensor on the device, and moves it after each step without reading it back.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.buildable import Buildable
+
+
+class BetaPolicy(Buildable):
+    """Holds the current β in ``value``."""
+
+    value: Tensor
+
+    def _start_at(self, beta: float) -> None:
+        self.register_buffer("value", torch.tensor(beta, dtype=torch.float64))
+
+    def _plan(self, steps: int) -> None:
+        """Learn how long the run is."""
+
+    def _update(self, rate: Tensor) -> None:
+        """Move on, after a step that measured ``rate``."""
+
+    def _settled(self) -> bool:
+        """Whether the last step had the final β, so that epochs from now on can be compared."""
+        return True
+
+
+class Constant(BetaPolicy):
+    """A fixed β. A plain number means the same."""
+
+    def __init__(self, beta: float) -> None:
+        beta = checks.number("beta", beta)
+        super().__init__(locals())
+        self._start_at(beta)
+
+
+class Anneal(BetaPolicy):
+    """β moves from ``start`` to ``end``, and is constant before and after.
+
+    Args:
+        during: When the move begins and ends, as shares of the run.
+        shape: ``"geometric"``, ``"linear"``, or ``"cubic"``, which starts fast and eases in.
+        steps: The run's length. ``fit`` supplies it; a loop of your own must.
+    """
+
+    step: Tensor
+
+    def __init__(
+        self,
+        start: float,
+        end: float,
+        *,
+        during: tuple[float, float] = (0.0, 0.5),
+        shape: str = "geometric",
+        steps: int | None = None,
+    ) -> None:
+        super().__init__(locals())
+        self.start, self.end = checks.number("beta", start), checks.number("beta", end)
+        if shape not in ("geometric", "linear", "cubic"):
+            raise ValueError(f"shape must be 'geometric', 'linear' or 'cubic', not {shape!r}")
+        if shape == "geometric" and 0 in (start, end):
+            raise ValueError("a geometric schedule cannot start or end at beta = 0; use shape='linear'")
+        if not 0 <= during[0] < during[1] <= 1:
+            raise ValueError(f"during must be two increasing shares of the run in [0, 1], not {during!r}")
+        self.during, self.shape = during, shape
+        self.steps = None if steps is None else checks.count("steps", steps)
+        self._start_at(self.start)
+        self.register_buffer("step", torch.zeros((), dtype=torch.float64))
+
+    def _plan(self, steps: int) -> None:
+        self.steps = self._arguments["steps"] or steps
+
+    def _progress(self, step: Tensor) -> Tensor:
+        if self.steps is None:
+            raise ValueError(f"outside fit, {type(self).__name__} needs the run's length: give steps=...")
+        begin, finish = self.during
+        return ((step / max(self.steps - 1, 1) - begin) / (finish - begin)).clamp(0, 1)
+
+    def _update(self, rate: Tensor) -> None:
+        self.step += 1
+        done = self._progress(self.step)
+        if self.shape == "geometric":
+            self.value.copy_(self.start * (math.log(self.end / self.start) * done).exp())
+        else:
+            done = 1 - (1 - done) ** 3 if self.shape == "cubic" else done
+            self.value.copy_(self.start + (self.end - self.start) * done)
+
+    def _settled(self) -> bool:
+        return bool(self._progress(self.step - 1) == 1)
+
+
+class WarmUp(Anneal):
+    """β rises in a line from 0 to ``beta`` over the first ``share`` of the run."""
+
+    def __init__(self, beta: float, share: float = 0.25, *, steps: int | None = None) -> None:
+        if not 0 < share <= 1:
+            raise ValueError(f"share must be above 0 and at most 1, not {share!r}")
+        super().__init__(0.0, beta, during=(0.0, share), shape="linear", steps=steps)
+
+
+class DualAscent(BetaPolicy):
+    """β ← max(0, β + α (rate − ``max_rate``)), which holds the rate to a budget in nats per item.
+
+    Args:
+        step_size: α. By default it is 0.02 (β + 0.001) / max(rate, ``max_rate``), which moves β
+            by at most about 2% a step, whatever its size, and still lets it reach and leave 0.
+        start: The first β.
+    """
+
+    def __init__(self, max_rate: float, step_size: float | None = None, *, start: float = 0.01) -> None:
+        super().__init__(locals())
+        self.max_rate = checks.number("max_rate", max_rate, positive=True)
+        self.step_size = None if step_size is None else checks.number("step_size", step_size, positive=True)
+        self._start_at(checks.number("beta", start))
+
+    def _update(self, rate: Tensor) -> None:
+        step_size = self.step_size or 0.02 * (self.value + 1e-3) / rate.clamp(min=self.max_rate)
+        moved = (self.value + step_size * (rate - self.max_rate)).clamp(min=0)
+        self.value.copy_(moved.where(rate.isfinite(), self.value))
+
+    def _settled(self) -> bool:
+        return False
+
+
+def as_policy(beta: float | nn.Module) -> BetaPolicy:
+    """Return a policy as it is, and a number as a constant."""
+    return beta if isinstance(beta, BetaPolicy) else Constant(beta)  # type: ignore[arg-type]

@@ -1,0 +1,51 @@
+"""Priors r(z): modules that take no argument and return a distribution over the code."""
+
+import math
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.buildable import Buildable
+from pyro_ib.distributions.codes import diagonal_normal
+from pyro_ib.distributions.mixture import GaussianMixture
+
+
+class NormalPrior(Buildable):
+    """The standard Normal on ``latent`` dimensions. Its KL from a Gaussian code is exact."""
+
+    loc: Tensor
+    scale: Tensor
+
+    def __init__(self, latent: int) -> None:
+        super().__init__(locals())
+        self.register_buffer("loc", torch.zeros(checks.count("latent", latent)), persistent=False)
+        self.register_buffer("scale", torch.ones(latent), persistent=False)
+
+    def forward(self) -> TorchDistribution:
+        return diagonal_normal(self.loc, self.scale)
+
+
+class MixturePrior(Buildable):
+    """A learnt mixture of ``components`` diagonal Gaussians on ``latent`` dimensions.
+
+    It can follow a code that forms clusters, which tightens the rate bound. The KL has no closed
+    form, so the rate is estimated at the drawn code, and one draw's estimate can be negative.
+
+    Args:
+        spread: The components' first deviation, and that of their first means around 0.
+    """
+
+    def __init__(self, latent: int, components: int = 10, *, spread: float = 1.0) -> None:
+        super().__init__(locals())
+        shape = (checks.count("components", components), checks.count("latent", latent))
+        spread = checks.number("spread", spread, positive=True)
+        # The means need only differ. A fixed stream keeps a seeded fit from depending on the global one.
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        self.logits = nn.Parameter(torch.zeros(components))
+        self.loc = nn.Parameter(spread * noise)
+        self.log_scale = nn.Parameter(torch.full(shape, math.log(spread)))
+
+    def forward(self) -> TorchDistribution:
+        return GaussianMixture(self.logits, self.loc, self.log_scale.exp())

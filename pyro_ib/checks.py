@@ -1,0 +1,101 @@
+"""Checks of users' arguments and arrays. Each failure is one line that names the cause."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """Return ``value``, a whole number of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
+    """Return ``value``, a finite number that is not negative and is under ``below``."""
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if not isinstance(value, Real) or not 0 <= float(value) < below or (positive and value == 0):
+        low = "above 0" if positive else "that is not negative"
+        high = "" if below == math.inf else f" and below {below:g}"
+        raise ValueError(f"{name} must be a finite number {low}{high}, not {value!r}")
+    return float(value)
+
+
+def device(name: str | torch.device) -> torch.device:
+    """Return the device called ``name`` if this machine has it. ``"auto"`` prefers CUDA."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        found = torch.device(name)
+    except (RuntimeError, TypeError):
+        found = None
+    if found is None or found.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
+    gpus = torch.cuda.device_count()
+    if found.type == "cuda" and (found.index or 0) >= gpus:
+        raise ValueError(f"device '{found}' is not available: torch finds {gpus} CUDA GPUs; try device='cpu'")
+    return found
+
+
+def tensor(name: str, value: Any) -> Tensor:
+    """Return a NumPy array, DataFrame, nested list or tensor as a tensor."""
+    if isinstance(value, Tensor):
+        return value
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and value is not None:
+            array = array.astype(np.float64)
+        # torch takes neither read-only memory nor reversed strides.
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a rectangular array of numbers, with no text in it") from None
+
+
+def reads_values(values: Tensor) -> bool:
+    """Whether to check what a tensor holds. That waits for the device, so it follows Pyro's switch."""
+    return pyro.infer.is_validation_enabled() and not values.is_meta
+
+
+def refuse(bad: Tensor, values: Tensor, name: str, reason: str) -> None:
+    """Raise at the first entry of ``values`` where ``bad`` holds."""
+    if bad.any():
+        where = bad.nonzero()[0].tolist()
+        raise ValueError(f"{name}{where} is {values[tuple(where)].item():g}: {reason}")
+
+
+def features(value: Any, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Return ``value`` as finite rows of the given shape, on the device where it lies."""
+    x = tensor("x", value)
+    if x.ndim and len(x) == 0:
+        raise ValueError("x is empty: it has no rows")
+    if x.shape[1:] != tuple(shape):
+        raise ValueError(f"x must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
+    x = x.to_dense().to(dtype)
+    if reads_values(x):
+        refuse(~x.isfinite(), x, "x", "features must be finite, with no NaN; fill or drop missing values")
+    return x
+
+
+def one_per_row(y: Tensor, rows: int) -> Tensor:
+    """Return ``y``, of shape [rows] or [rows, 1], with shape [rows]."""
+    if y.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must have shape [{rows}], one value for each row of x, not {list(y.shape)}")
+    return y.reshape(rows)
+
+
+def labels(value: Any, rows: int, classes: int) -> Tensor:
+    """Return class numbers as a long tensor of shape [rows], with -1 where the label is -1 or NaN."""
+    y = one_per_row(tensor("y", value), rows)
+    y = y.where(~y.isnan(), -1) if y.is_floating_point() else y.long()
+    if reads_values(y):
+        reason = f"labels must be whole numbers in the range 0 to {classes - 1}, or -1 for an unlabelled row"
+        refuse((y < -1) | (y >= classes) | (y != y.long()), y, "y", reason)
+    return y.long()

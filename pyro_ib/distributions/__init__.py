@@ -1,0 +1,1 @@
+"""Probability laws that Pyro lacks, or has in a form that gives wrong rates."""

@@ -1,0 +1,1 @@
+"""Information figures that say what they are."""

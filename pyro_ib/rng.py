@@ -1,0 +1,20 @@
+"""Random numbers that repeat, and that leave the caller's own stream where it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def seeded(device: torch.device, *key: int) -> Iterator[None]:
+    """Draw, on the CPU and on ``device``, from the stream that ``key`` names."""
+    seed = int(np.random.SeedSequence(key, spawn_key=[len(key)]).generate_state(1)[0])
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
