@@ -1,0 +1,211 @@
+"""``fit``: check the arguments, fill in the method's defaults, and run."""
+
+import copy
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyro
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from pyro_ib import checks
+from pyro_ib.buildable import describe
+from pyro_ib.inference.batches import Batches, InMemory, Loaded, checked, has_rows, select
+from pyro_ib.inference.checkpoint import Checkpoint
+from pyro_ib.inference.elbo import Beta, BetaELBO
+from pyro_ib.inference.run import Run
+from pyro_ib.inference.trainer import Trainer
+from pyro_ib.pair import Inputs, Pair, Recipe, require_pair
+from pyro_ib.rng import seeded
+
+CPU = torch.device("cpu")
+
+
+def fit(
+    pair: Pair,
+    data: Any,
+    beta: Beta | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    validation: Any = None,
+    seed: int | None = None,
+    device: str | torch.device | None = None,
+    compile: bool = False,
+    progress: bool = True,
+    *,
+    learning_rate: float | None = None,
+    particles: int | None = None,
+    patience: int | None = None,
+    average: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, float]], Any] | None = None,
+) -> pd.DataFrame:
+    """Train ``pair`` in place under ``BetaELBO``, and leave it in evaluation mode.
+
+    ``None`` means the method's default. Ctrl-C ends the run and keeps its best state.
+
+    Args:
+        data: A tuple of arrays, a ``DataLoader`` of such tuples, or a graph.
+        beta: A number, a policy, or a dict of them by rate. Policies are copied, not advanced.
+        epochs: The length of the run, which schedules stretch to. Only validation ends it sooner.
+        batch_size: The most rows in a batch.
+        validation: Data in the same form, or a share of the rows to hold out. The epoch that does
+            best on it is kept.
+        seed: Decides the order of rows, the noise, and the first weights of an untrained pair.
+        device: ``"cpu"``, ``"cuda"`` or ``"auto"``; by default, where the pair is.
+        compile: Whether to run the encoder's stacks of layers through ``torch.compile``.
+        particles: Draws of the code for each row in each step.
+        patience: The epochs without a better validation figure after which the run stops.
+        average: The share of the run that the moving average of the weights remembers; 0 for none.
+        checkpoint: A folder that gets the run's state after each epoch. The same call resumes from it.
+        callback: Called with each epoch's row of the history.
+
+    Returns:
+        A row for each epoch. Its ``attrs`` hold ``seed``, ``kept_epoch`` and ``stopped``.
+
+    Raises:
+        FloatingPointError: If the loss or a gradient is not finite. That step is never applied.
+    """
+    require_pair(pair)
+    recipe = _recipe(pair, beta, batch_size, learning_rate, particles, average)
+    device = pair._device if device is None else checks.device(device)
+    folder = None if checkpoint is None else Path(checkpoint)
+    saved = None if folder is None else Checkpoint.read(folder)
+    if seed is None:
+        seed = saved.settings["seed"] if saved else int(torch.randint(2**31, ()))
+    seed = checks.count("seed", seed, least=0)
+
+    with seeded(CPU, seed):
+        train, held_out = _batches(pair, data, validation, recipe, batch_size, device)
+        sample = train.sample()
+    if isinstance(train, Loaded) and not pair._labelled(*sample):
+        raise ValueError("the DataLoader's first batches have no labels; yield (x, y), in shuffled order")
+    if epochs is None:
+        epochs = min(max(math.ceil(recipe.steps / len(train)), recipe.epochs[0]), recipe.epochs[1])
+    epochs = checks.count("epochs", epochs)
+    if patience is None:
+        patience = max(10, math.ceil(recipe.patience * epochs))
+
+    pair.to(device)
+    elbo = BetaELBO(copy.deepcopy(recipe.beta), recipe.particles, max_plate_nesting=pair._plate_nesting)
+    with pair._evaluating():  # A trial run names the rates, and fails before anything is changed.
+        elbo.terms(pair.model, pair.guide, *(select(sample, torch.arange(1)) if has_rows(sample) else sample))
+    for policy in elbo._policies.values():
+        policy._plan(epochs * len(train))
+    settings = {
+        **asdict(replace(recipe, beta=None)),
+        "beta": {name: describe(policy) for name, policy in elbo._policies.items()},
+        "model": [describe(pair), [[*p.shape, str(p.dtype), p.requires_grad] for p in pair.parameters()]],
+        "epochs": epochs,
+        "patience": checks.count("patience", patience),
+        "seed": seed,
+    }
+    if folder is not None:
+        settings |= {"data": train.identity(), "validation": held_out and held_out.identity()}
+        if saved:
+            saved.require(settings, folder)
+        folder.mkdir(parents=True, exist_ok=True)
+    if pair._untouched():
+        with seeded(device, seed, 0):
+            pair._redraw()
+            pair._adapt(*sample)
+
+    run = Run(Trainer(pair, elbo, recipe, epochs * len(train)), train, held_out, settings)
+    if saved:
+        run.resume(saved)
+    try:
+        with (
+            pyro.validation_enabled(False),
+            torch.enable_grad(),
+            _compiled(pair) if compile else nullcontext(),
+        ):
+            run.go(progress, folder, callback)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        kept = run.keep_best()
+    history = pd.DataFrame(run.rows)
+    history.attrs.update(seed=seed, kept_epoch=kept, stopped=run.finished() or "interrupted")
+    if not run.finished():
+        which = f"the best state, of epoch {kept}" if run.best else "its latest weights"
+        warnings.warn(
+            f"fit was interrupted after {len(history)} epochs; the pair holds {which}", stacklevel=2
+        )
+    return history
+
+
+def _recipe(
+    pair: Pair,
+    beta: Beta | None,
+    batch_size: int | None,
+    learning_rate: float | None,
+    particles: int | None,
+    average: float | None,
+) -> Recipe:
+    recipe = pair._recipe()
+    if isinstance(beta, Mapping) and isinstance(recipe.beta, Mapping):
+        beta = {**recipe.beta, **beta}
+    if beta is not None:
+        recipe = replace(recipe, beta=beta)
+    if batch_size is not None:
+        recipe = replace(recipe, batch_size=checks.count("batch_size", batch_size))
+    if learning_rate is not None:
+        recipe = replace(recipe, learning_rate=checks.number("learning_rate", learning_rate, positive=True))
+    if particles is not None:
+        recipe = replace(recipe, particles=checks.count("particles", particles))
+    if average is not None:
+        recipe = replace(recipe, average=checks.number("average", average, below=1))
+    return recipe
+
+
+def _batches(
+    pair: Pair, data: Any, validation: Any, recipe: Recipe, batch_size: int | None, device: torch.device
+) -> tuple[Batches, Batches | None]:
+    """Return the training and validation batches."""
+
+    def in_memory(inputs: Inputs, name: str) -> Batches:
+        if not pair._labelled(*inputs):
+            raise ValueError(f"the {name} data has no labels: it is empty, or every target is missing")
+        return InMemory(inputs, recipe.batch_size, device, shuffle=name == "training")
+
+    inputs = None if isinstance(data, DataLoader) else checked(pair, data)
+    sliceable = inputs is not None and has_rows(inputs)
+    if batch_size is not None and not sliceable:
+        raise ValueError("batch_size applies to arrays: a DataLoader has its own, and a graph is one batch")
+    held_out: Batches | None = None
+    if isinstance(validation, int | float):
+        if inputs is None or not sliceable:
+            raise ValueError("a share can be held out of arrays only; pass the validation data itself")
+        order = torch.randperm(len(inputs[0]))
+        cut = math.ceil(checks.number("validation", validation, positive=True, below=1) * len(order))
+        if cut == len(order):
+            raise ValueError(f"validation={validation} leaves none of the {len(order)} rows to train on")
+        held_out, inputs = in_memory(select(inputs, order[:cut]), "validation"), select(inputs, order[cut:])
+    elif isinstance(validation, DataLoader):
+        held_out = Loaded(validation, pair, device)
+    elif validation is not None:
+        held_out = in_memory(checked(pair, validation), "validation")
+    elif inputs is not None and (own := pair._held_out(data)):
+        held_out = in_memory(own, "validation")
+    return Loaded(data, pair, device) if inputs is None else in_memory(inputs, "training"), held_out
+
+
+@contextmanager
+def _compiled(pair: Pair) -> Iterator[None]:
+    """Compile the guide's ``nn.Sequential`` stacks, which hold no Pyro, keeping their names in the state."""
+    stacks = [module for module in pair.guide.modules() if isinstance(module, nn.Sequential)]
+    for stack in stacks:
+        vars(stack)["forward"] = torch.compile(stack.forward)
+    try:
+        yield
+    finally:
+        for stack in stacks:
+            del vars(stack)["forward"]

@@ -1,0 +1,108 @@
+"""The course of a fit, epoch by epoch: its history, its best state, and when it stops."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from tqdm import tqdm
+
+from pyro_ib.inference.batches import Batches
+from pyro_ib.inference.checkpoint import Checkpoint
+from pyro_ib.inference.trainer import Trainer
+from pyro_ib.rng import seeded
+
+
+class Best(NamedTuple):
+    """The epoch that did best on validation data."""
+
+    epoch: int
+    score: float
+    beta: dict[str, float]
+    state: dict[str, Tensor]
+
+
+class Run:
+    """Drives a trainer. ``settings`` holds all that defines the run, such as its seed and epochs."""
+
+    def __init__(
+        self, trainer: Trainer, train: Batches, validation: Batches | None, settings: dict[str, Any]
+    ) -> None:
+        self.trainer, self.train, self.validation, self.settings = trainer, train, validation, settings
+        self.pair, self.recipe = trainer.pair, trainer.recipe
+        self.rows: list[dict[str, float]] = []
+        self.best: Best | None = None
+
+    def finished(self) -> str | None:
+        """Return why the run is over, or ``None`` while it goes on."""
+        if len(self.rows) >= self.settings["epochs"]:
+            return "completed"
+        if self.best and len(self.rows) - self.best.epoch >= self.settings["patience"]:
+            return "early stopping"
+        return None
+
+    def go(
+        self, progress: bool, folder: Path | None, callback: Callable[[dict[str, float]], Any] | None
+    ) -> None:
+        """Run the epochs that are left."""
+        with tqdm(
+            total=self.trainer.steps, initial=self.trainer.step, disable=not progress, unit="step"
+        ) as bar:
+            while not self.finished():
+                row = self._epoch(bar.update)
+                if folder is not None:
+                    self._checkpoint().write(folder)
+                bar.set_description(f"epoch {row['epoch']}", refresh=False)
+                rates = [f"rate_{name}" for name in self.pair.beta]
+                shown = [n for n in row if n in ("distortion", "rate", *rates) or n.startswith("beta")]
+                bar.set_postfix_str(", ".join(f"{n.replace('beta', 'β')}={row[n]:.3g}" for n in shown), False)
+                if callback is not None:
+                    callback(dict(row))
+
+    def _epoch(self, on_step: Callable[[], Any]) -> dict[str, float]:
+        epoch, seed = len(self.rows) + 1, self.settings["seed"]
+        with seeded(self.pair._device, seed, epoch):
+            row = {"epoch": epoch, **self.trainer.epoch(self.train, on_step)}
+        due = epoch % self.recipe.validate_every == 0 or epoch == self.settings["epochs"]
+        if self.validation is not None and due:
+            with self.trainer.averaged():
+                row.update(self.trainer.validate(self.validation, seed))
+                score = row[f"val_{self.recipe.monitor}"]
+                if score < (self.best.score if self.best else math.inf) and self._comparable():
+                    state = {name: value.clone() for name, value in self.pair.state_dict().items()}
+                    self.best = Best(epoch, score, self.pair.beta, state)
+        self.rows.append(row)
+        return row
+
+    def _comparable(self) -> bool:
+        policies = self.trainer.elbo._policies.values()
+        return not self.recipe.wait_for_beta or all(policy._settled() for policy in policies)
+
+    def keep_best(self) -> int:
+        """Leave the pair in its best state, or else its latest, and return that state's epoch."""
+        self.pair.eval()
+        self.pair.zero_grad()
+        if self.best is None:
+            self.trainer.keep_average()
+            return len(self.rows)
+        self.pair.load_state_dict(self.best.state)
+        self.pair.beta = self.best.beta
+        return self.best.epoch
+
+    def _checkpoint(self) -> Checkpoint:
+        sections = self.trainer.state()
+        sections["best"] = self.best.state if self.best else {}
+        sections["loader"] = {str(i): stream.get_state() for i, stream in enumerate(self.train.generators)}
+        progress = {"rows": self.rows, "beta": self.pair.beta, "best": self.best and self.best[:3]}
+        return Checkpoint(self.settings, progress, sections)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Take up where ``checkpoint`` left off."""
+        self.trainer.restore(checkpoint.sections)
+        for index, stream in enumerate(self.train.generators):
+            stream.set_state(checkpoint.sections["loader"][str(index)])
+        self.rows, self.pair.beta = checkpoint.progress["rows"], checkpoint.progress["beta"]
+        if checkpoint.progress["best"]:
+            epoch, score, beta = checkpoint.progress["best"]
+            self.best = Best(epoch, score, beta, checkpoint.sections["best"])
