@@ -1,0 +1,1 @@
+"""Encoders, and the guide half of each method."""

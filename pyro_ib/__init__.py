@@ -1,0 +1,59 @@
+"""Information bottlenecks as Pyro model/guide pairs.
+
+The names in ``__all__`` are the public interface. They load on first use, so that the command
+line answers without importing torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pyro_ib.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from pyro_ib import plots
+    from pyro_ib.inference.beta import Anneal, Constant, DualAscent, WarmUp
+    from pyro_ib.inference.elbo import BetaELBO
+    from pyro_ib.inference.export import to_arviz
+    from pyro_ib.inference.fit import fit
+    from pyro_ib.methods.vib import VIB
+    from pyro_ib.models.priors import MixturePrior, NormalPrior
+    from pyro_ib.storage import load, save
+
+__all__ = [
+    "VIB",
+    "Anneal",
+    "BetaELBO",
+    "Constant",
+    "DualAscent",
+    "MixturePrior",
+    "NormalPrior",
+    "WarmUp",
+    "fit",
+    "load",
+    "plots",
+    "save",
+    "to_arviz",
+]
+
+_MODULES = {
+    "inference.beta": ("Anneal", "Constant", "DualAscent", "WarmUp"),
+    "inference.elbo": ("BetaELBO",),
+    "inference.export": ("to_arviz",),
+    "inference.fit": ("fit",),
+    "methods.vib": ("VIB",),
+    "models.priors": ("MixturePrior", "NormalPrior"),
+    "storage": ("load", "save"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("pyro_ib.plots")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"pyro_ib.{module}"), name)
+    raise AttributeError(f"module 'pyro_ib' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

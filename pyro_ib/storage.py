@@ -1,0 +1,144 @@
+"""Saved models: a folder with ``model.json`` and one safetensors file. Nothing is pickled.
+
+The weights file is named after its checksum and written first. Replacing ``model.json``, which
+names it, is the one step that switches the folder from the old model to the new.
+"""
+
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from pyro_ib import checks
+from pyro_ib.buildable import describe
+from pyro_ib.files import pack, write_atomically
+from pyro_ib.methods.vib import VIB
+from pyro_ib.models.priors import MixturePrior, NormalPrior
+from pyro_ib.pair import Pair, require_pair
+from pyro_ib.rng import seeded
+from pyro_ib.version import __version__
+
+FORMAT = 1
+MANIFEST = "model.json"
+CLASSES = {kind.__name__: kind for kind in (VIB, MixturePrior, NormalPrior)}
+DTYPES = {"float32": torch.float32, "float64": torch.float64}
+
+
+def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
+    """Save ``pair`` in ``folder``, replacing a model saved there and leaving all other files alone."""
+    require_pair(pair)
+    if type(pair) not in CLASSES.values():
+        raise TypeError(
+            f"save cannot rebuild your class {type(pair).__name__}; store its state_dict() instead"
+        )
+    dtype = str(pair._dtype).removeprefix("torch.")
+    if dtype not in DTYPES:
+        raise ValueError(f"a model is saved in float32 or float64, not {dtype}; call .float() first")
+    folder = Path(folder)
+    if (folder / MANIFEST).exists():
+        try:
+            _read_manifest(folder)
+        except ValueError as error:
+            raise FileExistsError(f"nothing was saved, so as not to overwrite a file: {error}") from error
+    weights = pack(pair.state_dict())
+    checksum = hashlib.sha256(weights).hexdigest()
+    manifest = {
+        "format": "pyro-ib",
+        "format_version": FORMAT,
+        "library_version": __version__,
+        "pair": describe(pair),
+        "dtype": dtype,
+        "beta": pair.beta,
+        "weights_sha256": checksum,
+    }
+    text = json.dumps(manifest, indent=2) + "\n"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(_weights_file(folder, checksum), weights)
+    write_atomically(folder / MANIFEST, text.encode())
+    for path in folder.iterdir():
+        if re.fullmatch(r"weights-[0-9a-f]{16}\.safetensors", path.name) and checksum[:16] not in path.name:
+            path.unlink()
+
+
+def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **modules: nn.Module) -> Any:
+    """Return the pair saved in ``folder``, in evaluation mode.
+
+    Args:
+        modules: A new instance of each module of your own that the pair was built with, under the
+            same argument name, as in ``load(folder, encoder=MyEncoder())``. It gets the saved weights.
+    """
+    folder, device = Path(folder), checks.device(device)
+    manifest = _read_manifest(folder)
+    try:
+        arguments = manifest["pair"]["arguments"]
+        own = {
+            k: v["user_module"] for k, v in arguments.items() if isinstance(v, dict) and "user_module" in v
+        }
+        checksum, dtype, beta = manifest["weights_sha256"], DTYPES[manifest["dtype"]], dict(manifest["beta"])
+        path = _weights_file(folder, checksum)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise _damaged(folder, f"{MANIFEST} has a missing or wrong entry ({error})") from error
+    if own.keys() != modules.keys():
+        call = "".join(f", {name}={kind}(...)" for name, kind in own.items())
+        raise ValueError(f"this model has {len(own)} modules of your own, so call load(folder{call})")
+    if not path.is_file():
+        raise _damaged(folder, f"its weights file {path.name} is missing")
+    weights = path.read_bytes()
+    if hashlib.sha256(weights).hexdigest() != checksum:
+        raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
+    try:
+        with seeded(torch.device("cpu"), 0):
+            pair = _build(manifest["pair"], modules).to(dtype)
+        pair.load_state_dict(safetensors.torch.load(weights))
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).split())[:300]
+        if modules:
+            raise ValueError(f"the modules given do not fit the model saved in {folder}: {reason}") from error
+        raise _damaged(folder, f"{MANIFEST} does not describe its weights ({reason})") from error
+    pair.beta, pair._as_built = beta, b""
+    return pair.to(device).eval()
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} holds no saved model: {MANIFEST} is missing")
+    try:
+        manifest = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise _damaged(folder, f"{MANIFEST} is not valid JSON ({error})") from error
+    if not isinstance(manifest, dict) or manifest.get("format") != "pyro-ib":
+        raise ValueError(f"{path} is damaged, or is not a pyro-ib model")
+    version = manifest.get("format_version")
+    if not isinstance(version, int) or version < 1:
+        raise _damaged(folder, f"its format version is {version!r}")
+    if version > FORMAT:
+        raise ValueError(
+            f"the model in {folder} has format version {version}, newer than this pyro-ib reads ({FORMAT}); "
+            "upgrade pyro-ib"
+        )
+    return manifest
+
+
+def _build(description: dict[str, Any], modules: dict[str, nn.Module]) -> Any:
+    if description["class"] not in CLASSES:
+        raise ValueError(f"{description['class']!r} is unknown here, and may need a newer pyro-ib")
+    arguments = {
+        name: _build(value, {}) if isinstance(value, dict) and name not in modules else value
+        for name, value in description["arguments"].items()
+    }
+    return CLASSES[description["class"]](**{**arguments, **modules})
+
+
+def _weights_file(folder: Path, checksum: str) -> Path:
+    return folder / f"weights-{bytes.fromhex(checksum)[:8].hex()}.safetensors"
+
+
+def _damaged(folder: Path, reason: str) -> ValueError:
+    return ValueError(f"the model saved in {folder} is damaged: {reason}")

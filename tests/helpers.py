@@ -1,0 +1,38 @@
+"""Small problems and assertions that several test files use."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+import pyro_ib as ib
+
+
+def blobs(rows=60, seed=0):
+    """Three classes, each around its own corner in four dimensions."""
+    y = torch.arange(rows) % 3
+    noise = torch.randn(rows, 4, generator=torch.Generator().manual_seed(seed))
+    return 4 * torch.eye(4)[y] + noise, y
+
+
+def small_vib(classes=3, **options):
+    return ib.VIB(4, classes, **{"latent": 2, "hidden": (16,), **options})
+
+
+def fit(pair, data, **options):
+    return ib.fit(pair, data, **{"progress": False, "seed": 0, **options})
+
+
+def snapshot(module):
+    return {name: value.clone() for name, value in module.state_dict().items()}
+
+
+def assert_same_state(module, state):
+    torch.testing.assert_close(dict(module.state_dict()), state, rtol=0, atol=0)
+
+
+@contextmanager
+def one_line_error(match, kind=ValueError):
+    with pytest.raises(kind, match=match) as caught:
+        yield
+    assert "\n" not in str(caught.value)
