@@ -1,0 +1,1 @@
+"""Every published figure. Run each as ``python -m benchmarks.NAME --data FOLDER``."""

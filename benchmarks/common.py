@@ -1,0 +1,51 @@
+"""Options, stored results and tables, shared by the benchmarks."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+
+def options(description: str | None, seeds: int) -> argparse.ArgumentParser:
+    """Return a parser with the options that every benchmark takes."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(seeds)))
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path("benchmarks/results"),
+        help="where finished runs are kept and reused; empty it after changing the code",
+    )
+    return parser
+
+
+def remembered(folder: Path, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Return ``key`` and what ``measure`` gives, from ``folder`` if that run has finished before."""
+    path = folder / ("_".join(str(part).replace(" ", "-") for part in key.values()) + ".json")
+    if not path.exists():
+        row = {**key, **measure()}
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(row))
+    return json.loads(path.read_text())
+
+
+def summary(values: pd.Series, digits: int = 1) -> str:
+    """Return the mean and the standard deviation over seeds."""
+    values = values.dropna()
+    if len(values) < 2:
+        return "".join(f"{value:.{digits}f}" for value in values)
+    return f"{values.mean():.{digits}f} ± {values.std():.{digits}f}"
+
+
+def print_table(title: str, table: pd.DataFrame) -> None:
+    """Print a table as Markdown."""
+    rows = [["", *table.columns], ["---"] * (len(table.columns) + 1)]
+    rows += [[name, *row] for name, row in table.fillna("").iterrows()]
+    print(f"\n{title}\n", *("| " + " | ".join(map(str, row)) + " |" for row in rows), sep="\n")
