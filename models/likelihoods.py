@@ -104,6 +104,18 @@ class MultiLabelLikelihood(Likelihood):
         return flags
 
 
+class _MeanAndScale(nn.Linear):
+    """A linear map whose second half, the raw deviations, starts the same for every code.
+
+    A random start gives some rows a tiny deviation, and their huge gradient stalls Adam for long.
+    """
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.zeros_(self.weight[self.out_features // 2 :])
+        nn.init.constant_(self.bias[self.out_features // 2 :], math.log(math.e - 1))
+
+
 class GaussianLikelihood(Likelihood):
     """Real targets, each with a mean and a deviation that depend on the code."""
 
@@ -111,7 +123,7 @@ class GaussianLikelihood(Likelihood):
         super().__init__()
         self.outputs = outputs
         self.dims = ("output",) if outputs > 1 else ()
-        self.linear = nn.Linear(latent, 2 * outputs)
+        self.linear = _MeanAndScale(latent, 2 * outputs)
         self.unit = Standardize([outputs])
 
     def entries(self, z: Tensor) -> dist.TorchDistribution:

@@ -42,7 +42,7 @@ def plot_codes(pair: VIB, x: Any, y: Any = None, ax: Axes | None = None, *, rows
     ellipses = EllipseCollection(
         widths, heights, 0, units="xy", offsets=centres, offset_transform=ax.transData, linewidths=0.5
     )
-    ellipses.set(facecolor=colours * [1, 1, 1, 0.04], edgecolor=colours * [1, 1, 1, 0.35])
+    ellipses.set(facecolor="none", edgecolor=colours * [1, 1, 1, 0.35])
     ax.add_collection(ellipses, autolim=False)
     ax.update_datalim(np.concatenate([centres - radii, centres + radii]))
     ax.autoscale_view()
