@@ -113,7 +113,7 @@ class _MeanAndScale(nn.Linear):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         nn.init.zeros_(self.weight[self.out_features // 2 :])
-        nn.init.constant_(self.bias[self.out_features // 2 :], math.log(math.e - 1))
+        nn.init.constant_(self.bias[self.out_features // 2 :], math.log(math.expm1(0.3)))
 
 
 class GaussianLikelihood(Likelihood):
