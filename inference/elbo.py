@@ -6,6 +6,8 @@ r"""The objective of every method: distortion plus β-weighted rates, in nats pe
 The terms are read off the Pyro traces. Sites say the rest in their ``infer`` dict: ``"rate"`` is
 the name k of the rate that a guide site belongs to (by default the site's own name), and
 ``"per"`` is its denominator n (by default the size of its outermost plate, or 1 outside plates).
+A latent site under ``mask=False`` belongs to no rate. An observed site may add ``"figures"``, a
+dict of scalars that are logged and play no part in the loss.
 """
 
 import copy
@@ -44,6 +46,7 @@ class Terms:
     """Each latent site's share of its rate."""
     observed: Tensor | float
     """The number of items that the distortion is a mean over."""
+    figures: dict[str, Tensor]
 
 
 class BetaELBO(ELBO):
@@ -88,14 +91,18 @@ class BetaELBO(ELBO):
         observed: Any = 0.0
         rates: dict[str, Tensor] = {}
         sites: dict[str, Tensor] = {}
+        figures: dict[str, Tensor] = {}
         for model_sites, guide_sites in self._get_traces(model, guide, args, kwargs):
             observed = 0.0
             for site in model_sites.values():
                 if site["is_observed"]:
                     distortion = distortion - self._per_item(site["fn"].log_prob(site["value"]), site)
                     observed = observed + _denominator(site)
+                    figures.update(site["infer"].get("figures", {}))
             for name, site in guide_sites.items():
                 prior = _prior_site(site, model_sites)
+                if prior["mask"] is False:
+                    continue
                 share = self._per_item(divergence(site["fn"], prior["fn"], site["value"]), prior)
                 rate = site["infer"].get("rate", name)
                 rates[rate], sites[name] = rates.get(rate, 0.0) + share, sites.get(name, 0.0) + share
@@ -104,7 +111,7 @@ class BetaELBO(ELBO):
         loss = sum((betas[name] * rate.where(betas[name] > 0, 0) for name, rate in rates.items()), distortion)
         if not isinstance(loss, Tensor):
             raise ValueError("the model and guide hold no sample site to take a loss from")
-        return Terms(loss, distortion + torch.zeros_like(loss), rates, betas, sites, observed)
+        return Terms(loss, distortion + torch.zeros_like(loss), rates, betas, sites, observed, figures)
 
     def differentiable_loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
         """Return the loss for a torch optimiser. With gradients on, this counts as a step for β."""
@@ -161,11 +168,16 @@ class BetaELBO(ELBO):
             super()._guess_max_plate_nesting(model, guide, args, kwargs)
 
     def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[dict[str, Site], ...]:
-        with _SiteTrace() as guide_run:
-            guide(*args, **kwargs)
-        with _SiteTrace() as model_run, poutine.replay(trace=guide_run.trace):
-            model(*args, **kwargs)
-        return model_run.sites(), guide_run.sites()
+        return traced(model, guide, *args, **kwargs)
+
+
+def traced(model: Any, guide: Any, /, *args: Any, **kwargs: Any) -> tuple[dict[str, Site], dict[str, Site]]:
+    """Run the guide, and the model on its draws. Return the sample sites of the model and of the guide."""
+    with _SiteTrace() as guide_run:
+        guide(*args, **kwargs)
+    with _SiteTrace() as model_run, poutine.replay(trace=guide_run.trace):
+        model(*args, **kwargs)
+    return model_run.sites(), guide_run.sites()
 
 
 class _SiteTrace(TraceMessenger):

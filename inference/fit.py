@@ -27,6 +27,8 @@ from pyro_ib.pair import Inputs, Pair, Recipe, require_pair
 from pyro_ib.rng import seeded
 
 CPU = torch.device("cpu")
+REVIEW_AFTER = 20
+"""A run of fewer steps is a trial, and its result is not judged."""
 
 
 def fit(
@@ -88,16 +90,19 @@ def fit(
         sample = train.sample()
     if isinstance(train, Loaded) and not pair._labelled(*sample):
         raise ValueError("the DataLoader's first batches have no labels; yield (x, y), in shuffled order")
+    if epochs is not None or held_out is not None:
+        recipe = replace(recipe, until_flat=None)
     if epochs is None:
         epochs = min(max(math.ceil(recipe.steps / len(train)), recipe.epochs[0]), recipe.epochs[1])
     epochs = checks.count("epochs", epochs)
     if patience is None:
-        patience = max(10, math.ceil(recipe.patience * epochs))
+        patience = recipe.until_flat or max(10, math.ceil(recipe.patience * epochs))
 
     pair.to(device)
     elbo = BetaELBO(copy.deepcopy(recipe.beta), recipe.particles, max_plate_nesting=pair._plate_nesting)
     with pair._evaluating():  # A trial run names the rates, and fails before anything is changed.
-        elbo.terms(pair.model, pair.guide, *(select(sample, torch.arange(1)) if has_rows(sample) else sample))
+        few = select(sample, torch.arange(min(2, len(sample[0])))) if has_rows(sample) else sample
+        elbo.terms(pair.model, pair.guide, *few)
     for policy in elbo._policies.values():
         policy._plan(epochs * len(train))
     settings = {
@@ -118,7 +123,9 @@ def fit(
             pair._redraw()
             pair._adapt(*sample)
 
-    run = Run(Trainer(pair, elbo, recipe, epochs * len(train)), train, held_out, settings)
+    run = Run(
+        Trainer(pair, elbo, recipe, epochs * len(train), pair._labelled(*sample)), train, held_out, settings
+    )
     if saved:
         run.resume(saved)
     try:
@@ -139,6 +146,8 @@ def fit(
         warnings.warn(
             f"fit was interrupted after {len(history)} epochs; the pair holds {which}", stacklevel=2
         )
+    elif run.trainer.step >= REVIEW_AFTER:
+        pair._review(run.rows[kept - 1])
     return history
 
 
@@ -192,7 +201,7 @@ def _batches(
     elif isinstance(validation, DataLoader):
         held_out = Loaded(validation, pair, device)
     elif validation is not None:
-        held_out = in_memory(checked(pair, validation), "validation")
+        held_out = in_memory(pair._held_out(validation) or checked(pair, validation), "validation")
     elif inputs is not None and (own := pair._held_out(data)):
         held_out = in_memory(own, "validation")
     return Loaded(data, pair, device) if inputs is None else in_memory(inputs, "training"), held_out

@@ -68,12 +68,16 @@ class Run:
         if self.validation is not None and due:
             with self.trainer.averaged():
                 row.update(self.trainer.validate(self.validation, seed))
-                score = row[f"val_{self.recipe.monitor}"]
-                if score < (self.best.score if self.best else math.inf) and self._comparable():
-                    state = {name: value.clone() for name, value in self.pair.state_dict().items()}
-                    self.best = Best(epoch, score, self.pair.beta, state)
+                self._consider(epoch, row[f"val_{self.recipe.monitor}"])
+        elif self.recipe.until_flat:
+            self._consider(epoch, row["loss"])
         self.rows.append(row)
         return row
+
+    def _consider(self, epoch: int, score: float) -> None:
+        if score < (self.best.score if self.best else math.inf) and self._comparable():
+            state = {name: value.clone() for name, value in self.pair.state_dict().items()}
+            self.best = Best(epoch, score, self.pair.beta, state)
 
     def _comparable(self) -> bool:
         policies = self.trainer.elbo._policies.values()

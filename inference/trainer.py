@@ -32,11 +32,13 @@ class Tally:
         rows = len(inputs[0]) if has_rows(inputs) else 1
         self.add("loss", terms.loss - terms.distortion, rows)
         self.add("distortion", terms.distortion, terms.observed)
-        if len(terms.sites) == 1:
-            self.add("rate", *terms.rates.values(), rows)  # type: ignore[call-arg]
-        else:
-            for name, rate in {**terms.rates, **terms.sites}.items():
-                self.add(f"rate_{name}", rate, rows)
+        for name, rate in terms.rates.items():
+            self.add("rate" if len(terms.rates) == 1 else f"rate_{name}", rate, rows)
+        for name, share in terms.sites.items():
+            if len(terms.sites) > 1 and name not in terms.rates:
+                self.add(f"rate_{name}", share, rows)
+        for name, figure in terms.figures.items():
+            self.add(name, figure, rows)
 
     def means(self) -> dict[str, float]:
         means = {name: float(total / self.weights[name]) for name, total in self.sums.items()}
@@ -47,12 +49,12 @@ class Tally:
 
 
 class Trainer:
-    """Steps a pair with Adam, for a run of ``steps`` steps."""
+    """Steps a pair with Adam, for a run of ``steps`` steps on data with about ``labelled`` targets."""
 
-    def __init__(self, pair: Pair, elbo: BetaELBO, recipe: Recipe, steps: int) -> None:
+    def __init__(self, pair: Pair, elbo: BetaELBO, recipe: Recipe, steps: int, labelled: int) -> None:
         self.pair, self.elbo, self.recipe, self.steps = pair, elbo, recipe, steps
         self.parameters = [parameter for parameter in pair.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.Adam(pair._parameter_groups(), fused=True)
+        self.optimizer = torch.optim.Adam(pair._parameter_groups(labelled), fused=True)
         self.average = [parameter.detach().clone() for parameter in self.parameters] if recipe.average else []
         self.step = 0
         self.betas: dict[str, Tensor] = {}
@@ -90,7 +92,7 @@ class Trainer:
         size = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
         self.failed.masked_fill_(~(terms.loss.detach() + size).isfinite(), 1)
         for group in self.optimizer.param_groups:
-            group["lr"] = self._learning_rate() * group.get("speed", 1)
+            group["lr"] = self._learning_rate()
         self.optimizer.step()
         self.elbo._advance(terms)
         self.betas = terms.betas

@@ -10,6 +10,7 @@ from pyro import distributions as dist
 from torch import Tensor, nn
 
 from pyro_ib import checks
+from pyro_ib.information.bounds import frequency_surprise
 from pyro_ib.nn.scaling import Standardize
 
 
@@ -51,8 +52,7 @@ class Likelihood(nn.Module, ABC):
 
         Frequencies understate a discrete entropy on average, so a lower bound built on them stays one.
         """
-        _, kind, counts = y.unique(dim=0, return_inverse=True, return_counts=True)
-        return -(counts[kind].double() / len(y)).log(), True
+        return frequency_surprise(y), True
 
     @abstractmethod
     def entries(self, z: Tensor) -> dist.TorchDistribution:

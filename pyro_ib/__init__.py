@@ -15,22 +15,34 @@ if TYPE_CHECKING:
     from pyro_ib.inference.elbo import BetaELBO
     from pyro_ib.inference.export import to_arviz
     from pyro_ib.inference.fit import fit
+    from pyro_ib.methods.dgi import DGI
+    from pyro_ib.methods.gib import GIB
+    from pyro_ib.methods.mib import MIB
     from pyro_ib.methods.vib import VIB
     from pyro_ib.models.priors import MixturePrior, NormalPrior
+    from pyro_ib.nn.augment import ImageAugmentation, TableMasking
+    from pyro_ib.probes import linear_probe, retrieval_precision
     from pyro_ib.storage import load, save
 
 __all__ = [
+    "DGI",
+    "GIB",
+    "MIB",
     "VIB",
     "Anneal",
     "BetaELBO",
     "Constant",
     "DualAscent",
+    "ImageAugmentation",
     "MixturePrior",
     "NormalPrior",
+    "TableMasking",
     "WarmUp",
     "fit",
+    "linear_probe",
     "load",
     "plots",
+    "retrieval_precision",
     "save",
     "to_arviz",
 ]
@@ -40,8 +52,13 @@ _MODULES = {
     "inference.elbo": ("BetaELBO",),
     "inference.export": ("to_arviz",),
     "inference.fit": ("fit",),
+    "methods.dgi": ("DGI",),
+    "methods.gib": ("GIB",),
+    "methods.mib": ("MIB",),
     "methods.vib": ("VIB",),
     "models.priors": ("MixturePrior", "NormalPrior"),
+    "nn.augment": ("ImageAugmentation", "TableMasking"),
+    "probes": ("linear_probe", "retrieval_precision"),
     "storage": ("load", "save"),
 }
 

@@ -19,12 +19,12 @@ class Buildable(nn.Module):
 
 
 def describe(value: Any) -> Any:
-    """Return the JSON form of an argument. A module of the user's leaves only its class name."""
+    """Return the JSON form of an argument. A module or function of the user's leaves only its name."""
     if isinstance(value, Buildable) and type(value).__module__.startswith("pyro_ib."):
         arguments = {name: describe(argument) for name, argument in value._arguments.items()}
         return {"class": type(value).__name__, "arguments": arguments}
-    if isinstance(value, nn.Module):
-        return {"user_module": type(value).__name__}
+    if callable(value):
+        return {"user_module": getattr(value, "__name__", type(value).__name__)}
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, list | tuple | set | frozenset | range):

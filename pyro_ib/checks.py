@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import pyro
 import torch
+from scipy import sparse
 from torch import Tensor
+
+MOST_PAIRED = 8192
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
@@ -29,6 +32,20 @@ def number(name: str, value: Any, *, positive: bool = False, below: float = math
     return float(value)
 
 
+def shape(name: str, value: Any) -> list[int]:
+    """Return the shape of one row, from a number of columns or a sequence of sizes."""
+    return [count(name, size) for size in (value if isinstance(value, Sequence) else [value])]
+
+
+def layer_widths(shape: Sequence[int], hidden: Any) -> list[int]:
+    """Return the dense widths of a default encoder, which takes rows or images of the given shape."""
+    if not isinstance(hidden, Sequence):
+        raise ValueError(f"hidden must be a sequence of layer widths such as (256, 256), not {hidden!r}")
+    if len(shape) not in (1, 3):
+        raise ValueError(f"the features must be a number or (channels, height, width), not {tuple(shape)}")
+    return [count("each width in hidden", width) for width in hidden]
+
+
 def device(name: str | torch.device) -> torch.device:
     """Return the device called ``name`` if this machine has it. ``"auto"`` prefers CUDA."""
     if name == "auto":
@@ -46,11 +63,11 @@ def device(name: str | torch.device) -> torch.device:
 
 
 def tensor(name: str, value: Any) -> Tensor:
-    """Return a NumPy array, DataFrame, nested list or tensor as a tensor."""
+    """Return a NumPy or SciPy array, DataFrame, nested list or tensor as a tensor."""
     if isinstance(value, Tensor):
         return value
     try:
-        array = np.asarray(value)
+        array = np.asarray(value.toarray() if sparse.issparse(value) else value)
         if array.dtype == object and value is not None:
             array = array.astype(np.float64)
         # torch takes neither read-only memory nor reversed strides.
@@ -71,17 +88,32 @@ def refuse(bad: Tensor, values: Tensor, name: str, reason: str) -> None:
         raise ValueError(f"{name}{where} is {values[tuple(where)].item():g}: {reason}")
 
 
-def features(value: Any, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "x") -> Tensor:
     """Return ``value`` as finite rows of the given shape, on the device where it lies."""
-    x = tensor("x", value)
+    x = tensor(name, value)
     if x.ndim and len(x) == 0:
-        raise ValueError("x is empty: it has no rows")
+        raise ValueError(f"{name} is empty: it has no rows")
     if x.shape[1:] != tuple(shape):
-        raise ValueError(f"x must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
+        raise ValueError(f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
     x = x.to_dense().to(dtype)
     if reads_values(x):
-        refuse(~x.isfinite(), x, "x", "features must be finite, with no NaN; fill or drop missing values")
+        refuse(~x.isfinite(), x, name, "features must be finite, with no NaN; fill or drop missing values")
     return x
+
+
+def paired_rows(view: Any) -> int:
+    """Return the rows in a batch of views, each of which a critic will compare with all the others."""
+    rows = np.shape(view)[0]
+    if rows < 2:
+        raise ValueError(
+            f"a batch needs at least 2 rows, so that each has a negative, not {rows}; "
+            "raise batch_size, or give a DataLoader drop_last=True"
+        )
+    if rows > MOST_PAIRED:
+        raise ValueError(
+            f"a batch of {rows:,} rows is over the critic's limit of {MOST_PAIRED:,}; use smaller ones"
+        )
+    return rows
 
 
 def one_per_row(y: Tensor, rows: int) -> Tensor:

@@ -38,6 +38,8 @@ class Recipe:
     """The share of the run after which validation that has not improved stops it."""
     monitor: str = "loss"
     """The validation figure to minimise: ``loss``, or one of the pair's scores."""
+    until_flat: int | None = None
+    """Without ``epochs`` or validation data, stop after this many epochs with no lower training loss."""
     validate_every: int = 1
     wait_for_beta: bool = True
     """Whether an epoch can be the best only once β has reached its final value."""
@@ -93,17 +95,27 @@ class Pair(Buildable, ABC):
         """Return validation figures other than the objective, as means over labelled items."""
         return {}
 
-    def _parameter_groups(self) -> list[dict[str, Any]]:
-        """Return the parameter groups for Adam. A group's ``speed`` multiplies the learning rate."""
+    def _review(self, row: Mapping[str, float]) -> None:
+        """Warn of whatever the history's row for the kept epoch shows to have gone wrong."""
+
+    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+        """Return the parameter groups for Adam."""
         return [{"params": list(self.parameters())}]
+
+    def _groups_by_decay(
+        self, decays: list[tuple[list[Any], float]], otherwise: float
+    ) -> list[dict[str, Any]]:
+        named = {parameter for parameters, _ in decays for parameter in parameters}
+        rest = [parameter for parameter in self.parameters() if parameter not in named]
+        return [{"params": group, "weight_decay": decay} for group, decay in [*decays, (rest, otherwise)]]
 
     @property
     def _device(self) -> torch.device:
-        return next(self.model.parameters()).device
+        return next(self.parameters()).device
 
     @property
     def _dtype(self) -> torch.dtype:
-        return next(self.model.parameters()).dtype
+        return next(self.parameters()).dtype
 
     @contextmanager
     def _evaluating(self, seed: int = 0) -> Iterator[None]:

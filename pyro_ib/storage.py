@@ -18,15 +18,23 @@ from torch import nn
 from pyro_ib import checks
 from pyro_ib.buildable import describe
 from pyro_ib.files import pack, write_atomically
+from pyro_ib.methods.dgi import DGI
+from pyro_ib.methods.gib import GIB
+from pyro_ib.methods.gib_paper import PaperGIB
+from pyro_ib.methods.mib import MIB
 from pyro_ib.methods.vib import VIB
 from pyro_ib.models.priors import MixturePrior, NormalPrior
+from pyro_ib.nn.augment import ImageAugmentation, TableMasking
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.rng import seeded
 from pyro_ib.version import __version__
 
 FORMAT = 1
 MANIFEST = "model.json"
-CLASSES = {kind.__name__: kind for kind in (VIB, MixturePrior, NormalPrior)}
+CLASSES = {
+    kind.__name__: kind
+    for kind in (VIB, GIB, PaperGIB, MIB, DGI, MixturePrior, NormalPrior, ImageAugmentation, TableMasking)
+}
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 

@@ -4,6 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
 
 import pyro_ib as ib
 
@@ -36,3 +38,13 @@ def one_line_error(match, kind=ValueError):
     with pytest.raises(kind, match=match) as caught:
         yield
     assert "\n" not in str(caught.value)
+
+
+def communities(nodes=60, seed=0, **parts):
+    """The rows of ``blobs``, each linked to two of its own class. Half the labels are for training."""
+    x, y = blobs(nodes, seed)
+    source = torch.arange(nodes).repeat(2)
+    steps = torch.randint(1, nodes // 3, source.shape, generator=torch.Generator().manual_seed(seed))
+    edge_index = to_undirected(torch.stack([source, (source + 3 * steps) % nodes]))
+    whole = {"x": x, "y": y, "edge_index": edge_index, "train_mask": torch.arange(nodes) < nodes // 2}
+    return Data(**{**whole, **parts})

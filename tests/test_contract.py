@@ -12,9 +12,10 @@ import pyro
 import pytest
 import torch
 from pyro.infer import SVI, Predictive
+from torch_geometric.data import Data
 
 import pyro_ib as ib
-from tests.helpers import assert_same_state, blobs, fit, small_vib, snapshot
+from tests.helpers import assert_same_state, blobs, communities, fit, small_vib, snapshot
 
 
 class Case(NamedTuple):
@@ -22,12 +23,20 @@ class Case(NamedTuple):
     inputs: Callable
     """Returns the arguments of the model and the guide."""
     latent: str = "z"
+    observed: str = "y"
+    output: str = "predict"
+    """The method that takes the first input alone."""
 
 
 def images():
     return torch.rand(12, 1, 6, 6), torch.arange(12) % 3
 
 
+def graph():
+    return (communities(),)
+
+
+UNLABELLED = ("joint", "encode")
 CASES = {
     "vib": Case(small_vib, blobs),
     "vib-mixture": Case(lambda: small_vib(prior=ib.MixturePrior(2, 3)), blobs),
@@ -35,6 +44,19 @@ CASES = {
     "vib-regression": Case(lambda: small_vib(None), lambda: (blobs()[0], blobs()[1].float())),
     "vib-two-outputs": Case(lambda: small_vib(None, outputs=2), lambda: (blobs()[0], blobs()[0][:, :2])),
     "vib-multilabel": Case(lambda: small_vib(multilabel=True), lambda: (blobs()[0], blobs()[0][:, :3] > 1)),
+    "gib-bern": Case(lambda: ib.GIB(4, 3, latent=2), graph, "xib_1"),
+    "gib-cat": Case(lambda: ib.GIB(4, 3, "categorical", latent=2, heads=2, depth=3), graph, "xib_2"),
+    "gib-paper-cat": Case(lambda: ib.GIB.paper(4, 3, heads=2, components=3), graph, "xib_1_hop1"),
+    "gib-paper-bern": Case(lambda: ib.GIB.paper(4, 3, "bernoulli", hops=1, components=3), graph, "xib_1"),
+    "mib": Case(
+        lambda: ib.MIB(4, 2, hidden=(8,)), lambda: (blobs()[0], blobs()[0][:, :2]), "z1", *UNLABELLED
+    ),
+    "mib-table": Case(
+        lambda: ib.MIB(4, hidden=(8,), critic="infonce"), lambda: blobs()[:1], "z1", *UNLABELLED
+    ),
+    "mib-images": Case(lambda: ib.MIB((1, 6, 6), hidden=(8,)), lambda: images()[:1], "z1", *UNLABELLED),
+    "dgi": Case(lambda: ib.DGI(4, 6), graph, "z_corrupted", "shuffled", "encode"),
+    "dgi-gaussian": Case(lambda: ib.DGI(4, 6, gaussian=True), graph, "z", *UNLABELLED),
 }
 
 
@@ -91,25 +113,32 @@ def test_a_deleted_pair_is_freed(case):
 @pytest.mark.parametrize("parallel", [False, True])
 def test_predictive_draws_codes_and_targets(case, parallel):
     pair, inputs = case.build(), case.inputs()
-    unlabelled = inputs[:1]
-    sites = (case.latent, "y")
+    inputs = [part.update({"y": None}) if isinstance(part, Data) else part for part in inputs]
+    unlabelled = inputs[:1] if case.observed == "y" else inputs
+    sites = (case.latent, "y") if case.observed == "y" else (case.latent,)
     draws = Predictive(pair.model, guide=pair.guide, num_samples=50, parallel=parallel, return_sites=sites)(
         *unlabelled
     )
     for name in sites:
-        assert draws[name].shape[:2] == (50, len(pair.predict(*unlabelled)))
-        assert draws[name].float().std(0).mean() > 0.01
+        assert draws[name].shape[:2] == (50, len(getattr(pair, case.output)(inputs[0])))
+        if name == "z_corrupted":  # A point, given the shuffle.
+            assert not torch.equal(draws[name][0], pair.encode(*inputs))
+        else:
+            assert draws[name].float().std(0).mean() > 0.01
 
 
 def test_render_model_joins_the_code_to_the_target(case):
     pair, inputs = case.build(), case.inputs()
-    assert f"{case.latent} -> y" in pyro.render_model(pair.model, inputs, render_params=True).source
+    assert (
+        f"{case.latent} -> {case.observed}"
+        in pyro.render_model(pair.model, inputs, render_params=True).source
+    )
     assert case.latent in pyro.render_model(pair.guide, inputs).source
 
 
 def test_loss_and_backward_run_on_meta(case):
     pair, inputs = case.build(), case.inputs()
-    prepared = [part.to("meta") for part in pair._inputs(as_data(inputs))]
+    prepared = [part.to("meta") for part in pair._inputs(as_data(inputs)) if part is not None]
     pair.to("meta")
     for beta in (ib.DualAscent(1.0), ib.WarmUp(0.1, steps=5)):
         loss = ib.BetaELBO(beta, 2).differentiable_loss(pair.model, pair.guide, *prepared)
@@ -125,7 +154,7 @@ def test_steps_in_float64_and_on_cuda(case, target):
     train(pair, inputs)
     assert unmoved(pair, before) == []
     assert fit(pair, as_data(inputs), epochs=2)["loss"].notna().all()
-    prediction, parameter = pair.predict(inputs[0]), next(pair.parameters())
+    prediction, parameter = getattr(pair, case.output)(inputs[0]), next(pair.parameters())
     assert (prediction.dtype, prediction.device) == (parameter.dtype, parameter.device)
 
 
@@ -166,13 +195,14 @@ def test_a_saved_pair_predicts_the_same_in_a_new_process(tmp_path):
         pair, inputs = case.build(), case.inputs()
         fit(pair, as_data(inputs), epochs=2)
         ib.save(pair, tmp_path / name)
-        torch.save(inputs[0], tmp_path / name / "input")
-        expected[name] = pair.predict(inputs[0])
+        torch.save((case.output, inputs[0]), tmp_path / name / "input")
+        expected[name] = getattr(pair, case.output)(inputs[0])
     program = (
         "import pathlib, torch, pyro_ib as ib\n"
         "torch.set_num_threads(1)\n"
         "for f in pathlib.Path().iterdir():\n"
-        "    torch.save(ib.load(f).predict(torch.load(f / 'input', weights_only=False)), f / 'output')"
+        "    method, rows = torch.load(f / 'input', weights_only=False)\n"
+        "    torch.save(getattr(ib.load(f), method)(rows), f / 'output')"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     found = {name: torch.load(tmp_path / name / "output") for name in CASES}

@@ -62,6 +62,12 @@ def divergence(posterior: Distribution, prior: Distribution, draws: Tensor) -> T
         return posterior.log_prob(draws) - prior.log_prob(draws)
 
 
+def frequency_surprise(y: Tensor) -> Tensor:
+    """Return -log p(y) for each item, with p the frequencies among them."""
+    _, kind, counts = y.unique(dim=0, return_inverse=True, return_counts=True)
+    return -(counts[kind].double() / len(y)).log()
+
+
 def relevance(
     log_likelihood: Tensor,
     surprise: Tensor,

@@ -72,8 +72,7 @@ class VIB(Pair):
         standardize: bool | None = None,
     ) -> None:
         super().__init__(locals())
-        sizes = in_features if isinstance(in_features, Sequence) else [in_features]
-        shape = [checks.count("in_features", size) for size in sizes]
+        shape = checks.shape("in_features", in_features)
         body = _default_body(shape, hidden, dropout) if encoder is None else encoder
         output = probe(body, shape)
         latent = _latent_width(latent, prior, output)
@@ -210,12 +209,7 @@ class VIB(Pair):
 
 
 def _default_body(shape: Sequence[int], hidden: Sequence[int], dropout: float) -> nn.Module:
-    if not isinstance(hidden, Sequence):
-        raise ValueError(f"hidden must be a sequence of layer widths such as (256, 256), not {hidden!r}")
-    widths = [checks.count("each width in hidden", width) for width in hidden]
-    dropout = checks.number("dropout", dropout, below=1)
-    if len(shape) not in (1, 3):
-        raise ValueError(f"in_features must be a number or (channels, height, width), not {tuple(shape)}")
+    widths, dropout = checks.layer_widths(shape, hidden), checks.number("dropout", dropout, below=1)
     return mlp(shape[0], widths, dropout) if len(shape) == 1 else convnet(shape, widths, dropout)
 
 

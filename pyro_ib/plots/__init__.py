@@ -2,5 +2,6 @@
 
 from pyro_ib.plots.codes import plot_codes
 from pyro_ib.plots.history import plot_history
+from pyro_ib.plots.neighborhood import plot_neighborhood
 
-__all__ = ["plot_codes", "plot_history"]
+__all__ = ["plot_codes", "plot_history", "plot_neighborhood"]

@@ -1,0 +1,113 @@
+"""The encoder side of Deep Graph Infomax."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+import torch
+from pyro.distributions import Delta, TorchDistribution
+from torch import Tensor, nn
+
+from pyro_ib.graphs import reading
+from pyro_ib.graphs.patches import Patches, PatchPreparation, normalised
+from pyro_ib.guides.encoders import gaussian_code
+from pyro_ib.nn.graph_layers import NodeLinear
+from pyro_ib.nn.sparse import SparseRows
+from pyro_ib.program import Program
+
+Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class GCNEncoder(nn.Module):
+    """PReLU(Â^steps X W + b), in two halves, so that XW can be shuffled instead of made twice."""
+
+    row_sums_to_one: Tensor
+
+    def __init__(self, inputs: int, latent: int, steps: int, dropout: float) -> None:
+        super().__init__()
+        self.linear, self.steps, self.activation = NodeLinear(inputs, latent, dropout), steps, nn.PReLU()
+        self.bias = nn.Parameter(torch.zeros(latent))
+        self.register_buffer("row_sums_to_one", torch.tensor(False))
+
+    def adapt(self, x: Tensor | SparseRows) -> None:
+        """Take sparse counts as shares of their row, as the paper does, and standardise anything else."""
+        values = x if isinstance(x, Tensor) else x.values
+        few = not isinstance(x, Tensor) or x.count_nonzero() < reading.SPARSE_BELOW * x.numel()
+        self.row_sums_to_one.fill_(bool(few and (values >= 0).all()))
+        if not self.row_sums_to_one:
+            self.linear.adapt(x)
+
+    def messages(self, x: Tensor | SparseRows) -> Tensor:
+        sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
+        return self.linear(x) / sums.where(self.row_sums_to_one & (sums > 0), 1)[:, None]
+
+    def gather(self, messages: Tensor, links: SparseRows) -> Tensor:
+        for _ in range(self.steps):
+            messages = links.pattern.times(links.values, messages)
+        return self.activation(messages + self.bias)
+
+
+class DGIGuide(Program):
+    """Encodes the graph as ``z``, and a corruption of it as ``z_corrupted``.
+
+    Given a ``deviation`` layer both are Gaussian, each at half weight in the rate ``patches``.
+    """
+
+    role = "guide"
+    like: Tensor
+
+    def __init__(
+        self,
+        prepare: PatchPreparation,
+        encoder: nn.Module,
+        corruption: Corruption | None,
+        deviation: nn.Module | None,
+    ) -> None:
+        super().__init__()
+        self.prepare, self.encoder, self.corruption, self.deviation = prepare, encoder, corruption, deviation
+        self.register_buffer("like", torch.zeros(()), persistent=False)
+
+    def forward(self, data: Any) -> None:
+        graph = self.prepare(data, self.like)
+        if graph.nodes < 2:
+            raise ValueError("a graph or batch needs at least 2 nodes, so that shuffling makes a negative")
+        both, stochastic = self._both(graph), self.deviation is not None
+        with (
+            pyro.plate("nodes", graph.nodes, dim=-1),
+            pyro.poutine.mask(mask=stochastic),
+            pyro.poutine.scale(scale=0.5),
+        ):
+            for name, patches in zip(("z", "z_corrupted"), both, strict=True):
+                pyro.sample(name, self.law(patches), infer={"rate": "patches"})
+
+    def law(self, patches: Tensor) -> TorchDistribution:
+        """Return each node's posterior, which is a point unless the patches are Gaussian."""
+        if self.deviation is None:
+            return Delta(patches, event_dim=1, validate_args=False)
+        return gaussian_code(patches, self.deviation(patches))
+
+    def patches(self, graph: Patches) -> Tensor:
+        """Return the clean patches, or their means."""
+        if isinstance(self.encoder, GCNEncoder):
+            return self.encoder.gather(self.encoder.messages(graph.x), graph.links)
+        return self.encoder(graph.x, graph.edge_index)
+
+    def _both(self, graph: Patches) -> list[Tensor]:
+        encoder, x = self.encoder, graph.x
+        order = torch.randperm(graph.nodes, device=self.like.device)
+        if isinstance(encoder, GCNEncoder) and self.corruption is None:
+            messages = encoder.messages(x)
+            return [encoder.gather(each, graph.links) for each in (messages, messages.index_select(0, order))]
+        assert isinstance(x, Tensor)
+        x, edges = (
+            (x[order], graph.edge_index)
+            if self.corruption is None
+            else self.corruption(x.clone(), graph.edge_index)
+        )
+        if len(x) != graph.nodes:
+            raise ValueError(f"the corruption must keep the graph's {graph.nodes} nodes, not return {len(x)}")
+        if not isinstance(encoder, GCNEncoder):
+            return [self.patches(graph), encoder(x, edges)]
+        same = edges is graph.edge_index
+        links = graph.links if same else normalised(edges.cpu().numpy(), len(x), x.dtype).to(x.device)
+        return [self.patches(graph), encoder.gather(encoder.messages(x), links)]

@@ -1,0 +1,1 @@
+"""What is worked out from a graph once, outside the training step."""

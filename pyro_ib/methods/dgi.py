@@ -1,0 +1,163 @@
+r"""Deep Graph Infomax (Veličković, Fedus, Hamilton, Liò, Bengio and Hjelm, 2019).
+
+An encoder turns each node's surroundings into a patch h, and a readout turns a graph's patches into
+a summary s. A critic D learns to tell the graph's patches from those of a corrupted copy:
+
+.. math:: L = -\frac{1}{N} \sum_v \log D(h_v, s) - \frac{1}{N} \sum_v \log (1 - D(\tilde h_v, s)).
+
+These are the sites ``joint`` and ``shuffled``; the paper's loss is half their sum. With Gaussian
+patches, the sites ``z`` and ``z_corrupted`` add β times their mean KL from a prior.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.distributions.codes import code_law
+from pyro_ib.graphs.patches import PatchPreparation
+from pyro_ib.graphs.reading import POSITION_WIDTH
+from pyro_ib.guides.dgi import Corruption, DGIGuide, GCNEncoder
+from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
+from pyro_ib.models.critic import CHANCE, warn_at_chance
+from pyro_ib.models.dgi import DGIModel
+from pyro_ib.models.priors import NormalPrior
+from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+
+
+class DGI(Pair):
+    """Node embeddings learnt without labels. The defaults are the paper's.
+
+    ``model`` and ``guide`` take one ``torch_geometric`` ``Data`` or ``Batch``.
+
+    Args:
+        in_features: The width of ``data.x``, or 0 for a graph without features.
+        latent: The width of a patch: 512, or that of your encoder's.
+        steps: How many times the default encoder averages over neighbours.
+        dropout: The chance that it drops each feature in training.
+        gaussian: Whether patches are Gaussian, which gives a rate, a β and a posterior.
+        prior: A module that returns their prior; by default the standard Normal.
+        encoder: Your own ``module(x, edge_index)``, giving [nodes, latent]. It is never reset.
+        corruption: ``function(x, edge_index)``, giving a changed ``(x, edge_index)`` with as many nodes.
+        readout: ``function(patches, batch)``, giving [graphs, width].
+        discriminator: ``module(patches, summaries)``, giving a logit for each node. A node's row of
+            ``summaries`` is that of its own graph.
+    """
+
+    model: DGIModel
+    guide: DGIGuide
+
+    def __init__(
+        self,
+        in_features: int,
+        latent: int | None = None,
+        *,
+        steps: int = 1,
+        dropout: float = 0.0,
+        gaussian: bool = False,
+        prior: nn.Module | None = None,
+        encoder: nn.Module | None = None,
+        corruption: Corruption | None = None,
+        readout: Callable[[Tensor, Tensor], Tensor] | None = None,
+        discriminator: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__(locals())
+        width = checks.count("in_features", in_features, least=0) or POSITION_WIDTH
+        if prior is not None and not gaussian:
+            raise ValueError("a prior needs gaussian=True: patches that are points have no rate")
+        prepare = PatchPreparation(in_features, dense=encoder is not None or corruption is not None)
+        if encoder is None:
+            latent = checks.count("latent", 512 if latent is None else latent)
+            encoder = GCNEncoder(
+                width, latent, checks.count("steps", steps), checks.number("dropout", dropout, below=1)
+            )
+        else:
+            latent = _patch_width(encoder, width, latent)
+        prior = NormalPrior(latent) if prior is None else prior
+        if (found := code_law(prior(), "prior").event_shape[0]) != latent:
+            raise ValueError(f"the prior has width {found}, but the patches have {latent}")
+        self.guide = DGIGuide(prepare, encoder, corruption, nn.Linear(latent, latent) if gaussian else None)
+        self.model = DGIModel(prepare, latent, prior, bool(gaussian), readout, discriminator)
+        self._arguments.update(latent=latent)
+        self._as_built = self._fingerprint()
+
+    def posterior(self, data: Any) -> TorchDistribution:
+        """Return each node's posterior: a point, unless the pair is ``gaussian``. Any graph will do."""
+        graph = self._inputs(data)[0]
+        with self._evaluating():
+            return self.guide.law(self.guide.patches(graph))
+
+    def encode(self, data: Any) -> Tensor:
+        """Return the patches, or their means, [nodes, latent]."""
+        return self.posterior(data).mean
+
+    def bounds(self, data: Any, draws: int = 16, *, seed: int = 0) -> Bounds:
+        """Return an upper bound on what a node's Gaussian patch keeps of its surroundings."""
+        if not self.model.stochastic:
+            raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
+        law, draws = self.posterior(data), checks.count("draws", draws)
+        with self._evaluating(seed):
+            value, error = mean_and_error(self._rates(law, draws))
+        return Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
+
+    def _rates(self, law: TorchDistribution, draws: int) -> Tensor:
+        prior = code_law(self.model.prior(), "prior")
+        return torch.stack([divergence(law, prior, law.sample()) for _ in range(draws)]).mean(0)
+
+    def _inputs(self, data: Any) -> Inputs:
+        return (self.guide.prepare(data, self.guide.like),)
+
+    def _labelled(self, *inputs: Any) -> int:
+        return inputs[0].nodes
+
+    def _recipe(self) -> Recipe:
+        beta = 1e-4 if self.model.stochastic else 0.0
+        return Recipe(
+            beta=beta,
+            learning_rate=1e-3,
+            epochs=(10_000, 10_000),
+            cosine=False,
+            until_flat=20,
+            patience=0.002,
+        )
+
+    def _adapt(self, *inputs: Any) -> None:
+        if isinstance(self.guide.encoder, GCNEncoder):
+            self.guide.encoder.adapt(inputs[0].x)
+
+    def _review(self, row: Mapping[str, float]) -> None:
+        warn_at_chance(CHANCE - row["distortion"], "the training graph")
+
+    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
+        law, dims = self.posterior(inputs[0]), ("draw", "node", "latent")
+        yield Variable("constant_data", "graph", ("node",), inputs[0].batch, "node")
+        if not self.model.stochastic:
+            yield Variable("posterior", "z", dims, law.mean[None], "draw")
+            return
+        yield Variable("constant_data", "rate", ("node",), self._rates(law, min(draws, 16)), "node")
+        for _ in range(draws):
+            yield Variable("posterior", "z", dims, law.sample()[None], "draw")
+            yield Variable(
+                "prior", "z", dims, code_law(self.model.prior(), "prior").sample((1, inputs[0].nodes)), "draw"
+            )
+
+
+def _patch_width(encoder: nn.Module, features: int, latent: int | None) -> int:
+    """Run a user's encoder on two nodes. A copy does it, since a layer may cache the graph it sees."""
+    if any(map(nn.parameter.is_lazy, encoder.parameters())):
+        raise ValueError("the encoder has lazy layers; give their sizes, or run it once first")
+    like = next(encoder.parameters(), torch.empty(0))
+    edges = torch.tensor([[0, 1], [1, 0]], device=like.device)
+    try:
+        with torch.no_grad():
+            found = copy.deepcopy(encoder).eval()(like.new_zeros(2, features), edges).shape[-1]
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"the encoder cannot take {features} features a node: {reason}") from error
+    if latent not in (None, found):
+        raise ValueError(f"latent is {latent}, but the encoder gives {found} numbers a node")
+    return found

@@ -1,0 +1,244 @@
+"""What both forms of GIB do once built: predict, weigh edges, measure their rates, export draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+import pyro
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+
+from pyro_ib import checks
+from pyro_ib.distributions.neighbors import Neighbors
+from pyro_ib.graphs import reading
+from pyro_ib.graphs.candidates import Graph
+from pyro_ib.graphs.evidence import KINDS
+from pyro_ib.guides.gib import GIBGuide
+from pyro_ib.inference.elbo import Site, traced
+from pyro_ib.information.bounds import (
+    Bounds,
+    Figure,
+    Kind,
+    divergence,
+    frequency_surprise,
+    mean_and_error,
+    relevance,
+)
+from pyro_ib.models.gib import GIBModel
+from pyro_ib.pair import Inputs, Pair, Variable
+
+UNIT = "nats per node"
+
+
+@dataclass(frozen=True)
+class GraphBounds(Bounds):
+    """``rate`` sums the layers in S_A and S_X. ``layers`` has every layer's AIB and XIB, counted or not."""
+
+    layers: pd.DataFrame
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.layers.round(3)}"
+
+
+class AtMeans(Messenger):
+    """Replaces each draw by its centre: a code by its mean, and neighbours by their probabilities."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if "rate" in msg["infer"] and msg["value"] is None:
+            law = msg["fn"]
+            msg["value"] = law.probs if isinstance(law, Neighbors) else law.mean
+
+
+class GraphPair(Pair):
+    """``model`` and ``guide`` take one ``torch_geometric`` ``Data``, which need not be the one trained on."""
+
+    model: GIBModel
+    guide: GIBGuide
+
+    def predict(self, data: Any, draws: int | None = None, *, seed: int = 0) -> Tensor:
+        """Return probabilities, [nodes, classes].
+
+        Args:
+            draws: How many draws of the neighbours and codes to average over. By default there is
+                one pass through their means, which is exactly repeatable.
+        """
+        graph = self._graph(data)
+        with self._evaluating(seed):
+            if draws is None:
+                return self._at_means(graph)[0]["y"]["fn"].probs
+            runs = (self._run(graph)[0]["y"]["fn"].probs for _ in range(checks.count("draws", draws)))
+            return sum(runs, torch.zeros(())) / draws
+
+    def encode(self, data: Any) -> Tensor:
+        """Return the means of the last Gaussian code, [nodes, latent]."""
+        plan, graph = self.model.plan, self._graph(data)
+        if not plan.xib:
+            raise ValueError("this pair has no code to return, because xib_layers is empty")
+        with self._evaluating():
+            sites = self._at_means(graph)[1]
+        return plan.joined([sites[name]["value"] for name in plan.code_sites(plan.encoded)])
+
+    def edge_probabilities(self, data: Any, layer: int | None = None) -> Tensor:
+        """Return the chance that each edge's target draws its source, in the order of ``edge_index``.
+
+        It is the mean over heads and, unless one is named, over layers.
+        """
+        graph = self._graph(data)
+        chances = self._inclusion(graph, layer)[0]
+        # Only a self-loop can be no candidate; it is then always kept, or never.
+        loop = chances.new_full([1], float(self.model.plan.prepare.with_evidence))
+        return torch.cat([chances, loop])[graph.places]
+
+    def doubted_edges(self, data: Any, count: int | None = 20) -> pd.DataFrame:
+        """Return the ``count`` least likely edges, or all, indexed by their place in ``edge_index``."""
+        source, target = reading.edge_list(data, reading.node_count(data))
+        chances = self.edge_probabilities(data).cpu().numpy()
+        table = pd.DataFrame({"source": source, "target": target, "probability": chances}).rename_axis("edge")
+        table = table[source != target].sort_values("probability", kind="stable")
+        return table if count is None else table.head(checks.count("count", count))
+
+    def neighborhood(self, data: Any, node: int, layer: int | None = None) -> pd.DataFrame:
+        """Return a node's candidates, likeliest first: ``source``, ``hop``, ``kind``, ``probability``."""
+        graph = self._graph(data)
+        node = checks.count("node", node.item() if isinstance(node, Tensor) else node, least=0)
+        if node >= graph.nodes:
+            raise ValueError(
+                f"there is no node {node}: the graph's nodes are numbered 0 to {graph.nodes - 1}"
+            )
+        rows = []
+        for number, (hop, chances) in enumerate(
+            zip(graph.hops, self._inclusion(graph, layer), strict=True), 1
+        ):
+            own = (part[hop.row == node].tolist() for part in (hop.column, hop.kind, chances))
+            rows += [(source, number, KINDS[kind], chance) for source, kind, chance in zip(*own, strict=True)]
+        table = pd.DataFrame(rows, columns=["source", "hop", "kind", "probability"])
+        return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
+
+    def bounds(self, data: Any, nodes: Any = None, draws: int = 32, *, seed: int = 0) -> GraphBounds:
+        """Return the rate over all nodes and, given ``nodes``, a lower bound on I(Z;Y) from their labels.
+
+        The rate bounds I(D;Z) given the candidate sets, or is a penalty if S_A and S_X leave a path
+        open or the draws are soft. Standard errors treat the nodes as independent.
+
+        Args:
+            nodes: A mask, or a list of nodes. The bound holds for new nodes if these were not trained on.
+        """
+        plan, graph, draws = self.model.plan, self._graph(data), checks.count("draws", draws)
+        y = None if nodes is None else self._labels(data, reading.node_mask("nodes", nodes, graph.nodes))
+        rates: dict[tuple[str, int], Any] = {}
+        log_p: Any = 0.0
+        with self._evaluating(seed):
+            for _ in range(draws):
+                model, guide = self._run(graph)
+                log_p = log_p + model["y"]["fn"].logits / draws
+                for name, site in guide.items():
+                    key = (name[:3], int(name.split("_")[1]))
+                    rates[key] = rates.get(key, 0.0) + _node_rates(site, model[name]) / draws
+        counted = {(term, layer): layer in getattr(plan, term) for term, layer in rates}
+        rows = [(*key, *mean_and_error(rate), counted[key]) for key, rate in rates.items()]
+        layers = pd.DataFrame(rows, columns=["term", "layer", "rate", "standard_error", "counted"])
+        total = sum((rates[key].cpu() for key in rates if counted[key]), torch.zeros(graph.nodes))
+        value, error = mean_and_error(total)
+        kind: Kind = "upper bound" if plan.bounds_information else "penalty"
+        quantity = "I(D;Z) given the candidates" if plan.bounds_information else "AIB + XIB"
+        kept = None
+        if y is not None:
+            known = y >= 0
+            kept = relevance(log_p[known, y[known]], frequency_surprise(y[known]), True, None, UNIT)
+        return GraphBounds(
+            Figure(quantity, value, kind, error, unit=UNIT), kept, layers.set_index(["term", "layer"])
+        )
+
+    def _graph(self, data: Any) -> Graph:
+        return self.model.plan.prepare.unlabelled(data, next(self.parameters()))
+
+    def _labels(self, data: Any, mask: Tensor) -> Tensor:
+        y = reading.masked_labels(data, mask, self.model.plan.prepare.classes)
+        if y is None or not (y >= 0).any():
+            raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
+        return y.to(self._device)
+
+    def _run(self, graph: Graph) -> tuple[dict[str, Site], dict[str, Site]]:
+        """Return the model's sites and the guide's, with ``y`` left to be drawn."""
+        return traced(self.model, self.guide, replace(graph, y=None))
+
+    def _at_means(self, graph: Graph) -> tuple[dict[str, Site], dict[str, Site]]:
+        with AtMeans():
+            return self._run(graph)
+
+    def _inclusion(self, graph: Graph, layer: int | None) -> list[Tensor]:
+        """Return, for each hop, the chance that each candidate is drawn."""
+        plan = self.model.plan
+        if layer is not None and layer not in range(1, plan.depth + 1):
+            raise ValueError(f"layer must be from 1 to {plan.depth}, not {layer!r}")
+        with self._evaluating():
+            sites = self._at_means(graph)[1]
+        names = [plan.neighbor_sites(number) for number in ([layer] if layer else range(1, plan.depth + 1))]
+        return [
+            torch.stack([sites[name]["fn"].inclusion.mean(0) for name in hop]).mean(0)
+            for hop in zip(*names, strict=True)
+        ]
+
+    def _for_rates(self, **betas: Any) -> dict[str, Any]:
+        return {name: beta for name, beta in betas.items() if getattr(self.model.plan, name)}
+
+    def _inputs(self, data: Any) -> Inputs:
+        return (self.model.plan.prepare(data, next(self.parameters())),)
+
+    def _held_out(self, data: Any) -> Inputs | None:
+        if getattr(data, "val_mask", None) is None:
+            return None
+        mask = reading.node_mask("val_mask", data.val_mask, reading.node_count(data))
+        with pyro.validation_enabled(True):
+            graph = self.model.plan.prepare.labelled(data, mask, next(self.parameters()))
+        return (graph,) if self._labelled(graph) else None
+
+    def _labelled(self, *inputs: Any) -> int:
+        return 0 if inputs[0].y is None else int((inputs[0].y >= 0).sum())
+
+    def _scores(self, *inputs: Any) -> dict[str, Tensor]:
+        y, log_p = inputs[0].y, self._at_means(inputs[0])[0]["y"]["fn"].logits
+        wrong = ((log_p.argmax(-1) != y) & (y >= 0)).sum() / (y >= 0).sum().clamp(min=1)
+        return {"error": wrong, "log_loss": torch.nn.functional.nll_loss(log_p, y, ignore_index=-1)}
+
+    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
+        graph = inputs[0]
+        lists = (
+            ["candidate"]
+            if len(graph.hops) == 1
+            else [f"candidate_hop{t + 1}" for t in range(len(graph.hops))]
+        )
+        for dim, hop in zip(lists, graph.hops, strict=True):
+            for name, values in {"target": hop.row, "source": hop.column, "kind": hop.kind}.items():
+                yield Variable("constant_data", dim.replace("candidate", name), (dim,), values, dim)
+        plan = self.model.plan
+        dims: dict[str, tuple[str, ...]] = {
+            name: ("draw", "node", "code_head", "latent") for n in plan.xib for name in plan.code_sites(n)
+        }
+        for number in range(1, plan.depth + 1):
+            for name, dim in zip(plan.neighbor_sites(number), lists, strict=True):
+                dims[name] = ("draw", f"head_{number}", dim)
+        known = None if graph.y is None or not (graph.y >= 0).any() else (graph.y >= 0).nonzero()[:, 0]
+        for _ in range(draws):
+            model, guide = self._run(graph)
+            for name, site in guide.items():
+                whole = isinstance(site["fn"], Neighbors) and plan.sampling.temperature is None
+                for group, value in (("posterior", site["value"]), ("prior", model[name]["fn"].sample())):
+                    yield Variable(group, name, dims[name], (value.short() if whole else value)[None], "draw")
+            yield Variable("posterior_predictive", "y", ("draw", "node"), model["y"]["value"][None], "draw")
+            if known is not None:
+                fit = model["y"]["fn"].logits[known, graph.y[known]].double()
+                yield Variable("log_likelihood", "y", ("draw", "node"), fit[None], "draw")
+        if known is not None:
+            yield Variable("observed_data", "y", ("node",), graph.y[known], "node")
+            for group in ("log_likelihood", "observed_data"):
+                yield Variable(group, "node", ("node",), known, "node")
+
+
+def _node_rates(site: Site, prior: Site) -> Tensor:
+    law = site["fn"]
+    if isinstance(law, Neighbors):
+        return law.sets.row_sums(law.divergences(prior["fn"]).sum(0))
+    return divergence(law, prior["fn"], site["value"])

@@ -1,0 +1,232 @@
+r"""Multi-view Information Bottleneck (Federici, Dutta, Forré, Kushman and Akata, 2020).
+
+If two views are mutually redundant for a label, a code of one that keeps all they share keeps all
+that either says of the label. The rest, :math:`I(z_1; v_1 \mid v_2)`, is at most
+:math:`KL(q(z \mid v_1) \| q(z \mid v_2))`, and the same holds the other way round. So MIB minimises
+
+.. math:: -I(z_1; z_2) + \frac{\beta}{2} \left[ KL(q_1 \| q_2) + KL(q_2 \| q_1) \right].
+
+The sites ``z1`` and ``z2`` give the rate ``skl``. A critic's sites stand for the first term.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyro
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+from torch.distributions import Normal, kl_divergence
+
+from pyro_ib import checks
+from pyro_ib.distributions.codes import diagonal_normal
+from pyro_ib.guides.encoders import GaussianEncoder, as_law, probe
+from pyro_ib.guides.mib import MIBGuide, ViewEncoder
+from pyro_ib.inference.batches import select
+from pyro_ib.inference.beta import Anneal
+from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
+from pyro_ib.models.critic import CHANCE, INFONCE, NWJ, off_diagonal, warn_at_chance
+from pyro_ib.models.mib import MIBModel
+from pyro_ib.nn.augment import ImageAugmentation, TableMasking
+from pyro_ib.nn.networks import view_encoder
+from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+
+BATCH_ROWS = 256
+CRITICS = ("jensen-shannon", "infonce")
+
+
+class MIB(Pair):
+    """Gaussian codes that keep what two views share and pay for what either holds alone.
+
+    ``model`` and ``guide`` take ``(view_1, view_2)``, or one input in the single-view form.
+
+    Args:
+        features_1: The first view's number of columns, or its ``(channels, height, width)``.
+        features_2: The second view's. Without it there is one encoder, and one input is augmented twice.
+        latent: The width of the code: by default that of your encoder's, or else 64.
+        hidden: The widths of the default encoders' dense layers: ``(512,)``, or ``(256,)`` for images.
+        dropout: The chance that they drop each entry of a view in training: by default 0.3, less
+            for a view of under 60 columns, and 0 if it is augmented.
+        critic: ``"jensen-shannon"`` or ``"infonce"``.
+        sharpness: What the critic multiplies the cosine of two codes by.
+        shared: Whether two views of one shape use the same encoder.
+        augment: A function of a batch that returns a random view of it. By default it is
+            ``ImageAugmentation()`` or ``TableMasking()``.
+        encoder_1: Your own module, which is never reset and gets its view unscaled. It returns
+            features, or ``(mean, deviation)``. ``encoder_2`` is the same for the second view.
+    """
+
+    model: MIBModel
+    guide: MIBGuide
+
+    def __init__(
+        self,
+        features_1: int | Sequence[int],
+        features_2: int | Sequence[int] | None = None,
+        *,
+        latent: int | None = None,
+        hidden: Sequence[int] | None = None,
+        dropout: float | None = None,
+        critic: str = "jensen-shannon",
+        sharpness: float = 6.0,
+        shared: bool = False,
+        augment: Callable[[Tensor], Tensor] | None = None,
+        encoder_1: nn.Module | None = None,
+        encoder_2: nn.Module | None = None,
+    ) -> None:
+        super().__init__(locals())
+        if critic not in CRITICS:
+            raise ValueError(f"critic must be 'jensen-shannon' or 'infonce', not {critic!r}")
+        shapes = [checks.shape("features_1", features_1)]
+        shapes += [] if features_2 is None else [checks.shape("features_2", features_2)]
+        if features_2 is None:
+            augment = augment or (ImageAugmentation() if len(shapes[0]) == 3 else TableMasking())
+        elif augment is not None:
+            raise ValueError("augment makes two views of one input, so leave features_2 out")
+        if shared and shapes[0] != shapes[-1]:
+            raise ValueError(f"views that share an encoder need one shape, not {shapes[0]} and {shapes[-1]}")
+        shapes = shapes[:1] if shared else shapes
+        if encoder_2 is not None and len(shapes) == 1:
+            raise ValueError("this pair has one encoder, so give encoder_1 alone")
+        self._given = [each is not None for each in (encoder_1, encoder_2)]
+        hidden = ((256,) if len(shapes[0]) == 3 else (512,)) if hidden is None else hidden
+        bodies = [
+            view_encoder(shape, checks.layer_widths(shape, hidden), _dropout(dropout, shape, augment))
+            if own is None
+            else own
+            for shape, own in zip(shapes, (encoder_1, encoder_2), strict=False)
+        ]
+        outputs = [probe(body, shape) for body, shape in zip(bodies, shapes, strict=True)]
+        latent = _latent_width(latent, outputs)
+        encoders = [
+            ViewEncoder(
+                GaussianEncoder(body, out[0].numel(), latent) if isinstance(out, Tensor) else body, shape
+            )
+            for body, out, shape in zip(bodies, outputs, shapes, strict=True)
+        ]
+        self.guide = MIBGuide(encoders, augment)
+        self.model = MIBModel(
+            latent, critic == "infonce", checks.number("sharpness", sharpness, positive=True)
+        )
+        self._arguments.update(latent=latent, hidden=hidden, augment=augment)
+        self._as_built = self._fingerprint()
+
+    def posterior(self, x: Any, view: int = 0) -> TorchDistribution:
+        """Return q(z | x) for rows of view 0 or 1, unaugmented, with batch shape [rows]."""
+        if view not in (0, 1):
+            raise ValueError(f"view must be 0 or 1, not {view!r}")
+        encoder = self.guide.encoders[-view]
+        with pyro.validation_enabled(True):
+            rows = encoder.rows(x, f"x, as view {view},")
+        with self._evaluating():
+            laws = [encoder(batch.to(self._device)) for batch in rows.split(BATCH_ROWS)]
+        return diagonal_normal(
+            torch.cat([q.mean for q in laws]), torch.cat([q.base_dist.scale for q in laws])
+        )
+
+    def encode(self, x: Any, view: int = 0) -> Tensor:
+        """Return the posterior means of rows of view 0 or 1, [rows, latent]."""
+        return self.posterior(x, view).mean
+
+    def bounds(self, view_1: Any, view_2: Any = None, *, seed: int = 0) -> Bounds:
+        """Return an upper bound on what the codes keep of one view alone, and a lower one on I(Z1;Z2).
+
+        They hold for new data only if these rows were not trained on.
+        """
+        with pyro.validation_enabled(True):
+            views = self._inputs((view_1, view_2))
+        parts, count = [], math.ceil(len(views[0]) / BATCH_ROWS)
+        with self._evaluating(seed):
+            for rows in torch.randperm(len(views[0])).tensor_split(count):
+                first, second, rates = self._laws(views, rows)
+                scores = self.model.critic(first.sample(), second.sample()).double()
+                parts.append((rates, *self._critic_terms(scores)))
+        rate, shared, gain = (mean_and_error(torch.cat(column)) for column in zip(*parts, strict=True))
+        warn_at_chance(gain[0], "these rows")
+        ceiling = math.log(len(parts[0][0])) if self.model.contrastive else None
+        name = "I(Z1;Z2) by InfoNCE" if self.model.contrastive else "I(Z1;Z2) by NWJ"
+        return Bounds(
+            Figure("½ I(Z1;V1|V2) + ½ I(Z2;V2|V1)", rate[0], "upper bound", rate[1]),
+            Figure(name, shared[0], "lower bound", shared[1], ceiling),
+        )
+
+    def _critic_terms(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's term of the bound, and how far its loss is below chance."""
+        if self.model.contrastive:
+            gain = scores.log_softmax(-1).diagonal() + math.log(len(scores))
+            return gain, gain
+        joint, shuffled, softplus = scores.diagonal(), off_diagonal(scores), nn.functional.softplus
+        return joint + 1 - shuffled.exp().mean(-1), CHANCE - softplus(-joint) - softplus(shuffled).mean(-1)
+
+    def _laws(self, views: Inputs, rows: Tensor) -> tuple[Normal, Normal, Tensor]:
+        """Return both posteriors of some rows, and each row's rate."""
+        moments = self.guide.posteriors(*select(views, rows))
+        first, second = (Normal(*each, validate_args=False) for each in moments)
+        return first, second, (kl_divergence(first, second) + kl_divergence(second, first)).sum(-1) / 2
+
+    def _inputs(self, data: Any) -> Inputs:
+        views = list(data) if isinstance(data, tuple | list) else [data]
+        if len(views) not in (1, 2):
+            raise ValueError(f"MIB takes its data as (view_1, view_2), not {len(views)} arrays")
+        checked = self.guide.views(*[*views, None][:2])
+        checks.paired_rows(checked[0][:2])
+        return checked
+
+    def _labelled(self, *inputs: Any) -> int:
+        return len(inputs[0])
+
+    def _recipe(self) -> Recipe:
+        # Two tables can share very little, and a β fit for two views of one image would erase it.
+        images = len(self.guide.encoders[0].shape) == 3 and self.guide.augment is not None
+        return Recipe(
+            beta=Anneal(1e-4, 0.3 if images else 0.03, during=(0.1, 0.8)),
+            learning_rate=2e-3,
+            epochs=(20, 200),
+            steps=300,
+            batch_size=128,
+        )
+
+    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+        # Without decay, encoders learn a few hundred pairs by heart.
+        matrices = [each for each in self.parameters() if each.ndim > 1]
+        return self._groups_by_decay([(matrices, min(10 / labelled, 0.03))], 0.0)
+
+    def _adapt(self, *inputs: Any) -> None:
+        views = [view for view in inputs if view is not None]
+        views = [torch.cat(views)] if len(self.guide.encoders) == 1 else views
+        for encoder, view, given in zip(self.guide.encoders, views, self._given, strict=False):
+            if not given:
+                encoder.standardize.adapt(view)
+
+    def _review(self, row: Mapping[str, float]) -> None:
+        held_out = "val_" if math.isfinite(row.get("val_distortion", math.nan)) else ""
+        gain = row[held_out + INFONCE] if NWJ not in row else CHANCE - row[held_out + "distortion"]
+        warn_at_chance(gain, "the validation rows" if held_out else "the training rows")
+
+    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
+        for rows in torch.arange(len(inputs[0])).split(batch_size):
+            first, second, rate = self._laws(inputs, rows)
+            for name, posterior, prior in (("z1", first, second), ("z2", second, first)):
+                for group, law in (("posterior", posterior), ("prior", prior)):
+                    yield Variable(group, name, ("draw", "row", "latent"), law.sample((draws,)), "row")
+            yield Variable("constant_data", "rate", ("row",), rate, "row")
+
+
+def _latent_width(latent: int | None, outputs: Sequence[Any]) -> int:
+    laws = [as_law(output) for output in outputs if not isinstance(output, Tensor)]
+    if not all(isinstance(getattr(law, "base_dist", None), Normal) for law in laws):
+        raise TypeError("an encoder of MIB must return features, (mean, deviation) or a diagonal Normal")
+    widths = {law.event_shape[0] for law in laws} | (
+        {checks.count("latent", latent)} if latent is not None else set()
+    )
+    if len(widths) > 1:
+        raise ValueError(f"latent and the encoders must agree on the code's width, not {sorted(widths)}")
+    return next(iter(widths), 64)
+
+
+def _dropout(chosen: float | None, shape: Sequence[int], augment: object) -> float:
+    if chosen is not None:
+        return checks.number("dropout", chosen, below=1)
+    # Only in a wide view can other columns stand in for one that is dropped.
+    return 0.0 if augment else min(0.3, math.prod(shape) / 200)

@@ -1,0 +1,134 @@
+"""Sparse products whose entries change at every step, and so need gradients.
+
+The product is an embedding bag, its gradient for the dense side is the transposed bag, and its
+gradient for the entries is one dot product each. No tensor of size entries × width is made.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """Tensors that move to a device together. Fields may also be bundles, or tuples of them."""
+
+    def to(self, device: torch.device | str) -> Self:
+        def moved(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(moved, value))
+            return value.to(device) if isinstance(value, Tensor | Bundle) else value
+
+        return replace(self, **{field.name: moved(getattr(self, field.name)) for field in fields(self)})
+
+    def tensors(self) -> Iterator[Tensor]:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            for part in value if isinstance(value, tuple) else (value,):
+                if isinstance(part, Tensor | Bundle):
+                    yield from (part,) if isinstance(part, Tensor) else part.tensors()
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern(Bundle):
+    """Where a matrix has entries, sorted by row. In a graph, the row is an edge's target."""
+
+    row: Tensor
+    column: Tensor
+    row_starts: Tensor
+    by_column: Tensor
+    """The order that sorts the entries by column."""
+    rows_by_column: Tensor
+    column_starts: Tensor
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Pattern":
+        row = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        order = np.argsort(matrix.indices, kind="stable")
+        column_starts = np.searchsorted(matrix.indices[order], np.arange(matrix.shape[1]))
+        parts = (row, matrix.indices, matrix.indptr[:-1], order, row[order], column_starts)
+        return cls(*(torch.tensor(part, dtype=torch.long) for part in parts))
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def row_sums(self, entries: Tensor) -> Tensor:
+        """Sum [..., entries] to [..., rows]."""
+        return entries.new_zeros(*entries.shape[:-1], len(self.row_starts)).index_add(-1, self.row, entries)
+
+    def row_sizes(self) -> Tensor:
+        """Count the entries of each row."""
+        return self.row_starts.diff(append=self.row_starts.new_full([1], len(self)))
+
+    def times(self, entries: Tensor, dense: Tensor) -> Tensor:
+        """Multiply [..., entries] by [..., columns, width], broadcasting the leading axes."""
+        batch = torch.broadcast_shapes(entries.shape[:-1], dense.shape[:-2])
+        entries = entries.expand(*batch, -1).reshape(batch.numel(), len(self))
+        dense = dense.expand(*batch, -1, -1).flatten(0, -2)
+        product = _Product.apply(entries.contiguous(), dense.contiguous(), self)
+        return product.view(*batch, len(self.row_starts), dense.shape[-1])
+
+
+def _tiled(index: Tensor, copies: int, stride: int) -> Tensor:
+    """Return an index into ``copies`` blocks that lie ``stride`` apart."""
+    return (
+        index
+        if copies == 1
+        else (index + stride * torch.arange(copies, device=index.device)[:, None]).ravel()
+    )
+
+
+def _bags(index: Tensor, starts: Tensor, entries: Tensor, dense: Tensor) -> Tensor:
+    copies, count = entries.shape
+    index, starts = _tiled(index, copies, len(dense) // copies), _tiled(starts, copies, count)
+    # Detached, the bag skips the bookkeeping for its own backward pass.
+    return nn.functional.embedding_bag(
+        index, dense.detach(), starts, mode="sum", per_sample_weights=entries.detach().ravel()
+    )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, entries: Tensor, dense: Tensor, pattern: Pattern) -> Tensor:
+        ctx.save_for_backward(entries, dense)
+        ctx.pattern = pattern
+        return _bags(pattern.column, pattern.row_starts, entries, dense)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        (entries, dense), pattern, upstream = ctx.saved_tensors, ctx.pattern, upstream.contiguous()
+        copies, for_entries, for_dense = len(entries), None, None
+        if ctx.needs_input_grad[0]:
+            for_entries = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+                upstream,
+                dense,
+                _tiled(pattern.column, copies, len(pattern.column_starts)),
+                _tiled(pattern.row_starts, copies, len(pattern)),
+                _tiled(pattern.row, copies, len(pattern.row_starts)),
+                0,
+            ).view_as(entries)
+        if ctx.needs_input_grad[1]:
+            transposed = entries.index_select(1, pattern.by_column)
+            for_dense = _bags(pattern.rows_by_column, pattern.column_starts, transposed, upstream)
+        return for_entries, for_dense, None
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows(Bundle):
+    """A matrix of features, most of which are zero."""
+
+    pattern: Pattern
+    values: Tensor
+
+
+def dropout(values: Tensor, share: float) -> Tensor:
+    """Dropout by uniform noise, which the CPU draws several times faster than Bernoulli noise."""
+    if not share:
+        return values
+    return values * torch.rand_like(values).ge_(share).div_(1 - share)

@@ -1,0 +1,51 @@
+"""One node's neighbourhood posterior."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from pyro_ib.methods.graph_pair import GraphPair
+from pyro_ib.plots.style import axes
+
+MOST_SHOWN = 30
+STYLES: dict[str, Any] = {"edge": "-", "similar": "--", "far": ":"}
+MEANINGS = {"edge": "edge", "similar": "similar features", "far": "further hop"}
+
+
+def plot_neighborhood(
+    pair: GraphPair, data: Any, node: int, layer: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw a node's candidates around it, each with its chance of being drawn and its predicted class.
+
+    Of more than 30 candidates, the 15 likeliest and the 15 least likely are shown.
+    """
+    table = pair.neighborhood(data, node, layer).query("kind != 'self'")
+    count, half = len(table), MOST_SHOWN // 2
+    table = table if count <= MOST_SHOWN else table.iloc[np.r_[:half, -half:0]]
+    classes = pair.predict(data).argmax(-1).cpu().numpy()
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(table)) / max(len(table), 1)
+    places = np.c_[np.cos(angles), np.sin(angles)]
+    ax = axes(ax)
+    for (x, y), row in zip(places, table.itertuples(), strict=True):
+        chance = row.probability
+        ax.plot([0, x], [0, y], STYLES[row.kind], color=str(0.8 - 0.7 * chance), linewidth=0.6 + 3 * chance)
+        ax.text(1.27 * x, 1.27 * y, f"{row.source}\n{chance:.2f}", ha="center", va="center", fontsize=8)
+    shown = classes[[node, *table["source"]]]
+    colours = {label: f"C{index}" for index, label in enumerate(np.unique(shown))}
+    sizes = [420] + [160] * len(table)
+    ax.scatter(
+        np.r_[0, places[:, 0]], np.r_[0, places[:, 1]], sizes, [colours[each] for each in shown], zorder=3
+    )
+    keys = [
+        Line2D([], [], color="0.3", linestyle=STYLES[k], label=MEANINGS[k]) for k in table["kind"].unique()
+    ]
+    keys += [
+        Line2D([], [], color=c, marker="o", linestyle="", label=f"predicted {k}") for k, c in colours.items()
+    ]
+    ax.legend(handles=keys, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    which = f"its {count} candidates" if count == len(table) else f"{len(table)} of its {count} candidates"
+    ax.set(title=f"The chance that node {node} draws {which}", xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), aspect=1)
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,109 @@
+"""Scores for codes learnt without labels: few-label linear probes, and retrieval."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from torch import Tensor
+
+from pyro_ib import checks
+
+
+def linear_probe(
+    codes: Any,
+    labels: Any,
+    test_codes: Any,
+    test_labels: Any,
+    labels_per_class: int | None = None,
+    *,
+    repeats: int = 20,
+    seed: int = 0,
+) -> pd.Series:
+    """Return the test score of a logistic regression on ``codes``, for each random choice of labelled rows.
+
+    The score is accuracy or, for 0/1 labels of shape [rows, classes], mean average precision. All of
+    ``codes`` set one centre and one scale, which needs no label. Rows labelled -1 are not used.
+
+    Args:
+        labels_per_class: How many rows of each class to fit on; by default all, once.
+    """
+    (x, y), (x_test, y_test) = _checked(("codes", codes, labels), ("test_codes", test_codes, test_labels))
+    centre, scale = x.mean(0), np.sqrt(x.var(0).sum()) or 1.0
+    scaling = FunctionTransformer(lambda rows: (rows - centre) / scale)
+    regression = LogisticRegression(C=10, max_iter=1000)
+    probe = make_pipeline(scaling, regression if y.ndim == 1 else OneVsRestClassifier(regression))
+    members = y.T > 0 if y.ndim == 2 else y == np.unique(y[_known(y)])[:, None]
+    choices = [np.flatnonzero(_known(y))]
+    if labels_per_class is not None:
+        wanted, fewest = checks.count("labels_per_class", labels_per_class), members.sum(1).min()
+        if wanted > fewest:
+            raise ValueError(f"labels_per_class is {wanted}, but the rarest class has {fewest} rows")
+        stream = np.random.default_rng(seed)
+        choices = [
+            np.unique([stream.choice(np.flatnonzero(rows), wanted, replace=False) for rows in members])
+            for _ in range(checks.count("repeats", repeats))
+        ]
+    x_test, y_test = x_test[_known(y_test)], y_test[_known(y_test)]
+    if y.ndim == 1:
+        return pd.Series(
+            [probe.fit(x[rows], y[rows]).score(x_test, y_test) for rows in choices], name="accuracy"
+        )
+    seen = y_test.any(0)
+    margins = (probe.fit(x[rows], y[rows]).predict_proba(x_test) for rows in choices)
+    scores = [average_precision_score(y_test[:, seen], each[:, seen]) for each in margins]
+    return pd.Series(scores, name="mean average precision")
+
+
+def retrieval_precision(queries: Any, query_labels: Any, gallery: Any, gallery_labels: Any) -> float:
+    """Return the mean average precision of ranking the whole ``gallery`` for each query, by cosine.
+
+    Codes are first centred on the gallery's mean. A row is relevant if it has the query's label or, for
+    0/1 labels of shape [rows, classes], one of them. Tied rows all take the last of their ranks, and
+    queries with nothing relevant are left out.
+    """
+    (x, y), (found, found_y) = _checked(
+        ("queries", queries, query_labels), ("gallery", gallery, gallery_labels)
+    )
+    asked, shown = (torch.nn.functional.normalize(torch.tensor(part - found.mean(0))) for part in (x, found))
+    precisions = []
+    for rows in np.array_split(np.arange(len(x)), 1 + len(x) * len(found) // 4_000_000):
+        same = y[rows] @ found_y.T > 0 if y.ndim == 2 else (y[rows, None] == found_y) & _known(found_y)
+        distances, order = (-asked[rows] @ shown.T).round(decimals=12).sort(1)
+        relevant = torch.tensor(same).gather(1, order).double()
+        ranks = torch.searchsorted(distances, distances, right=True)
+        at_rank = relevant.cumsum(1).gather(1, ranks - 1) / ranks
+        precisions.append(((at_rank * relevant).sum(1) / relevant.sum(1))[relevant.any(1)])
+    if not len(torch.cat(precisions)):
+        raise ValueError("no query has a relevant row: the two sets of labels have nothing in common")
+    return torch.cat(precisions).mean().item()
+
+
+def _known(y: np.ndarray) -> np.ndarray:
+    return np.ones(len(y), bool) if y.ndim == 2 else ~pd.isna(y) & (y.astype(object) != -1)
+
+
+def _checked(*sets: tuple[str, Any, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return named codes and their labels as arrays, all of one width and one form of label."""
+    found: list[tuple[np.ndarray, np.ndarray]] = []
+    for name, codes, labels in sets:
+        x = checks.tensor(name, codes).detach().cpu().double().numpy()
+        y = labels.cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        if x.ndim != 2 or not len(x) or not np.isfinite(x).all():
+            raise ValueError(
+                f"{name} must be finite and of shape [rows, width]; its shape is {list(x.shape)}"
+            )
+        if y.ndim not in (1, 2) or len(y) != len(x):
+            raise ValueError(f"{name} has {len(x)} rows, but its labels have shape {list(y.shape)}")
+        if y.ndim == 2 and not np.isin(y, (0, 1)).all():
+            raise ValueError(f"labels of shape {list(y.shape)} must be 0 or 1")
+        if found and (x.shape[1], y.shape[1:]) != (found[0][0].shape[1], found[0][1].shape[1:]):
+            raise ValueError(f"{name} and {sets[0][0]} differ in the width of their codes or of their labels")
+        found.append((x, y.astype(float) if y.ndim == 2 else y))
+    return found
