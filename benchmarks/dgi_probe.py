@@ -13,13 +13,7 @@ from benchmarks import graphs
 from benchmarks.common import options, print_table, remembered, summary
 
 PROBES = 10
-BEST = {"steps": 3}
-MODELS = {
-    "raw features": None,
-    "untrained": {},
-    "DGI": {},
-    "our best": BEST,
-}
+SMOOTH = 5
 
 
 def probe(codes: Tensor, data: Data, mask: Tensor) -> float:
@@ -37,42 +31,32 @@ def probe(codes: Tensor, data: Data, mask: Tensor) -> float:
     return 100 * ((codes[mask] @ weight + bias).argmax(-1) == data.y[mask]).float().mean().item()
 
 
-def measure(arguments: Namespace, graph: str, model: str, seed: int) -> dict[str, float]:
+def measure(arguments: Namespace, graph: str, mask: str, seed: int) -> dict[str, float]:
     data = graphs.load(arguments.data, graph)
     torch.manual_seed(seed)
-    codes = data.x
-    if MODELS[model] is not None:
-        settings = {"latent": 256 if graph == "PubMed" else 512, **MODELS[model]}
-        training = {name: settings.pop(name, None) for name in ("beta", "epochs", "learning_rate")}
-        pair = ib.DGI(data.num_features, **settings)
-        if model != "untrained":
-            ib.fit(pair, data, **training, seed=seed, device=arguments.device, progress=False)
-        codes = pair.encode(data).cpu()
-    return {mask: probe(codes, data, data[mask]) for mask in ("val_mask", "test_mask")}
+    pair = ib.DGI(data.num_features, 256 if graph == "PubMed" else 512)
+    codes = {"raw features": data.x, "untrained encoder": pair.encode(data)}
+    ib.fit(pair, data, seed=seed, device=arguments.device, progress=False)
+    codes |= {"DGI": pair.encode(data), f"DGI, smooth={SMOOTH}": pair.encode(data, SMOOTH)}
+    return {name: probe(each.cpu(), data, data[mask]) for name, each in codes.items()}
 
 
 def main() -> None:
     parser = options(__doc__, seeds=5)
     parser.add_argument("--graphs", nargs="+", default=graphs.PLANETOID)
-    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
+    parser.add_argument("--mask", default="test_mask", choices=["test_mask", "val_mask"])
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     keys = [
-        {"graph": graph, "model": model, "seed": seed}
+        {"graph": g, "mask": arguments.mask, "seed": seed}
+        for g in arguments.graphs
         for seed in arguments.seeds
-        for model in arguments.models
-        for graph in arguments.graphs
     ]
     runs = [
         remembered(arguments.results / "dgi_probe", key, partial(measure, arguments, **key)) for key in keys
     ]
-    table = (
-        pd.DataFrame(runs)
-        .groupby(["model", "graph"], sort=False)["test_mask"]
-        .agg(summary)
-        .unstack(sort=False)
-    )
-    print_table(f"Test accuracy (%), encoders from seeds {arguments.seeds}", table)
+    table = pd.DataFrame(runs).drop(columns=["mask", "seed"]).groupby("graph", sort=False).agg(summary).T
+    print_table(f"Accuracy (%) on the {arguments.mask}, encoders from seeds {arguments.seeds}", table)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ Set = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Two views and their labels."""
 Encoders = list[Callable[[np.ndarray], np.ndarray]]
 MFEAT = ("pix", "fou", "fac", "kar", "zer", "mor")
+PAIRS = ["-".join(pair) for pair in itertools.combinations(MFEAT, 2)]
 
 
 def split(whole: Set, seed: int, share: float) -> tuple[Set, Set]:
@@ -133,15 +134,25 @@ def report(
         )
     ]
     long = (
-        pd.DataFrame(runs).melt(["case", "method"], ["view 1", "view 2"]).sort_values("case", kind="stable")
+        pd.DataFrame(runs)
+        .melt(["case", "method", "seed"], ["view 1", "view 2"])
+        .sort_values("case", kind="stable")
     )
     cells = long.groupby([long["case"] + ", " + long["variable"], "method"], sort=False)["value"]
     print_table(f"{title}, seeds {arguments.seeds}", cells.agg(summary).unstack(sort=False))
+    if len(cases) > 1:
+        means = cells.mean().unstack(sort=False)
+        by_seed = long.groupby(["method", "seed"], sort=False)["value"].mean().groupby("method", sort=False)
+        overall = {
+            "mean": by_seed.agg(summary),
+            "rows where MIB is above": means.lt(means["MIB"], axis=0).sum(),
+        }
+        print_table(f"Over the {len(means)} rows above", pd.DataFrame(overall).T)
 
 
 def main() -> None:
     parser = options(__doc__, seeds=3)
-    parser.add_argument("--pairs", nargs="*", default=["pix-fou", "fac-zer", "kar-mor"], help=f"of {MFEAT}")
+    parser.add_argument("--pairs", nargs="*", default=PAIRS)
     parser.add_argument("--features", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)

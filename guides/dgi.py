@@ -19,13 +19,13 @@ Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class GCNEncoder(nn.Module):
-    """PReLU(Â^steps X W + b), in two halves, so that XW can be shuffled instead of made twice."""
+    """PReLU(ÂXW + b), in two halves, so that XW can be shuffled instead of made twice."""
 
     row_sums_to_one: Tensor
 
-    def __init__(self, inputs: int, latent: int, steps: int, dropout: float) -> None:
+    def __init__(self, inputs: int, latent: int, dropout: float) -> None:
         super().__init__()
-        self.linear, self.steps, self.activation = NodeLinear(inputs, latent, dropout), steps, nn.PReLU()
+        self.linear, self.activation = NodeLinear(inputs, latent, dropout), nn.PReLU()
         self.bias = nn.Parameter(torch.zeros(latent))
         self.register_buffer("row_sums_to_one", torch.tensor(False))
 
@@ -42,9 +42,7 @@ class GCNEncoder(nn.Module):
         return self.linear(x) / sums.where(self.row_sums_to_one & (sums > 0), 1)[:, None]
 
     def gather(self, messages: Tensor, links: SparseRows) -> Tensor:
-        for _ in range(self.steps):
-            messages = links.pattern.times(links.values, messages)
-        return self.activation(messages + self.bias)
+        return self.activation(links.pattern.times(links.values, messages) + self.bias)
 
 
 class DGIGuide(Program):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import DeepGraphInfomax, GCNConv, global_max_pool
+from torch_geometric.nn import DeepGraphInfomax, GCNConv, SGConv, global_max_pool
 
 import pyro_ib as ib
 from pyro_ib.inference.elbo import traced
@@ -118,3 +118,9 @@ def test_one_node_has_no_negative():
     with one_line_error("at least 2 nodes"):
         fit(pair, Data(x=torch.ones(1, 4), edge_index=torch.zeros(2, 0, dtype=torch.long)))
     assert_same_state(pair, before)
+
+
+def test_smoothing_adds_the_patches_averaged_over_further_hops():
+    pair, data, average = ib.DGI(4, 6), communities(), SGConv(6, 6, K=3)
+    average.lin, patches = nn.Identity(), pair.encode(data)
+    torch.testing.assert_close(pair.encode(data, smooth=3), patches + average(patches, data.edge_index))

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch_geometric.data import Data
 
 import pyro_ib as ib
 from tests.helpers import assert_same_state, blobs, fit, one_line_error, small_vib, snapshot
@@ -21,6 +22,16 @@ def test_format_1_opens_whole():
     )
     torch.testing.assert_close(pair.model.prior().log_prob(x[:, :2]), torch.tensor(expected["prior"]))
     assert pair.beta == pytest.approx({"z": 0.05})
+
+
+@pytest.mark.parametrize("method", ["gib", "gib-paper", "mib", "dgi"])
+def test_format_1_opens_whole_for_the_other_methods(method):
+    pair = ib.load(FIXTURES / f"format-1-{method}")
+    stored = {
+        k: torch.tensor(v) for k, v in json.loads((FIXTURES / "format-1-others.json").read_text()).items()
+    }
+    data = stored["x"] if method == "mib" else Data(stored["x"], stored["edge_index"])
+    torch.testing.assert_close(getattr(pair, "predict", pair.encode)(data), stored[method])
 
 
 def test_float64_and_beta_survive_and_other_files_stay(tmp_path):

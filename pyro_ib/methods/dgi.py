@@ -37,8 +37,7 @@ class DGI(Pair):
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
         latent: The width of a patch: 512, or that of your encoder's.
-        steps: How many times the default encoder averages over neighbours.
-        dropout: The chance that it drops each feature in training.
+        dropout: The chance that the default encoder drops each feature in training.
         gaussian: Whether patches are Gaussian, which gives a rate, a β and a posterior.
         prior: A module that returns their prior; by default the standard Normal.
         encoder: Your own ``module(x, edge_index)``, giving [nodes, latent]. It is never reset.
@@ -56,7 +55,6 @@ class DGI(Pair):
         in_features: int,
         latent: int | None = None,
         *,
-        steps: int = 1,
         dropout: float = 0.0,
         gaussian: bool = False,
         prior: nn.Module | None = None,
@@ -72,9 +70,7 @@ class DGI(Pair):
         prepare = PatchPreparation(in_features, dense=encoder is not None or corruption is not None)
         if encoder is None:
             latent = checks.count("latent", 512 if latent is None else latent)
-            encoder = GCNEncoder(
-                width, latent, checks.count("steps", steps), checks.number("dropout", dropout, below=1)
-            )
+            encoder = GCNEncoder(width, latent, checks.number("dropout", dropout, below=1))
         else:
             latent = _patch_width(encoder, width, latent)
         prior = NormalPrior(latent) if prior is None else prior
@@ -91,9 +87,17 @@ class DGI(Pair):
         with self._evaluating():
             return self.guide.law(self.guide.patches(graph))
 
-    def encode(self, data: Any) -> Tensor:
-        """Return the patches, or their means, [nodes, latent]."""
-        return self.posterior(data).mean
+    def encode(self, data: Any, smooth: int = 0) -> Tensor:
+        """Return the patches H, or their means, [nodes, latent].
+
+        Args:
+            smooth: If it is k > 0, return H + Â^k H, which helps where linked nodes are alike.
+        """
+        graph = self._inputs(data)[0]
+        patches = spread = self.posterior(graph).mean
+        for _ in range(checks.count("smooth", smooth, least=0)):
+            spread = graph.links.pattern.times(graph.links.values, spread)
+        return patches + spread if smooth else patches
 
     def bounds(self, data: Any, draws: int = 16, *, seed: int = 0) -> Bounds:
         """Return an upper bound on what a node's Gaussian patch keeps of its surroundings."""

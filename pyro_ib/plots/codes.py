@@ -22,6 +22,8 @@ def plot_codes(pair: VIB, x: Any, y: Any = None, ax: Axes | None = None, *, rows
         y: A class or a number for each row, to colour by.
         rows: The most rows to draw, taken at even spaces.
     """
+    if not isinstance(pair, VIB):
+        raise TypeError(f"plot_codes draws a VIB's codes, not those of {type(pair).__name__}")
     x = pair._checked(x)[0]
     shown = torch.linspace(0, len(x) - 1, min(len(x), checks.count("rows", rows))).long()
     posterior = pair.posterior(x[shown])

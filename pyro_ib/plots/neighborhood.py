@@ -44,8 +44,12 @@ def plot_neighborhood(
     keys += [
         Line2D([], [], color=c, marker="o", linestyle="", label=f"predicted {k}") for k, c in colours.items()
     ]
-    ax.legend(handles=keys, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    which = f"its {count} candidates" if count == len(table) else f"{len(table)} of its {count} candidates"
-    ax.set(title=f"The chance that node {node} draws {which}", xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), aspect=1)
+    ax.legend(handles=keys, frameon=False, loc="center right", fontsize=9)
+    which = (
+        f"each of its {count} candidates"
+        if count == len(table)
+        else f"{len(table)} of its {count} candidates"
+    )
+    ax.set(title=f"The chance that node {node} draws {which}", xlim=(-1.5, 2.8), ylim=(-1.5, 1.5), aspect=1)
     ax.set_axis_off()
     return ax
