@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.io import loadmat
+from sklearn.cross_decomposition import CCA
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
@@ -66,6 +67,11 @@ def cca(views: list[np.ndarray], width: int, ridge: float) -> Encoders:
     ]
 
 
+def plain_cca(views: list[np.ndarray], width: int) -> Encoders:
+    fit = CCA(min(width, *(view.shape[1] for view in views)), max_iter=5000).fit(*views)
+    return [fit.transform, lambda y: fit.transform(np.zeros((len(y), views[0].shape[1])), y)[1]]
+
+
 def pca(views: list[np.ndarray], width: int) -> Encoders:
     scalers = [StandardScaler().fit(view) for view in views]
     fits = [
@@ -89,6 +95,7 @@ LINEAR = {
     "PCA": [partial(pca, width=width) for width in (5, 10, 20, 40)],
     "CCA": [partial(cca, width=width, ridge=ridge) for width in (5, 10, 20) for ridge in (0.01, 0.1, 1.0)],
 }
+RETRIEVAL = {"scikit-learn's CCA": [partial(plain_cca, width=width) for width in (3, 5, 7, 9)]}
 
 
 def probes(encoders: Encoders, train: Set, test: Set, seed: int, labels: int | None = 2) -> list[float]:
@@ -111,9 +118,9 @@ def measure(
 ) -> dict[str, float]:
     """Score a method on the test rows. A linear one first has its settings chosen on validation rows."""
     train, test = sets
-    if method in LINEAR:
+    if candidates := (LINEAR | RETRIEVAL).get(method):
         inner, held = split(train, 0, 0.75)
-        best = max(LINEAR[method], key=lambda make: sum(score(make(list(inner[:2])), inner, held, seed)))
+        best = max(candidates, key=lambda make: sum(score(make(list(inner[:2])), inner, held, seed)))
         encoders = best(list(train[:2]))
     else:
         encoders = mib(list(train[:2]), None if method == "MIB" else 0.0, seed, arguments.device)
@@ -172,7 +179,7 @@ def main() -> None:
         "Retrieval, mean average precision (%) with this view as the query",
         cases,
         retrieval,
-        ["CCA"],
+        [*RETRIEVAL, "CCA"],
     )
 
 

@@ -14,6 +14,13 @@ from pyro_ib.inference.trainer import Trainer
 from pyro_ib.rng import seeded
 
 
+OUTGROWN = 0.25
+"""A best epoch is dropped once the β-weighted rates have fallen by this many nats since.
+
+Where β is large, validation error is lowest at the start, before β has had any effect.
+"""
+
+
 class Best(NamedTuple):
     """The epoch that did best on validation data."""
 
@@ -68,11 +75,18 @@ class Run:
         if self.validation is not None and due:
             with self.trainer.averaged():
                 row.update(self.trainer.validate(self.validation, seed))
+                self._drop_outgrown(row)
                 self._consider(epoch, row[f"val_{self.recipe.monitor}"])
         elif self.recipe.until_flat:
             self._consider(epoch, row["loss"])
         self.rows.append(row)
         return row
+
+    def _drop_outgrown(self, row: dict[str, float]) -> None:
+        if self.best and self.recipe.monitor != "loss" and self.recipe.wait_for_beta:
+            then, now = (each["loss"] - each["distortion"] for each in (self.rows[self.best.epoch - 1], row))
+            if then - now > OUTGROWN:
+                self.best = None
 
     def _consider(self, epoch: int, score: float) -> None:
         if score < (self.best.score if self.best else math.inf) and self._comparable():

@@ -205,6 +205,13 @@ def test_both_bounds_hold_on_graphs_few_enough_to_enumerate(build):
     assert 0.1 < math.log(2) + fit_term < exact < np.mean([each.rate.value for each in found])
 
 
+def test_validation_does_not_keep_an_epoch_from_before_a_large_beta_took_effect():
+    data, pair = communities(val_mask=torch.arange(60) >= 30), ib.GIB(4, 3)
+    history = fit(pair, data, beta={"xib": 30.0}, epochs=100)
+    assert history.attrs["kept_epoch"] > 50
+    assert pair.bounds(data).layers["rate"]["xib", 1] < history["rate_xib"][4] / 5
+
+
 def test_sampled_neighbourhoods_in_arviz_follow_the_edge_probabilities():
     pair, data = ib.GIB(4, 3, depth=1), communities()
     exported = ib.to_arviz(pair, data, draws=400)
