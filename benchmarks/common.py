@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ import pandas as pd
 import torch
 
 
-def options(description: str | None, seeds: int) -> argparse.ArgumentParser:
+def options(description: str | None, seeds: int, data: bool = True) -> argparse.ArgumentParser:
     """Return a parser with the options that every benchmark takes."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
+    parser.add_argument("--data", type=Path, required=data, help="the folder of data sets")
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(seeds)))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu")
@@ -49,3 +50,30 @@ def print_table(title: str, table: pd.DataFrame) -> None:
     rows = [["", *table.columns], ["---"] * (len(table.columns) + 1)]
     rows += [[name, *row] for name, row in table.fillna("").iterrows()]
     print(f"\n{title}\n", *("| " + " | ".join(map(str, row)) + " |" for row in rows), sep="\n")
+
+
+def variants(name: str, plain: str, penalty: float) -> dict[str, dict[str, float | None]]:
+    """Return the arguments of a method and of its controls."""
+    return {
+        plain: {"max_rate": None, "gradient_penalty": 0.0},
+        f"{plain}-GP": {"max_rate": None, "gradient_penalty": penalty},
+        name: {"gradient_penalty": 0.0},
+        f"{name}-GP": {"gradient_penalty": penalty},
+    }
+
+
+def by_case(
+    arguments: argparse.Namespace, folder: str, title: str, measure: Callable, cases: dict[Any, Any]
+) -> None:
+    """Print a row for each case, from ``measure(arguments, case, seed)``."""
+    runs = [
+        remembered(
+            arguments.results / folder,
+            {"title": title, "case": name, "seed": seed},
+            partial(measure, arguments, case, seed),
+        )
+        for seed in arguments.seeds
+        for name, case in cases.items()
+    ]
+    table = pd.DataFrame(runs).drop(columns=["title", "seed"]).groupby("case", sort=False)
+    print_table(f"{title}, seeds {arguments.seeds}", table.agg(partial(summary, digits=3)))

@@ -38,7 +38,7 @@ def as_law(output: Any) -> TorchDistribution:
     return code_law(output, "encoder")
 
 
-def probe(module: nn.Module, shape: Sequence[int]) -> Any:
+def probe(module: nn.Module, shape: Sequence[int], name: str = "encoder") -> Any:
     """Return a module's output for two blank rows, leaving its state as it was."""
     like = next(module.parameters(), torch.empty(0))
     modes = [(part, part.training) for part in module.modules()]
@@ -48,7 +48,7 @@ def probe(module: nn.Module, shape: Sequence[int]) -> Any:
             return module(like.new_zeros(2, *shape))
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
-        raise ValueError(f"the encoder cannot take rows of shape {list(shape)}: {reason}") from error
+        raise ValueError(f"the {name} cannot take rows of shape {list(shape)}: {reason}") from error
     finally:
         for part, mode in modes:
             part.training = mode

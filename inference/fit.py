@@ -102,7 +102,7 @@ def fit(
     elbo = BetaELBO(copy.deepcopy(recipe.beta), recipe.particles, max_plate_nesting=pair._plate_nesting)
     with pair._evaluating():  # A trial run names the rates, and fails before anything is changed.
         few = select(sample, torch.arange(min(2, len(sample[0])))) if has_rows(sample) else sample
-        elbo.terms(pair.model, pair.guide, *few)
+        elbo.terms(pair.model, pair.guide, *pair._training_inputs(*few))
     for policy in elbo._policies.values():
         policy._plan(epochs * len(train))
     settings = {

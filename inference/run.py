@@ -13,7 +13,6 @@ from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.trainer import Trainer
 from pyro_ib.rng import seeded
 
-
 OUTGROWN = 0.25
 """A best epoch is dropped once the β-weighted rates have fallen by this many nats since.
 
@@ -95,7 +94,8 @@ class Run:
 
     def _comparable(self) -> bool:
         policies = self.trainer.elbo._policies.values()
-        return not self.recipe.wait_for_beta or all(policy._settled() for policy in policies)
+        settled = not self.recipe.wait_for_beta or all(policy._settled() for policy in policies)
+        return settled and not self.recipe.keep_last
 
     def keep_best(self) -> int:
         """Leave the pair in its best state, or else its latest, and return that state's epoch."""

@@ -54,8 +54,12 @@ class Trainer:
     def __init__(self, pair: Pair, elbo: BetaELBO, recipe: Recipe, steps: int, labelled: int) -> None:
         self.pair, self.elbo, self.recipe, self.steps = pair, elbo, recipe, steps
         self.parameters = [parameter for parameter in pair.parameters() if parameter.requires_grad]
+        self.rival = pair._rival()
+        self.smoothed = [
+            each for each in (pair if self.rival is None else self.rival).parameters() if each.requires_grad
+        ]
         self.optimizer = torch.optim.Adam(pair._parameter_groups(labelled), fused=True)
-        self.average = [parameter.detach().clone() for parameter in self.parameters] if recipe.average else []
+        self.average = [parameter.detach().clone() for parameter in self.smoothed] if recipe.average else []
         self.step = 0
         self.betas: dict[str, Tensor] = {}
         # While this is 1, fused Adam skips its update, without the host having to know.
@@ -86,23 +90,33 @@ class Trainer:
         return {**tally.means(), **named}
 
     def _step(self, inputs: Inputs) -> Terms:
-        terms = self.elbo.terms(self.pair.model, self.pair.guide, *inputs)
-        self.optimizer.zero_grad()
-        terms.loss.backward()
-        size = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
-        self.failed.masked_fill_(~(terms.loss.detach() + size).isfinite(), 1)
         for group in self.optimizer.param_groups:
-            group["lr"] = self._learning_rate()
-        self.optimizer.step()
+            group["lr"] = self._learning_rate() * group.get("pace", 1.0)
+        terms = self._terms(inputs)
+        self._descend(terms.loss)
         self.elbo._advance(terms)
+        if self.rival is not None:
+            terms.figures["generator_loss"] = self._descend(self.pair._rival_loss(*inputs))
         self.betas = terms.betas
         self.step += 1
         if self.average:
             # Early on the memory is shorter, so that the random start is soon forgotten.
             memory = max(1.0, min(self.recipe.average * self.steps, self.step / 10))
             with torch.no_grad():
-                torch._foreach_lerp_(self.average, list(self.parameters), 1 / memory)
+                torch._foreach_lerp_(self.average, list(self.smoothed), 1 / memory)
         return terms
+
+    def _terms(self, inputs: Inputs) -> Terms:
+        return self.elbo.terms(self.pair.model, self.pair.guide, *self.pair._training_inputs(*inputs))
+
+    def _descend(self, loss: Tensor) -> Tensor:
+        """Step the parameters that ``loss`` reaches. Adam leaves the other player's alone."""
+        self.optimizer.zero_grad()
+        loss.backward()
+        size = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        self.failed.masked_fill_(~(loss.detach() + size).isfinite(), 1)
+        self.optimizer.step()
+        return loss
 
     def _learning_rate(self) -> float:
         if not self.recipe.cosine:
@@ -117,7 +131,7 @@ class Trainer:
             for inputs in batches:
                 weight: Tensor | float = 1.0
                 if self.recipe.monitor == "loss":
-                    terms = self.elbo.terms(self.pair.model, self.pair.guide, *inputs)
+                    terms = self._terms(inputs)
                     tally.add_terms(terms, inputs)
                     weight = terms.observed
                 for name, score in self.pair._scores(*inputs).items():
@@ -127,19 +141,19 @@ class Trainer:
     def keep_average(self) -> None:
         """Put the averaged weights, if there are any, into the pair for good."""
         with torch.no_grad():
-            for parameter, average in zip(self.parameters, self.average, strict=False):
+            for parameter, average in zip(self.smoothed, self.average, strict=False):
                 parameter.copy_(average)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Put the averaged weights into the pair for a while."""
-        raw = [parameter.detach().clone() for parameter in self.parameters] if self.average else []
+        raw = [parameter.detach().clone() for parameter in self.smoothed] if self.average else []
         try:
             self.keep_average()
             yield
         finally:
             with torch.no_grad():
-                for parameter, value in zip(self.parameters, raw, strict=False):
+                for parameter, value in zip(self.smoothed, raw, strict=False):
                     parameter.copy_(value)
 
     def state(self) -> dict[str, dict[str, Tensor]]:

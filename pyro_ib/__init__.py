@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pyro_ib.methods.dgi import DGI
     from pyro_ib.methods.gib import GIB
     from pyro_ib.methods.mib import MIB
+    from pyro_ib.methods.vdb import VDB
+    from pyro_ib.methods.vgan import VGAN
     from pyro_ib.methods.vib import VIB
     from pyro_ib.models.priors import MixturePrior, NormalPrior
     from pyro_ib.nn.augment import ImageAugmentation, TableMasking
@@ -28,6 +30,8 @@ __all__ = [
     "DGI",
     "GIB",
     "MIB",
+    "VDB",
+    "VGAN",
     "VIB",
     "Anneal",
     "BetaELBO",
@@ -55,6 +59,8 @@ _MODULES = {
     "methods.dgi": ("DGI",),
     "methods.gib": ("GIB",),
     "methods.mib": ("MIB",),
+    "methods.vdb": ("VDB",),
+    "methods.vgan": ("VGAN",),
     "methods.vib": ("VIB",),
     "models.priors": ("MixturePrior", "NormalPrior"),
     "nn.augment": ("ImageAugmentation", "TableMasking"),
@@ -64,8 +70,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plots":
-        return import_module("pyro_ib.plots")
+    if name in ("plots", "imitation"):
+        return import_module(f"pyro_ib.{name}")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"pyro_ib.{module}"), name)

@@ -43,6 +43,8 @@ class Recipe:
     validate_every: int = 1
     wait_for_beta: bool = True
     """Whether an epoch can be the best only once β has reached its final value."""
+    keep_last: bool = False
+    """Whether validation is only reported, because no figure of it says which epoch is best."""
 
 
 class Variable(NamedTuple):
@@ -91,6 +93,18 @@ class Pair(Buildable, ABC):
     def _adapt(self, *inputs: Any) -> None:
         """Set whatever is read off a sample of the training data before the first step."""
 
+    def _training_inputs(self, *inputs: Any) -> Inputs:
+        """Return the arguments of the model and the guide for a batch of the data."""
+        return inputs
+
+    def _rival(self) -> nn.Module | None:
+        """Return the second player, if any. It steps after the pair, and its weights alone are averaged."""
+        return None
+
+    def _rival_loss(self, *inputs: Any) -> Tensor:
+        """Return the second player's loss for a batch."""
+        raise NotImplementedError
+
     def _scores(self, *inputs: Any) -> dict[str, Tensor]:
         """Return validation figures other than the objective, as means over labelled items."""
         return {}
@@ -99,7 +113,7 @@ class Pair(Buildable, ABC):
         """Warn of whatever the history's row for the kept epoch shows to have gone wrong."""
 
     def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
-        """Return the parameter groups for Adam."""
+        """Return the parameter groups for Adam. A group's ``pace`` multiplies its learning rate."""
         return [{"params": list(self.parameters())}]
 
     def _groups_by_decay(

@@ -22,6 +22,9 @@ from pyro_ib.methods.dgi import DGI
 from pyro_ib.methods.gib import GIB
 from pyro_ib.methods.gib_paper import PaperGIB
 from pyro_ib.methods.mib import MIB
+from pyro_ib.methods.vairl import LearntReward
+from pyro_ib.methods.vdb import VDB
+from pyro_ib.methods.vgan import VGAN
 from pyro_ib.methods.vib import VIB
 from pyro_ib.models.priors import MixturePrior, NormalPrior
 from pyro_ib.nn.augment import ImageAugmentation, TableMasking
@@ -31,9 +34,9 @@ from pyro_ib.version import __version__
 
 FORMAT = 1
 MANIFEST = "model.json"
+PAIRS = (VIB, GIB, PaperGIB, MIB, DGI, VDB, VGAN, LearntReward)
 CLASSES = {
-    kind.__name__: kind
-    for kind in (VIB, GIB, PaperGIB, MIB, DGI, MixturePrior, NormalPrior, ImageAugmentation, TableMasking)
+    kind.__name__: kind for kind in (*PAIRS, MixturePrior, NormalPrior, ImageAugmentation, TableMasking)
 }
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 

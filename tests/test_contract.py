@@ -55,6 +55,10 @@ CASES = {
         lambda: ib.MIB(4, hidden=(8,), critic="infonce"), lambda: blobs()[:1], "z1", *UNLABELLED
     ),
     "mib-images": Case(lambda: ib.MIB((1, 6, 6), hidden=(8,)), lambda: images()[:1], "z1", *UNLABELLED),
+    "vdb": Case(lambda: ib.VDB(4, hidden=(8,)), lambda: (blobs()[0], blobs()[1] == 0)),
+    "vdb-conv": Case(
+        lambda: ib.VDB((1, 6, 6), hidden=(8,), gradient_penalty=0.1), lambda: (images()[0], images()[1] == 0)
+    ),
     "dgi": Case(lambda: ib.DGI(4, 6), graph, "z_corrupted", "shuffled", "encode"),
     "dgi-gaussian": Case(lambda: ib.DGI(4, 6, gaussian=True), graph, "z", *UNLABELLED),
 }

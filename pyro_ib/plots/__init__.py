@@ -1,7 +1,8 @@
 """Plots. Each draws on the matplotlib axes that it is given, or on new ones, and returns them."""
 
+from pyro_ib.plots.adversarial import plot_budget, plot_samples
 from pyro_ib.plots.codes import plot_codes
 from pyro_ib.plots.history import plot_history
 from pyro_ib.plots.neighborhood import plot_neighborhood
 
-__all__ = ["plot_codes", "plot_history", "plot_neighborhood"]
+__all__ = ["plot_budget", "plot_codes", "plot_history", "plot_neighborhood", "plot_samples"]

@@ -1,0 +1,54 @@
+"""The discriminator's constraint at several budgets, and VGAN on a grid of 25 Gaussians."""
+
+from argparse import Namespace
+
+import torch
+from torch import Tensor
+
+import pyro_ib as ib
+from benchmarks.common import by_case, options, variants
+
+CENTRES = torch.cartesian_prod(*[torch.arange(-4.0, 5, 2)] * 2)
+SPREAD = 0.05
+BUDGETS = (0.05, 0.2, 0.5, 1000.0)
+
+
+def grid(rows: int) -> Tensor:
+    return CENTRES[torch.randint(25, (rows,))] + SPREAD * torch.randn(rows, 2)
+
+
+def quality(samples: Tensor) -> dict[str, float]:
+    """A sample is good within 3 sd of a centre. A mode counts with a tenth of its fair share of good ones."""
+    distance, nearest = torch.cdist(samples.cpu(), CENTRES).min(1)
+    good = distance < 3 * SPREAD
+    modes = (nearest[good].bincount(minlength=25) >= len(samples) / 250).sum()
+    spread = (distance[good].square().mean() / 2).sqrt() / SPREAD
+    within = 100 * good.float().mean().item()
+    return {"modes": modes.item(), "within 3 sd (%)": within, "their spread over the true one": spread.item()}
+
+
+def constraint(arguments: Namespace, budget: float, seed: int) -> dict[str, float]:
+    torch.manual_seed(seed)
+    y = (torch.arange(20_000) % 4 == 0).float()
+    x, held_out = (torch.randn(len(y), 8) + y[:, None] for _ in range(2))
+    pair = ib.VDB(8, budget)
+    ib.fit(pair, (x, y), seed=seed, device=arguments.device, progress=False)
+    return {"rate on new rows": pair.bounds(held_out, y).rate.value, "β": pair.beta["z"]}
+
+
+def generation(arguments: Namespace, settings: dict, seed: int) -> dict[str, float]:
+    torch.manual_seed(seed)
+    pair = ib.VGAN(2, **settings)
+    last = ib.fit(pair, grid(20_000), seed=seed, device=arguments.device, progress=False).iloc[-1]
+    return {**quality(pair.sample(10_000)), "rate": last["rate"], "β": last["beta"]}
+
+
+def main() -> None:
+    arguments = options(__doc__, seeds=3, data=False).parse_args()
+    torch.set_num_threads(arguments.threads)
+    by_case(arguments, "vgan_grid", "VDB alone", constraint, {budget: budget for budget in BUDGETS})
+    by_case(arguments, "vgan_grid", "The grid", generation, variants("VGAN", "GAN", 0.01))
+
+
+if __name__ == "__main__":
+    main()

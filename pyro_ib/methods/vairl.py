@@ -1,0 +1,51 @@
+r"""The discriminator of VAIRL: adversarial inverse RL (Fu, Luo and Levine, 2018) under one rate budget.
+
+Its logit is :math:`g(z_g) + \gamma h(z_h') - h(z_h) - \log \pi(a \mid s)`. The potential h absorbs what
+depends on the dynamics, which leaves g, a function of the state, as a reward for other dynamics. The
+three codes lie side by side in the site ``z``, so their KLs are added and share one β.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyro_ib import checks
+from pyro_ib.guides.vdb import TransitionEncoder
+from pyro_ib.methods.discriminator import Discriminator
+from pyro_ib.models.vdb import ShapedHead
+
+
+class LearntReward(Discriminator):
+    """A discriminator of rows [s, s', log π(a | s)], where a state has ``states`` numbers."""
+
+    def __init__(
+        self,
+        states: int,
+        max_rate: float | None = 0.5,
+        *,
+        latent: int = 8,
+        hidden: Sequence[int] = (64, 64),
+        discount: float = 0.95,
+        gradient_penalty: float = 0.0,
+        step_size: float | None = None,
+    ) -> None:
+        super().__init__(locals())
+        shape, latent = [2 * checks.count("states", states) + 1], checks.count("latent", latent)
+        encoder = TransitionEncoder(states, checks.layer_widths(shape, hidden), latent)
+        self._assemble(shape, encoder, 3 * latent, ShapedHead(latent, checks.number("discount", discount)))
+
+    def reward(self, states: Any) -> Tensor:
+        """Return g at the mean of its code, [rows], for flattened states."""
+        width, unit = self._arguments["states"], self.guide.standardize
+        rows = checks.features(states, [width], self._dtype, "states").to(self._device)
+        encoder: Any = self.guide.encoder
+        head: Any = self.model.head
+        with torch.no_grad():
+            return head.reward(encoder.reward((rows - unit.loc[:width]) / unit.scale[:width]).mean)[:, 0]
+
+    def _adapt(self, *inputs: Any) -> None:
+        states = inputs[0][:, : self._arguments["states"]]
+        # The potential must read s and s' in one unit.
+        self.guide.standardize.adapt(torch.cat([states, states, inputs[0][:, -1:]], 1))

@@ -1,0 +1,121 @@
+"""VGAN: a generator that plays against a Variational Discriminator Bottleneck.
+
+Each step of ``fit`` trains the discriminator on a batch of real rows and as many generated ones,
+moves β, and then trains the generator on −log D.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.guides.encoders import probe
+from pyro_ib.methods.discriminator import BATCH_ROWS, Discriminator
+from pyro_ib.methods.vdb import VDB
+from pyro_ib.nn.adversarial import SIGNS, WAVES, ImageGenerator, RowGenerator, Waves, discriminator_body
+from pyro_ib.pair import Inputs, Recipe
+
+
+class VGAN(VDB):
+    """A ``VDB`` with a ``generator``. ``fit(pair, x)`` trains both on real rows ``x``.
+
+    Args:
+        in_features: The number of columns, or ``(channels, height, width)`` for convolutional networks.
+        noise: The width of the generator's input, which is standard Normal; by default 32 for images, and
+            for tables 10 more than the columns, up to 74.
+        hidden: The generator's dense widths: three of 128 for tables, one for images. The default
+            discriminator has the first two.
+        generator: Your own module from [rows, noise] to rows like the data. It is never reset.
+
+    The other arguments are those of ``VDB``.
+    """
+
+    def __init__(
+        self,
+        in_features: int | Sequence[int],
+        max_rate: float | None = 0.5,
+        *,
+        noise: int | None = None,
+        latent: int = 8,
+        hidden: Sequence[int] | None = None,
+        generator: nn.Module | None = None,
+        encoder: nn.Module | None = None,
+        gradient_penalty: float = 0.0,
+        step_size: float | None = None,
+    ) -> None:
+        Discriminator.__init__(self, locals())
+        shape = checks.shape("in_features", in_features)
+        table = len(shape) == 1
+        noise = checks.count(
+            "noise", (min(shape[0], 64) + SIGNS if table else 32) if noise is None else noise
+        )
+        hidden = [128] * (3 if table else 1) if hidden is None else hidden
+        self._arguments.update(noise=noise, hidden=hidden)
+        if generator is None:
+            widths = checks.layer_widths(shape, hidden)
+            generator = (
+                RowGenerator(noise, shape[0], widths) if table else ImageGenerator(noise, shape, widths)
+            )
+        made = list(probe(generator, [noise], "generator").shape[1:])
+        if made != shape:
+            raise ValueError(f"the generator makes rows of shape {made}, but in_features is {shape}")
+        self.generator = generator
+        self._build(shape, hidden)
+
+    def _default_body(self, shape: Sequence[int], hidden: Sequence[int]) -> nn.Module:
+        widths = checks.layer_widths(shape, hidden)[:2]
+        if len(shape) == 1:
+            return nn.Sequential(Waves(shape[0]), *discriminator_body([shape[0] + 2 * WAVES], widths))
+        return discriminator_body(shape, widths)
+
+    def sample(self, count: int, *, seed: int | None = None) -> Tensor:
+        """Return ``count`` generated rows. Without a seed, each call gives new ones."""
+        with self._evaluating(int(torch.randint(2**31, ())) if seed is None else seed):
+            noise = self._noise(checks.count("count", count))
+            return torch.cat([self.generator(part) for part in noise.split(BATCH_ROWS)])
+
+    def _noise(self, rows: int) -> Tensor:
+        return torch.randn(rows, self._arguments["noise"], device=self._device, dtype=self._dtype)
+
+    def _labelled(self, *inputs: Any) -> int:
+        return len(inputs[0])
+
+    def _training_inputs(self, *inputs: Any) -> Inputs:
+        if inputs[1] is not None:
+            raise ValueError("a VGAN is fitted to real rows alone: call fit(pair, x), with no labels")
+        with torch.no_grad():
+            return self._joined(inputs[0], self.generator(self._noise(len(inputs[0]))))
+
+    def _rival(self) -> nn.Module:
+        return self.generator
+
+    def _rival_loss(self, *inputs: Any) -> Tensor:
+        return self.generator_loss(self.generator(self._noise(len(inputs[0]))))
+
+    def _recipe(self) -> Recipe:
+        table = len(self.guide.shape) == 1
+        return Recipe(
+            self.dual,
+            3e-3 if table else 2e-3,
+            epochs=(5, 5000),
+            steps=5000,
+            batch_size=128 if table else 64,
+            average=0.02,
+            keep_last=True,
+        )
+
+    def _adapt(self, *inputs: Any) -> None:
+        super()._adapt(*inputs)
+        if self._arguments["generator"] is None:
+            self.generator.adapt(inputs[0])  # type: ignore[operator]
+
+    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+        # A generator that keeps pace with its discriminator drops modes.
+        judge = [*self.model.parameters(), *self.guide.parameters()]
+        pace = 0.1 if len(self.guide.shape) == 1 else 0.5
+        return [
+            {"params": judge, "betas": (0.0, 0.99)},
+            {"params": list(self.generator.parameters()), "betas": (0.0, 0.99), "pace": pace},
+        ]
