@@ -45,9 +45,8 @@ def main() -> None:
             print_table(f"{model}, by the β of {term}", by_beta.agg(partial(summary, digits=2)))
             mean, spread = by_beta.mean(), by_beta.std()
             ax.errorbar(mean.rate, mean.accuracy, spread.accuracy, spread.rate, "o-", label=model)
-            for beta, point in mean.iterrows():
-                ax.annotate(f"{beta:g}", point, (4, -12), textcoords="offset points", fontsize=8)
-        ax.set(xlabel=f"{term.upper()} (nats per node); points show its β")
+        betas = f"{100 * default:g}, {10 * default:g}, {default:g}"
+        ax.set(xlabel=f"{term.upper()} (nats per node); from the left, β = {betas}")
         ax.margins(0.12)
     panels[0].set(ylabel="test accuracy (%)")
     panels[0].legend(frameon=False)

@@ -24,6 +24,7 @@ class GIBGuide(Program):
     """
 
     role = "guide"
+    one_rate = False
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class GIBGuide(Program):
         plan = self.plan
         graph = plan.prepare(data, next(self.parameters()))
         nodes, state = pyro.plate("nodes", graph.nodes, dim=-1), graph.x
+        aib, xib = ("total", "total") if self.one_rate else ("aib", "xib")
         attends = not plan.prepare.with_evidence
         for number, (layer, scorer) in enumerate(zip(self._all_layers, self.scorers, strict=True), 1):
             messages: Any = layer.messages(state) if attends or number <= plan.encoded else None
@@ -53,14 +55,12 @@ class GIBGuide(Program):
                 posterior = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
                 per = plan.depth * (plan.sampling.draws or len(hop)) if plan.authors_units else graph.nodes
                 with pyro.poutine.mask(mask=number in plan.aib):
-                    draws.append(
-                        beside_nodes(pyro.sample(name, posterior, infer={"rate": "aib", "per": per}))
-                    )
+                    draws.append(beside_nodes(pyro.sample(name, posterior, infer={"rate": aib, "per": per})))
             if number <= plan.encoded or (attends and number < plan.depth):
                 state = layer.gather(messages, graph.hops, draws)
             if number in plan.xib:
                 laws = zip(plan.code_sites(number), self.coders[str(number)](state), strict=True)
-                infer = {"rate": "xib", "per": graph.nodes * (layer.heads if plan.authors_units else 1)}
+                infer = {"rate": xib, "per": graph.nodes * (layer.heads if plan.authors_units else 1)}
                 with nodes:
                     state = plan.joined([pyro.sample(name, law, infer=infer) for name, law in laws])
 

@@ -116,7 +116,7 @@ def checked(pair: Pair, data: Any) -> Inputs:
 
 def has_rows(inputs: Inputs) -> bool:
     """Whether the inputs are tensors that can be cut into batches."""
-    return isinstance(inputs[0], Tensor)
+    return bool(inputs) and isinstance(inputs[0], Tensor)
 
 
 def select(inputs: Inputs, rows: Tensor) -> Inputs:

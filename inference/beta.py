@@ -128,6 +128,35 @@ class DualAscent(BetaPolicy):
         return False
 
 
+class Budget(DualAscent):
+    """Damped dual ascent on log β, towards a target that glides from the first rate to the budget.
+
+    Under Adam a rate falls no faster for a larger β. Sent straight at a distant budget, β would keep
+    growing meanwhile, and then overshoot.
+    """
+
+    memory: Tensor
+
+    def __init__(self, max_rate: float) -> None:
+        super().__init__(max_rate)
+        self.register_buffer("memory", torch.zeros(3, dtype=torch.float64))
+        self.steps = 1500
+
+    def _plan(self, steps: int) -> None:
+        self.steps = steps
+
+    def _update(self, rate: Tensor) -> None:
+        step, first, before = self.memory
+        gap = (rate.double() / self.max_rate).clamp(1e-3, 1e6).log().nan_to_num()
+        first = first.where(step > 0, gap.clamp(min=0))
+        target = first * (1 - step / (0.6 * self.steps)).clamp(min=0) ** 2
+        excess = before.lerp((gap - target).clamp(-1, 1), 0.3)
+        pace = min(max(0.02, 60 / self.steps), 0.3)
+        growth = (pace * excess + 5 * (excess - before)).exp()
+        self.value.copy_(((self.value + 1e-5) * growth - 1e-5).clamp(0, 2))
+        self.memory.copy_(torch.stack([step + 1, first, excess]))
+
+
 def as_policy(beta: float | nn.Module) -> BetaPolicy:
     """Return a policy as it is, and a number as a constant."""
     return beta if isinstance(beta, BetaPolicy) else Constant(beta)  # type: ignore[arg-type]

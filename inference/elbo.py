@@ -6,6 +6,7 @@ r"""The objective of every method: distortion plus β-weighted rates, in nats pe
 The terms are read off the Pyro traces. Sites say the rest in their ``infer`` dict: ``"rate"`` is
 the name k of the rate that a guide site belongs to (by default the site's own name), and
 ``"per"`` is its denominator n (by default the size of its outermost plate, or 1 outside plates).
+A guide site with ``"enumerate": "parallel"`` is summed over exactly.
 A latent site under ``mask=False`` belongs to no rate. An observed site may add ``"figures"``, a
 dict of scalars that are logged and play no part in the loss.
 """
@@ -20,17 +21,15 @@ import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
 from pyro.infer import ELBO
-from pyro.poutine.trace_messenger import TraceMessenger
-from pyro.poutine.util import site_is_subsample
 from pyro.util import check_site_shape
 from torch import Tensor
 
 from pyro_ib import checks
 from pyro_ib.inference.beta import BetaPolicy, as_policy
+from pyro_ib.inference.traces import Site, denominator, enumerated, expectation, prior_site, traced
 from pyro_ib.information.bounds import divergence
 
 Beta = float | BetaPolicy | Mapping[str, float | BetaPolicy]
-Site = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,7 @@ class BetaELBO(ELBO):
             vectorize_particles=vectorize_particles and num_particles > 1,
             max_plate_nesting=max_plate_nesting,
         )
+        self._enumerates = False
         self._shared = None if isinstance(beta, Mapping) else as_policy(beta)
         self._policies: dict[str, BetaPolicy] = {}
         for name, each in beta.items() if isinstance(beta, Mapping) else ():
@@ -96,14 +96,16 @@ class BetaELBO(ELBO):
             observed = 0.0
             for site in model_sites.values():
                 if site["is_observed"]:
-                    distortion = distortion - self._per_item(site["fn"].log_prob(site["value"]), site)
-                    observed = observed + _denominator(site)
+                    distortion = distortion - self._per_item(
+                        site["fn"].log_prob(site["value"]), site, guide_sites
+                    )
+                    observed = observed + denominator(site)
                     figures.update(site["infer"].get("figures", {}))
             for name, site in guide_sites.items():
-                prior = _prior_site(site, model_sites)
+                prior = prior_site(site, model_sites)
                 if prior["mask"] is False:
                     continue
-                share = self._per_item(divergence(site["fn"], prior["fn"], site["value"]), prior)
+                share = self._per_item(divergence(site["fn"], prior["fn"], site["value"]), prior, guide_sites)
                 rate = site["infer"].get("rate", name)
                 rates[rate], sites[name] = rates.get(rate, 0.0) + share, sites.get(name, 0.0) + share
         betas = self._betas_for(rates)
@@ -155,10 +157,12 @@ class BetaELBO(ELBO):
             betas[name] = policy.value.to(rate.dtype, copy=True)
         return betas
 
-    def _per_item(self, values: Tensor, site: Site) -> Tensor:
+    def _per_item(self, values: Tensor, site: Site, guide_sites: Mapping[str, Site]) -> Tensor:
+        if self._enumerates:
+            values = expectation(values, site, guide_sites)
         if pyro.infer.is_validation_enabled():
             check_site_shape({**site, "log_prob": values}, self.max_plate_nesting)
-        items = _denominator(site)
+        items = denominator(site)
         items = items.clamp(min=1) if isinstance(items, Tensor) else max(items, 1)
         return scale_and_mask(values, site["scale"], site["mask"]).sum() / (items * self.num_particles)
 
@@ -168,55 +172,12 @@ class BetaELBO(ELBO):
             super()._guess_max_plate_nesting(model, guide, args, kwargs)
 
     def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[dict[str, Site], ...]:
-        return traced(model, guide, *args, **kwargs)
-
-
-def traced(model: Any, guide: Any, /, *args: Any, **kwargs: Any) -> tuple[dict[str, Site], dict[str, Site]]:
-    """Run the guide, and the model on its draws. Return the sample sites of the model and of the guide."""
-    with _SiteTrace() as guide_run:
-        guide(*args, **kwargs)
-    with _SiteTrace() as model_run, poutine.replay(trace=guide_run.trace):
-        model(*args, **kwargs)
-    return model_run.sites(), guide_run.sites()
-
-
-class _SiteTrace(TraceMessenger):
-    """A trace that a ``Program`` need not announce its parameters to."""
-
-    wants_parameters = False
-
-    def sites(self) -> dict[str, Site]:
-        return {
-            name: site
-            for name, site in self.trace.nodes.items()
-            if site["type"] == "sample"
-            and not site_is_subsample(site)
-            and not site["infer"].get("_deterministic")
-        }
-
-
-def _prior_site(site: Site, model_sites: Mapping[str, Site]) -> Site:
-    """Return the model's site for a guide site, with what the guide declared about it."""
-    name = site["name"]
-    if site["is_observed"]:
-        raise ValueError(f"the guide observes {name!r}; observations and factors belong in the model")
-    if name not in model_sites:
-        raise ValueError(f"the guide draws {name!r}, but the model has no prior of that name")
-    if not site["fn"].has_rsample:
-        raise ValueError(f"the guide's site {name!r} has no rsample, so no gradient could pass through it")
-    prior = model_sites[name]
-    if site["fn"].event_shape != prior["fn"].event_shape:
-        shapes = (
-            f"{list(site['fn'].event_shape)} in the guide and {list(prior['fn'].event_shape)} in the model"
-        )
-        raise ValueError(f"site {name!r} has event shape {shapes}")
-    if not isinstance(site["scale"], Tensor) and site["scale"] != prior["scale"]:
-        raise ValueError(f"site {name!r} is scaled differently in the guide and the model; use beta instead")
-    return prior if prior["mask"] is not None else {**prior, "mask": site["mask"]}
-
-
-def _denominator(site: Site) -> Tensor | float:
-    if "per" in site["infer"]:
-        return site["infer"]["per"]
-    plates = [frame for frame in site["cond_indep_stack"] if frame.name != "num_particles_vectorized"]
-    return (plates[0].full_size or plates[0].size) if plates else 1
+        if self._enumerates:
+            guide = poutine.enum(guide, first_available_dim=-1 - int(self.max_plate_nesting))
+        sites = traced(model, guide, *args, **kwargs)
+        if not self._enumerates and any(map(enumerated, sites[1].values())):
+            if self.max_plate_nesting == float("inf"):
+                self._guess_max_plate_nesting(model, guide, args, kwargs)
+            self._enumerates = True
+            return self._get_trace(model, guide, args, kwargs)
+        return sites

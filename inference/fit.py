@@ -33,7 +33,7 @@ REVIEW_AFTER = 20
 
 def fit(
     pair: Pair,
-    data: Any,
+    data: Any = None,
     beta: Beta | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -55,7 +55,7 @@ def fit(
     ``None`` means the method's default. Ctrl-C ends the run and keeps its best state.
 
     Args:
-        data: A tuple of arrays, a ``DataLoader`` of such tuples, or a graph.
+        data: A tuple of arrays, a ``DataLoader`` of such tuples, or a graph; nothing for ``DiscreteIB``.
         beta: A number, a policy, or a dict of them by rate. Policies are copied, not advanced.
         epochs: The length of the run, which schedules stretch to. Only validation ends it sooner.
         batch_size: The most rows in a batch.

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyro_ib.inference.batches import Batches, has_rows
+from pyro_ib.inference.beta import DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.pair import Inputs, Pair, Recipe
 
@@ -60,6 +61,9 @@ class Trainer:
         ]
         self.optimizer = torch.optim.Adam(pair._parameter_groups(labelled), fused=True)
         self.average = [parameter.detach().clone() for parameter in self.smoothed] if recipe.average else []
+        self.second_pass = recipe.drops_inputs and any(
+            isinstance(p, DualAscent) for p in elbo._policies.values()
+        )
         self.step = 0
         self.betas: dict[str, Tensor] = {}
         # While this is 1, fused Adam skips its update, without the host having to know.
@@ -94,7 +98,7 @@ class Trainer:
             group["lr"] = self._learning_rate() * group.get("pace", 1.0)
         terms = self._terms(inputs)
         self._descend(terms.loss)
-        self.elbo._advance(terms)
+        self.elbo._advance(self._without_dropout(inputs, terms) if self.second_pass else terms)
         if self.rival is not None:
             terms.figures["generator_loss"] = self._descend(self.pair._rival_loss(*inputs))
         self.betas = terms.betas
@@ -108,6 +112,12 @@ class Trainer:
 
     def _terms(self, inputs: Inputs) -> Terms:
         return self.elbo.terms(self.pair.model, self.pair.guide, *self.pair._training_inputs(*inputs))
+
+    def _without_dropout(self, inputs: Inputs, trained: Terms) -> Terms:
+        with self.pair._evaluating(self.step):
+            terms = self._terms(inputs)
+        trained.figures["rate_without_dropout"] = torch.stack([*terms.rates.values()]).sum()
+        return terms
 
     def _descend(self, loss: Tensor) -> Tensor:
         """Step the parameters that ``loss`` reaches. Adam leaves the other player's alone."""

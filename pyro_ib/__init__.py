@@ -11,11 +11,25 @@ from pyro_ib.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pyro_ib import plots
+    from pyro_ib.data.twelve_bits import twelve_bit_task
     from pyro_ib.inference.beta import Anneal, Constant, DualAscent, WarmUp
+    from pyro_ib.inference.curves import discrete_curve, gaussian_curve
     from pyro_ib.inference.elbo import BetaELBO
+    from pyro_ib.inference.exact import discrete_ib
     from pyro_ib.inference.export import to_arviz
     from pyro_ib.inference.fit import fit
+    from pyro_ib.inference.sweep import sweep
+    from pyro_ib.information.estimators import binned_information, decoder_information, kernel_information
+    from pyro_ib.information.plane import InformationPlane
+    from pyro_ib.information.tables import (
+        conditional_entropy,
+        conditional_mutual_information,
+        entropy,
+        kl_divergence,
+        mutual_information,
+    )
     from pyro_ib.methods.dgi import DGI
+    from pyro_ib.methods.discrete import DiscreteIB
     from pyro_ib.methods.gib import GIB
     from pyro_ib.methods.mib import MIB
     from pyro_ib.methods.vdb import VDB
@@ -36,27 +50,56 @@ __all__ = [
     "Anneal",
     "BetaELBO",
     "Constant",
+    "DiscreteIB",
     "DualAscent",
     "ImageAugmentation",
+    "InformationPlane",
     "MixturePrior",
     "NormalPrior",
     "TableMasking",
     "WarmUp",
+    "binned_information",
+    "conditional_entropy",
+    "conditional_mutual_information",
+    "decoder_information",
+    "discrete_curve",
+    "discrete_ib",
+    "entropy",
     "fit",
+    "gaussian_curve",
+    "kernel_information",
+    "kl_divergence",
     "linear_probe",
     "load",
+    "mutual_information",
     "plots",
     "retrieval_precision",
     "save",
+    "sweep",
     "to_arviz",
+    "twelve_bit_task",
 ]
 
 _MODULES = {
+    "data.twelve_bits": ("twelve_bit_task",),
     "inference.beta": ("Anneal", "Constant", "DualAscent", "WarmUp"),
+    "inference.curves": ("discrete_curve", "gaussian_curve"),
     "inference.elbo": ("BetaELBO",),
+    "inference.exact": ("discrete_ib",),
     "inference.export": ("to_arviz",),
     "inference.fit": ("fit",),
+    "inference.sweep": ("sweep",),
+    "information.estimators": ("binned_information", "decoder_information", "kernel_information"),
+    "information.plane": ("InformationPlane",),
+    "information.tables": (
+        "conditional_entropy",
+        "conditional_mutual_information",
+        "entropy",
+        "kl_divergence",
+        "mutual_information",
+    ),
     "methods.dgi": ("DGI",),
+    "methods.discrete": ("DiscreteIB",),
     "methods.gib": ("GIB",),
     "methods.mib": ("MIB",),
     "methods.vdb": ("VDB",),

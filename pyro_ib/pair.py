@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.buildable import Buildable
+from pyro_ib.information.bounds import Bounds
 from pyro_ib.rng import seeded
 
 Inputs = tuple[Any, ...]
@@ -43,6 +44,8 @@ class Recipe:
     validate_every: int = 1
     wait_for_beta: bool = True
     """Whether an epoch can be the best only once β has reached its final value."""
+    drops_inputs: bool = False
+    """Whether dropout raises the rate in training, so that a budget must be held on a pass without it."""
     keep_last: bool = False
     """Whether validation is only reported, because no figure of it says which epoch is best."""
 
@@ -111,6 +114,14 @@ class Pair(Buildable, ABC):
 
     def _review(self, row: Mapping[str, float]) -> None:
         """Warn of whatever the history's row for the kept epoch shows to have gone wrong."""
+
+    def _measure(self, data: Any) -> Bounds:
+        """Return the rate and the relevance on held-out data, by which ``sweep`` compares fits."""
+        return self.bounds(*self._inputs(data))  # type: ignore[operator]
+
+    def _reaching(self, beta: float) -> Any:
+        """Return the method's way of arriving at a final β."""
+        return beta
 
     def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
         """Return the parameter groups for Adam. A group's ``pace`` multiplies its learning rate."""

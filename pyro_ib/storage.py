@@ -19,6 +19,7 @@ from pyro_ib import checks
 from pyro_ib.buildable import describe
 from pyro_ib.files import pack, write_atomically
 from pyro_ib.methods.dgi import DGI
+from pyro_ib.methods.discrete import DiscreteIB
 from pyro_ib.methods.gib import GIB
 from pyro_ib.methods.gib_paper import PaperGIB
 from pyro_ib.methods.mib import MIB
@@ -34,7 +35,7 @@ from pyro_ib.version import __version__
 
 FORMAT = 1
 MANIFEST = "model.json"
-PAIRS = (VIB, GIB, PaperGIB, MIB, DGI, VDB, VGAN, LearntReward)
+PAIRS = (VIB, GIB, PaperGIB, MIB, DGI, VDB, VGAN, LearntReward, DiscreteIB)
 CLASSES = {
     kind.__name__: kind for kind in (*PAIRS, MixturePrior, NormalPrior, ImageAugmentation, TableMasking)
 }

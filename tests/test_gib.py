@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 import pyro_ib as ib
 from benchmarks.graphs import unlike_neighbours
-from pyro_ib.inference.elbo import traced
+from pyro_ib.inference.traces import traced
 from tests.helpers import assert_same_state, communities, fit, one_line_error, snapshot
 
 BUILDS = {

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
-Kind = Literal["upper bound", "lower bound", "estimate", "penalty"]
+Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Figure:
 
     def __str__(self) -> str:
         ceiling = "" if self.ceiling is None else f", ceiling {self.ceiling:.3f}"
-        amount = f"{self.value:.3f} ± {self.standard_error:.3f} {self.unit}"
+        error = f" ± {self.standard_error:.3f}" if self.standard_error > 0 else ""
+        amount = f"{self.value:.3f}{error} {self.unit}"
         return f"{self.quantity}: {amount} ({self.kind}{ceiling})"
 
 
@@ -64,7 +65,7 @@ def divergence(posterior: Distribution, prior: Distribution, draws: Tensor) -> T
 
 def frequency_surprise(y: Tensor) -> Tensor:
     """Return -log p(y) for each item, with p the frequencies among them."""
-    _, kind, counts = y.unique(dim=0, return_inverse=True, return_counts=True)
+    _, kind, counts = y.unique(dim=0 if y.ndim > 1 else None, return_inverse=True, return_counts=True)
     return -(counts[kind].double() / len(y)).log()
 
 

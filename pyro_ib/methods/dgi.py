@@ -22,6 +22,7 @@ from pyro_ib.distributions.codes import code_law
 from pyro_ib.graphs.patches import PatchPreparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.guides.dgi import Corruption, DGIGuide, GCNEncoder
+from pyro_ib.inference.traces import traced
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
 from pyro_ib.models.critic import CHANCE, warn_at_chance
 from pyro_ib.models.dgi import DGIModel
@@ -107,6 +108,15 @@ class DGI(Pair):
         with self._evaluating(seed):
             value, error = mean_and_error(self._rates(law, draws))
         return Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
+
+    def _measure(self, data: Any) -> Bounds:
+        rate, graph = self.bounds(data).rate, self._inputs(data)[0]
+        with self._evaluating():
+            sites = traced(self.model, self.guide, graph)[1]
+            joint, shuffled = self.model.logits(sites["z"]["value"], sites["z_corrupted"]["value"], graph)
+        value, error = mean_and_error(joint.double() + 1 - shuffled.double().exp())
+        name = "KL(clean ‖ corrupted patches) by NWJ"
+        return Bounds(rate, Figure(name, value, "lower bound", error, unit=rate.unit))
 
     def _rates(self, law: TorchDistribution, draws: int) -> Tensor:
         prior = code_law(self.model.prior(), "prior")

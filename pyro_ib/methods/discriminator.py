@@ -1,7 +1,6 @@
 """What every discriminator under a rate budget does, whatever its encoder and its head."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,14 +15,15 @@ from pyro_ib.guides.vdb import VDBGuide
 from pyro_ib.inference.beta import Constant, DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
+from pyro_ib.methods.budget import Budgeted
 from pyro_ib.models.vdb import VDBModel
 from pyro_ib.nn.mix import sources
-from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import Inputs, Recipe, Variable
 
 BATCH_ROWS = 512
 
 
-class Discriminator(Pair):
+class Discriminator(Budgeted):
     """``model`` and ``guide`` take ``(x, y=None)``, with y = 1 for a real row and 0 for a generated one."""
 
     model: VDBModel
@@ -152,15 +152,6 @@ class Discriminator(Pair):
 
     def _recipe(self) -> Recipe:
         return Recipe(self.dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4)
-
-    def _review(self, row: Mapping[str, float]) -> None:
-        budget = self._arguments["max_rate"]
-        if budget is not None and row["beta"] > 0 and row["rate"] > 1.25 * budget:
-            warnings.warn(
-                f"the rate ended at {row['rate']:.3g} nats, over its budget of {budget:g}; "
-                "train for longer, or leave beta to its default",
-                stacklevel=3,
-            )
 
     def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
         x, y = inputs

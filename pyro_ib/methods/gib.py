@@ -22,6 +22,7 @@ from pyro_ib.graphs.mixing import choose_restart
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.guides.gib import EvidenceScorer, GIBGuide, NoisyCoder
+from pyro_ib.methods.budget import Budgeted
 from pyro_ib.methods.gib_paper import PaperGIB
 from pyro_ib.methods.graph_pair import GraphPair
 from pyro_ib.models.gib import GIBModel
@@ -30,12 +31,13 @@ from pyro_ib.nn.graph_layers import Diffusion
 from pyro_ib.pair import Recipe
 
 
-class GIB(GraphPair):
+class GIB(GraphPair, Budgeted):
     """Node classification through drawn neighbours and a Gaussian code, each paid for in nats per node.
 
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
         neighbors: ``"bernoulli"``, a coin for each candidate, or ``"categorical"``.
+        max_rate: A budget for AIB + XIB in nats per node. They are then one rate, ``total``, with one β.
         depth: The number of layers.
         heads: The sets of neighbours that each layer draws.
         hops: T, the greatest distance of a candidate.
@@ -58,6 +60,7 @@ class GIB(GraphPair):
         num_classes: int,
         neighbors: str = "bernoulli",
         *,
+        max_rate: float | None = None,
         depth: int = 2,
         heads: int = 1,
         hops: int = 1,
@@ -95,6 +98,7 @@ class GIB(GraphPair):
         priors = {f"xib_{number}": MixturePrior(heads * latent, components) for number in plan.xib}
         readout = nn.Linear(width, num_classes) if depth in plan.xib else nn.Identity()
         self.guide = GIBGuide(plan, layers, [EvidenceScorer(heads, categorical) for _ in layers], coders)
+        self.guide.one_rate = self._budget() is not None
         self.model = GIBModel(plan, [heads] * depth, priors, 1, layers[plan.encoded :], readout)
         self._as_built = self._fingerprint()
 
@@ -104,6 +108,10 @@ class GIB(GraphPair):
         return PaperGIB(*args, **kwargs)
 
     def _recipe(self) -> Recipe:
+        if budget := self._budget():
+            return Recipe(
+                budget, 0.02, epochs=(300, 300), monitor="error", validate_every=50, drops_inputs=True
+            )
         return Recipe(
             beta=self._for_rates(aib=1e-3, xib=0.03),
             learning_rate=0.01,
@@ -128,4 +136,7 @@ class GIB(GraphPair):
         first, *later = (layer.linear.weight for layer in self.guide._all_layers)
         later += [each for each in self.guide.coders.parameters() if each.ndim > 1]
         decays = [([first], 6e-3 * min(1, 140 / labelled)), (later, 1e-3)]
-        return self._groups_by_decay(decays, 0.0)
+        groups = self._groups_by_decay([*decays, (list(self.guide.scorers.parameters()), 0.0)], 0.0)
+        # To meet a budget, the few weights of the neighbour posterior may have far to go.
+        groups[2]["pace"] = 5.0 if self.guide.one_rate else 1.0
+        return groups

@@ -83,12 +83,12 @@ class PaperGIB(GraphPair):
         )
         self._as_built = self._fingerprint()
 
-    def _recipe(self) -> Recipe:
-        def ramp(beta: float) -> Anneal:
-            return Anneal(0.0, beta, during=(0.25, 0.5), shape="cubic")
+    def _reaching(self, beta: float) -> Anneal:
+        return Anneal(0.0, beta, during=(0.25, 0.5), shape="cubic")
 
+    def _recipe(self) -> Recipe:
         return Recipe(
-            beta=self._for_rates(aib=ramp(1e-2), xib=ramp(1e-3)),
+            beta=self._for_rates(aib=self._reaching(1e-2), xib=self._reaching(1e-3)),
             learning_rate=5e-3,
             epochs=(2000, 2000),
             cosine=False,

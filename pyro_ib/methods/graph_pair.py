@@ -16,7 +16,7 @@ from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.evidence import KINDS
 from pyro_ib.guides.gib import GIBGuide
-from pyro_ib.inference.elbo import Site, traced
+from pyro_ib.inference.traces import Site, traced
 from pyro_ib.information.bounds import (
     Bounds,
     Figure,
@@ -194,6 +194,11 @@ class GraphPair(Pair):
         with pyro.validation_enabled(True):
             graph = self.model.plan.prepare.labelled(data, mask, next(self.parameters()))
         return (graph,) if self._labelled(graph) else None
+
+    def _measure(self, data: Any) -> Bounds:
+        if getattr(data, "val_mask", None) is None:
+            raise ValueError("the graph needs a val_mask, the labelled nodes on which models are compared")
+        return self.bounds(data, data.val_mask)
 
     def _labelled(self, *inputs: Any) -> int:
         return 0 if inputs[0].y is None else int((inputs[0].y >= 0).sum())

@@ -180,12 +180,15 @@ class MIB(Pair):
         # Two tables can share very little, and a β fit for two views of one image would erase it.
         images = len(self.guide.encoders[0].shape) == 3 and self.guide.augment is not None
         return Recipe(
-            beta=Anneal(1e-4, 0.3 if images else 0.03, during=(0.1, 0.8)),
+            beta=self._reaching(0.3 if images else 0.03),
             learning_rate=2e-3,
             epochs=(20, 200),
             steps=300,
             batch_size=128,
         )
+
+    def _reaching(self, beta: float) -> Any:
+        return Anneal(1e-4, beta, during=(0.1, 0.8)) if beta > 1e-4 else beta
 
     def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
         # Without decay, encoders learn a few hundred pairs by heart.

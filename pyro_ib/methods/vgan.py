@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.guides.encoders import probe
+from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.discriminator import BATCH_ROWS, Discriminator
 from pyro_ib.methods.vdb import VDB
 from pyro_ib.nn.adversarial import SIGNS, WAVES, ImageGenerator, RowGenerator, Waves, discriminator_body
@@ -87,6 +88,11 @@ class VGAN(VDB):
             raise ValueError("a VGAN is fitted to real rows alone: call fit(pair, x), with no labels")
         with torch.no_grad():
             return self._joined(inputs[0], self.generator(self._noise(len(inputs[0]))))
+
+    def _measure(self, data: Any) -> Bounds:
+        raise ValueError(
+            "no held-out figure ranks a VGAN's generators; fit one for each max_rate and compare samples"
+        )
 
     def _rival(self) -> nn.Module:
         return self.generator

@@ -21,6 +21,7 @@ from pyro_ib.distributions.codes import code_law, shared_draws
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, probe
 from pyro_ib.guides.vib import VIBGuide
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error, relevance
+from pyro_ib.methods.budget import Budgeted
 from pyro_ib.models.likelihoods import (
     CategoricalLikelihood,
     GaussianLikelihood,
@@ -30,12 +31,12 @@ from pyro_ib.models.likelihoods import (
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.models.vib import VIBModel
 from pyro_ib.nn.networks import convnet, mlp
-from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import Inputs, Recipe, Variable
 
 BATCH_ROWS = 512
 
 
-class VIB(Pair):
+class VIB(Budgeted):
     """A Gaussian code that keeps what predicts ``y`` and pays for all it keeps of ``x``.
 
     ``model`` and ``guide`` take ``(x, y=None)``. An unlabelled row has class -1, or NaN targets.
@@ -43,6 +44,7 @@ class VIB(Pair):
     Args:
         in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder.
         num_classes: The number of classes or labels; ``None`` for regression.
+        max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
         latent: The width of the code: by default the prior's or the encoder's, or else 32.
         hidden: The widths of the default encoder's dense layers.
         dropout: The chance of dropping each input of those layers in training.
@@ -62,6 +64,7 @@ class VIB(Pair):
         in_features: int | Sequence[int],
         num_classes: int | None = None,
         *,
+        max_rate: float | None = None,
         latent: int | None = None,
         hidden: Sequence[int] = (256, 256),
         dropout: float = 0.0,
@@ -73,6 +76,7 @@ class VIB(Pair):
     ) -> None:
         super().__init__(locals())
         shape = checks.shape("in_features", in_features)
+        self._budget()
         body = _default_body(shape, hidden, dropout) if encoder is None else encoder
         output = probe(body, shape)
         latent = _latent_width(latent, prior, output)
@@ -170,13 +174,14 @@ class VIB(Pair):
         # A Gaussian likelihood gains without limit by memorising its targets, so it needs the larger β.
         beta = 0.1 if isinstance(self.model.likelihood, GaussianLikelihood) else 0.01
         return Recipe(
-            beta=beta,
+            beta=self._budget() or beta,
             learning_rate=2e-3,
             epochs=(20, 100),
             steps=3000,
             batch_size=128,
             particles=4,
             average=0.05,
+            drops_inputs=any(isinstance(each, nn.Dropout) and each.p > 0 for each in self.modules()),
         )
 
     def _adapt(self, *inputs: Any) -> None:

@@ -2,7 +2,18 @@
 
 from pyro_ib.plots.adversarial import plot_budget, plot_samples
 from pyro_ib.plots.codes import plot_codes
+from pyro_ib.plots.curve import plot_curve
 from pyro_ib.plots.history import plot_history
 from pyro_ib.plots.neighborhood import plot_neighborhood
+from pyro_ib.plots.plane import animate_plane, plot_plane
 
-__all__ = ["plot_budget", "plot_codes", "plot_history", "plot_neighborhood", "plot_samples"]
+__all__ = [
+    "animate_plane",
+    "plot_budget",
+    "plot_codes",
+    "plot_curve",
+    "plot_history",
+    "plot_neighborhood",
+    "plot_plane",
+    "plot_samples",
+]

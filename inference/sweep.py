@@ -1,0 +1,149 @@
+"""``sweep``: fit one method at several β and seeds, and choose among the fits on held-out data."""
+
+import copy
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from pyro_ib import checks
+from pyro_ib.inference.batches import checked, has_rows, select
+from pyro_ib.inference.fit import fit
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.pair import Pair, require_pair
+from pyro_ib.rng import seeded
+
+BETAS = (0.0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """Fits at several β, measured on validation data, in nats per item.
+
+    Attributes:
+        runs: A row for each β and seed: ``rate``, ``relevance``, and the standard error of each over items.
+        curve: A row for each β: the means over seeds, with errors that add the spread between seeds.
+        beta: The β of the least rate whose relevance is within one standard error of the highest.
+        best: The most relevant fit at that β.
+        history: What ``fit`` returned for it.
+        bounds: Its figures, which say what kind of quantity each column is.
+    """
+
+    runs: pd.DataFrame
+    curve: pd.DataFrame
+    beta: float
+    best: Any
+    history: pd.DataFrame
+    bounds: Bounds
+
+    def __repr__(self) -> str:
+        table = self.curve.round(3).rename(index="{:g}".format)
+        return f"{table}\nchosen: β = {self.beta:g}\n{self.bounds}"
+
+
+def sweep(
+    pair: Pair | Callable[[], Pair],
+    data: Any = None,
+    betas: Iterable[float] = BETAS,
+    *,
+    seeds: int | Iterable[int] = 3,
+    validation: Any = 0.2,
+    term: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Sweep:
+    """Fit a copy of ``pair``, or what it returns, at each β and seed.
+
+    Args:
+        seeds: How many, or which.
+        validation: Data in the same form, or a share of the rows. A graph has its ``val_mask`` instead.
+        term: The one rate whose β is swept, such as GIB's ``"xib"``; by default all.
+        checkpoint: A folder in which every fit keeps its state. The same call resumes from it.
+        options: Passed on to ``fit``.
+    """
+    betas = sorted({checks.number("beta", beta) for beta in betas})
+    seeds = list(seeds) if isinstance(seeds, Iterable) else list(range(checks.count("seeds", seeds)))
+    if not betas or not seeds or len(set(seeds)) < len(seeds):
+        raise ValueError("a sweep needs at least one beta and one seed, and no seed twice")
+
+    def built(seed: int) -> Pair:
+        with seeded(torch.device("cpu"), checks.count("seed", seed, least=0)):
+            made = pair() if callable(pair) and not isinstance(pair, torch.nn.Module) else copy.deepcopy(pair)
+        require_pair(made)
+        return made  # type: ignore[return-value]
+
+    trial = built(seeds[0])
+    data, validation = _split(trial, data, validation)
+    measured_on = data if validation is None else validation
+    with warnings.catch_warnings(action="ignore"):
+        trial._measure(measured_on)  # What cannot be measured fails before any training.
+    rows, fits = [], []
+    for beta, seed in tqdm(list(product(betas, seeds)), disable=not progress, unit="fit"):
+        each = built(seed)
+        policy = each._reaching(beta) if term is None else {term: each._reaching(beta)}
+        folder = None if checkpoint is None else Path(checkpoint, f"beta-{beta!r}-seed-{seed}")
+        with warnings.catch_warnings():
+            # The large β of a sweep are meant to leave nothing, and an interrupt is passed on below.
+            warnings.filterwarnings("ignore", "the critic is at chance|fit was interrupted|the rate ended")
+            history = fit(
+                each,
+                data,
+                policy,
+                validation=validation,
+                seed=seed,
+                progress=False,
+                checkpoint=folder,
+                **options,
+            )
+            if history.attrs["stopped"] == "interrupted":
+                raise KeyboardInterrupt
+            bounds = each._measure(measured_on)
+        assert bounds.relevance is not None
+        rate, relevance = bounds.rate, bounds.relevance
+        rows.append((beta, seed, rate.value, rate.standard_error, relevance.value, relevance.standard_error))
+        fits.append((each, history, bounds))
+    runs = pd.DataFrame(rows, columns=["beta", "seed", "rate", "rate_error", "relevance", "relevance_error"])
+    curve = summarised(runs)
+    beta = chosen(curve)
+    return Sweep(runs, curve, beta, *fits[runs.loc[runs["beta"] == beta, "relevance"].idxmax()])
+
+
+def summarised(runs: pd.DataFrame) -> pd.DataFrame:
+    """Average over seeds. All seeds see the same items, so the error over items does not shrink."""
+    groups = runs.drop(columns="seed").groupby("beta")
+    curve = groups.mean()
+    for name in ("rate", "relevance"):
+        curve[f"{name}_error"] = np.hypot(curve[f"{name}_error"].fillna(0), groups[name].sem().fillna(0))
+    return curve
+
+
+def chosen(curve: pd.DataFrame) -> float:
+    """Apply the one-standard-error rule."""
+    top = curve.loc[curve["relevance"].idxmax()]
+    return float(curve.loc[curve["relevance"] >= top["relevance"] - top["relevance_error"], "rate"].idxmin())
+
+
+def _split(pair: Pair, data: Any, validation: Any) -> tuple[Any, Any]:
+    """Hold out the same rows for every fit."""
+    if isinstance(validation, torch.utils.data.DataLoader):
+        raise ValueError("a sweep measures its validation data whole, so give arrays and not a DataLoader")
+    if not isinstance(validation, int | float | None):
+        return data, validation
+    loader = isinstance(data, torch.utils.data.DataLoader)
+    if not loader and not has_rows(inputs := checked(pair, data)):
+        return data, None
+    if loader or validation is None:
+        raise ValueError("a sweep needs validation data, or arrays and a share of them to hold out")
+    order = torch.randperm(len(inputs[0]), generator=torch.Generator().manual_seed(0))
+    cut = math.ceil(checks.number("validation", validation, positive=True, below=1) * len(order))
+    return select(inputs, order[cut:]), select(inputs, order[:cut])

@@ -1,0 +1,1 @@
+"""Data: generated problems, and users' own files."""

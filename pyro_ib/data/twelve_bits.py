@@ -1,0 +1,26 @@
+"""The 12-bit task of Shwartz-Ziv and Tishby (2017). Its bits are the corners of an icosahedron."""
+
+import torch
+from torch import Tensor
+
+LATER_NEIGHBOURS = (
+    (1, 3, 5, 10, 11),
+    (2, 3, 4, 11),
+    (3, 4, 8, 9),
+    (8, 10),
+    (6, 9, 11),
+    (6, 7, 10, 11),
+    (7, 9, 11),
+    (8, 9, 10),
+    (9, 10),
+)
+OPPOSITES = ((0, 9), (1, 7), (2, 5), (3, 6), (4, 10), (8, 11))
+
+
+def twelve_bit_task() -> tuple[Tensor, Tensor]:
+    """Return all 4,096 patterns in counting order, [4096, 12], and their classes, 0 or 1."""
+    bits = (torch.arange(4096)[:, None] >> torch.arange(11, -1, -1)) & 1
+    edges = sum(bits[:, a] * bits[:, b] for a, later in enumerate(LATER_NEIGHBOURS) for b in later)
+    ones, clustering = bits.sum(1), 2 * edges - sum(bits[:, a] * bits[:, b] for a, b in OPPOSITES)
+    y = (ones >= 8) | ((ones == 7) & (clustering >= 15)) | (((ones == 5) | (ones == 6)) & (clustering >= 12))
+    return bits.float(), y.long()

@@ -1,0 +1,155 @@
+"""Information in a layer's activations, [rows, ...].
+
+A deterministic layer keeps all of a continuous input, so each estimate describes the layer after an
+assumed loss: bins, or added noise. None can pass log N, where N rows can all be told apart.
+"""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyro_ib import checks
+from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
+from pyro_ib.information.tables import per_nat
+
+NEAR_CEILING = 0.95
+BLOCK = 1 << 21
+"""The distances that the kernel estimator holds at one time."""
+
+
+class CeilingWarning(UserWarning):
+    """An estimate says more about the number of rows than about the layer."""
+
+
+@dataclass(frozen=True)
+class KernelBounds(Bounds):
+    """``rate`` is the upper bound, and ``rate_lower`` the lower."""
+
+    rate_lower: Figure
+
+    def __str__(self) -> str:
+        return f"{self.rate_lower}\n{super().__str__()}"
+
+
+def binned_information(
+    activations: Any, labels: Any = None, bins: int = 30, *, width: float | None = None, unit: str = "nats"
+) -> Bounds:
+    """Estimate I(X;T) as the entropy of the rows' patterns of bins, and I(T;Y) from the same patterns.
+
+    Args:
+        bins: How many equal bins span the activations, from the least to the greatest.
+        width: The width of a bin, in place of their number.
+    """
+    t, y = _checked(activations, labels)
+    t, bins = t - t.min(), checks.count("bins", bins)
+    if width is None:
+        index = (t * (bins / t.max().clamp(min=1e-300))).floor().clamp(max=bins - 1)
+    else:
+        index = (t / checks.number("width", width, positive=True)).floor()
+    rows = np.ascontiguousarray(index.numpy())
+    patterns = torch.from_numpy(np.unique(rows.view(f"V{rows.strides[0]}")[:, 0], return_inverse=True)[1])
+    surprise = frequency_surprise(patterns)
+    rate = _rate(surprise, "estimate", unit)
+    if y is None:
+        return Bounds(rate, None)
+    return Bounds(
+        rate,
+        _relevance(
+            surprise + frequency_surprise(y) - frequency_surprise(patterns * len(y) + y), y, "estimate", unit
+        ),
+    )
+
+
+def kernel_information(
+    activations: Any, labels: Any = None, noise_variance: float = 0.1, *, unit: str = "nats"
+) -> KernelBounds:
+    """Bound I(X;T) from both sides, for T the activations plus Gaussian noise and X one of these rows.
+
+    The bounds are those of Kolchinsky and Tracey (2017). I(T;Y) is a difference of two upper bounds, and
+    so only an estimate. Time grows with the square of the rows; memory does not.
+    """
+    t, y = _checked(activations, labels)
+    t = (t - t.mean(0)) / math.sqrt(2 * checks.number("noise_variance", noise_variance, positive=True))
+    norms = t.square().sum(1)
+    upper, lower, within = torch.ones(3, len(t), dtype=torch.float64)
+    for rows in torch.arange(len(t)).split(max(1, BLOCK // len(t))):
+        exponent = torch.addmm(-norms, t[rows], t.T, alpha=2).sub_(norms[rows, None])
+        exponent[torch.arange(len(rows)), rows] = 0
+        near = exponent.clamp_(-80, 0).float().div_(4).exp_()
+        lower[rows] = near.sum(1).double()
+        upper[rows] = near.square_().square_().sum(1).double()
+        if y is not None:
+            within[rows] = near.mul_(y[rows, None] == y).sum(1).double()
+    relevance = (
+        None if y is None else _relevance(frequency_surprise(y) + (within / upper).log(), y, "estimate", unit)
+    )
+    return KernelBounds(
+        _rate((len(t) / upper).log(), "upper bound", unit),
+        relevance,
+        _rate((len(t) / lower).log(), "lower bound", unit, warn=False),
+    )
+
+
+def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", seed: int = 0) -> Figure:
+    """Bound I(T;Y) from below: a logistic decoder is fitted to half the rows and scored on the others."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    t, y = _checked(activations, labels)
+    if y is None:
+        raise ValueError("the decoder needs labels")
+    order = torch.randperm(
+        len(y), generator=torch.Generator().manual_seed(checks.count("seed", seed, least=0))
+    )
+    seen, held_out = order[::2], order[1::2]
+    if len(y[seen].unique()) < 2:
+        raise ValueError("the decoder needs at least 2 classes in each half of the rows")
+    rows = StandardScaler().fit(t[seen].numpy()).transform(t.numpy())
+    decoder = LogisticRegression(max_iter=2000).fit(rows[seen.numpy()], y[seen].numpy())
+    chances = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64)
+    chances[:, decoder.classes_] = torch.from_numpy(decoder.predict_proba(rows[held_out.numpy()]))
+    # One row's worth of doubt keeps a class that the decoder never saw from costing infinitely much.
+    chances = (len(seen) * chances + 1 / chances.shape[1]) / (len(seen) + 1)
+    y = y[held_out]
+    return _relevance(frequency_surprise(y) + chances[torch.arange(len(y)), y].log(), y, "lower bound", unit)
+
+
+def _checked(activations: Any, labels: Any) -> tuple[Tensor, Tensor | None]:
+    t = checks.tensor("activations", activations).detach().to("cpu", torch.float64)
+    if not t.ndim or len(t) < 2 or not t.numel():
+        raise ValueError(f"activations must have at least 2 rows and a column, not shape {list(t.shape)}")
+    checks.refuse(~t.isfinite(), t, "activations", "they must be finite, with no NaN; has training diverged?")
+    if labels is None:
+        return t.reshape(len(t), -1), None
+    names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    if names.shape not in ((len(t),), (len(t), 1)):
+        raise ValueError(f"labels must have shape [{len(t)}], a class for each row, not {list(names.shape)}")
+    if (names != names).any() or (names.dtype.kind == "f" and (names % 1 != 0).any()):
+        raise ValueError("labels must be classes, with no NaN or fraction; put a continuous target into bins")
+    return t.reshape(len(t), -1), torch.from_numpy(np.unique(names.ravel(), return_inverse=True)[1])
+
+
+def _figure(quantity: str, nats: Tensor, kind: Kind, ceiling: float, unit: str) -> Figure:
+    value, error = mean_and_error(nats * per_nat(unit))
+    return Figure(quantity, value, kind, error, ceiling * per_nat(unit), f"{unit} per row")
+
+
+def _rate(nats: Tensor, kind: Kind, unit: str, warn: bool = True) -> Figure:
+    figure = _figure("I(X;T)", nats, kind, math.log(len(nats)), unit)
+    if warn and nats.mean() > NEAR_CEILING * math.log(len(nats)):
+        warnings.warn(
+            f"I(X;T) is near its ceiling of log N = {figure.ceiling:.2f} {unit}: most rows are told apart, "
+            "so I(T;Y) errs high too; use more rows, wider bins or more noise",
+            CeilingWarning,
+            stacklevel=3,
+        )
+    return figure
+
+
+def _relevance(nats: Tensor, y: Tensor, kind: Kind, unit: str) -> Figure:
+    return _figure("I(T;Y)", nats, kind, frequency_surprise(y).mean().item(), unit)

@@ -1,0 +1,138 @@
+"""A recorder of each layer's place in the information plane as a network trains."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.information.estimators import CeilingWarning, binned_information
+from pyro_ib.pair import Pair
+
+BATCH_ROWS = 4096
+
+
+class InformationPlane:
+    """Call ``record(epoch)`` in your own loop, or pass the recorder to ``fit`` as its ``callback``.
+
+    Recording runs the network in evaluation mode, and leaves its state and the random stream as they were.
+
+    Args:
+        module: Any module that takes ``x``, or a pair, which then encodes it.
+        layers: Submodules, or their names in ``module.named_modules()``, from the input on. Of a layer that
+            returns a distribution, the mean is measured.
+        data: ``(x, y)``, with a class for each row; ``held_out`` is the same for rows not trained on.
+        epochs: The run's length. About ``snapshots`` epochs, evenly spaced in log time, are then recorded,
+            and epoch 0. By default every call records.
+        estimator: A function of activations and labels, such as ``kernel_information``.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        layers: Iterable[str | nn.Module],
+        data: tuple[Any, Any],
+        held_out: tuple[Any, Any] | None = None,
+        *,
+        epochs: int | None = None,
+        snapshots: int = 60,
+        estimator: Callable[[Tensor, Any], Bounds] = binned_information,
+    ) -> None:
+        named = dict(module.named_modules())
+        names = {part: name for name, part in named.items()}
+        self._layers: dict[str, nn.Module] = {}
+        for layer in [layers] if isinstance(layers, str) else layers:
+            if (name := names.get(layer, "?") if isinstance(layer, nn.Module) else layer) not in named:
+                raise ValueError(
+                    f"the module has no layer {str(layer).splitlines()[0]!r}; it has {list(named)[1:]}"
+                )
+            self._layers[name] = named[name]
+        self._data = {"training": data, **({} if held_out is None else {"held-out": held_out})}
+        if not self._layers or not all(
+            isinstance(d, tuple | list) and len(d) == 2 for d in self._data.values()
+        ):
+            raise ValueError("the recorder needs at least one layer, and its data as (x, y)")
+        self._module, self._estimator, self._warned = module, estimator, False
+        self._rows: list[dict[str, Any]] = []
+        self._due = None
+        if epochs is not None:
+            spaced = np.geomspace(1, checks.count("epochs", epochs), checks.count("snapshots", snapshots))
+            self._due = {0, epochs, *spaced.round().astype(int).tolist()}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each epoch, split and layer: ``rate``, ``relevance``, ``ceiling``, ``unit`` and kinds."""
+        return pd.DataFrame(self._rows)
+
+    def __call__(self, row: Mapping[str, float]) -> None:
+        self.record(int(row["epoch"]))
+
+    def record(self, epoch: int) -> None:
+        """Measure every layer, if this epoch is one to record."""
+        if self._due is not None and epoch not in self._due:
+            return
+        for split, (x, y) in self._data.items():
+            for name, activations in self._activations(x, len(y)).items():
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always", CeilingWarning)
+                    bounds = self._estimator(activations, y)
+                if caught and not self._warned:
+                    self._warned = True
+                    warnings.warn(
+                        f"layer {name!r}, epoch {epoch}: {caught[0].message}",
+                        caught[0].category,
+                        stacklevel=2,
+                    )
+                self._rows.append({"epoch": epoch, "split": split, "layer": name, **_columns(bounds)})
+
+    def _activations(self, x: Any, rows: int) -> dict[str, Tensor]:
+        outputs: dict[str, list[Tensor]] = {name: [] for name in self._layers}
+
+        def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+            output = output[0] if isinstance(output, tuple) else output
+            output = output.mean if isinstance(output, torch.distributions.Distribution) else output
+            outputs[name].append(output.to("cpu", copy=True))
+
+        module: Any = self._module
+        like = next(module.parameters(), torch.empty(0))
+        with ExitStack() as stack:
+            for name, layer in self._layers.items():
+                stack.enter_context(layer.register_forward_hook(partial(keep, name)))
+            for part in module.modules():
+                stack.callback(setattr, part, "training", part.training)
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(torch.random.fork_rng([like.device] if like.is_cuda else []))
+            module.eval()
+            if isinstance(module, Pair):
+                module.encode(x)  # type: ignore[operator]
+            else:
+                for batch in checks.tensor("x", x).split(BATCH_ROWS):
+                    module(batch.to(like.device, like.dtype if batch.is_floating_point() else None))
+        for name, parts in outputs.items():
+            if (found := sum(map(len, parts))) != rows:
+                raise ValueError(
+                    f"layer {name!r} gave {found} rows for {rows} labels; it must run once on each row"
+                )
+        return {name: torch.cat(parts) for name, parts in outputs.items()}
+
+
+def _columns(bounds: Bounds) -> dict[str, Any]:
+    if not isinstance(bounds, Bounds) or bounds.relevance is None:
+        raise TypeError("the estimator must return a rate and a relevance, as binned_information does")
+    rate, relevance = bounds.rate, bounds.relevance
+    return {
+        "rate": rate.value,
+        "relevance": relevance.value,
+        "ceiling": math.nan if rate.ceiling is None else rate.ceiling,
+        "unit": rate.unit,
+        "rate_kind": rate.kind,
+        "relevance_kind": relevance.kind,
+    }
