@@ -52,7 +52,7 @@ class Checkpoint:
     def require(self, settings: dict[str, Any], folder: Path) -> None:
         """Raise unless this checkpoint was written under ``settings``."""
         wanted = json.loads(json.dumps(settings))
-        different = [name for name in wanted if wanted[name] != self.settings.get(name)]
+        different = [name for name in wanted if wanted[name] != self.settings.get(name, wanted[name])]
         if different:
             raise ValueError(
                 f"the checkpoint in {folder} is of a run with different {', '.join(different)}; "

@@ -88,7 +88,8 @@ class Run:
                 self.best = None
 
     def _consider(self, epoch: int, score: float) -> None:
-        if score < (self.best.score if self.best else math.inf) and self._comparable():
+        best = self.best.score if self.best else math.inf
+        if (score < best or score == best <= self.recipe.ties_go_on) and self._comparable():
             state = {name: value.clone() for name, value in self.pair.state_dict().items()}
             self.best = Best(epoch, score, self.pair.beta, state)
 

@@ -12,6 +12,10 @@ from pyro_ib.version import __version__ as __version__
 if TYPE_CHECKING:
     from pyro_ib import plots
     from pyro_ib.data.twelve_bits import twelve_bit_task
+    from pyro_ib.diagnostics.diagnose import diagnose
+    from pyro_ib.diagnostics.head import bayesian_head
+    from pyro_ib.diagnostics.predictive import log_predictive_density, pareto_k
+    from pyro_ib.estimators import VIBClassifier, VIBRegressor
     from pyro_ib.inference.beta import Anneal, Constant, DualAscent, WarmUp
     from pyro_ib.inference.curves import discrete_curve, gaussian_curve
     from pyro_ib.inference.elbo import BetaELBO
@@ -57,11 +61,15 @@ __all__ = [
     "MixturePrior",
     "NormalPrior",
     "TableMasking",
+    "VIBClassifier",
+    "VIBRegressor",
     "WarmUp",
+    "bayesian_head",
     "binned_information",
     "conditional_entropy",
     "conditional_mutual_information",
     "decoder_information",
+    "diagnose",
     "discrete_curve",
     "discrete_ib",
     "entropy",
@@ -71,7 +79,9 @@ __all__ = [
     "kl_divergence",
     "linear_probe",
     "load",
+    "log_predictive_density",
     "mutual_information",
+    "pareto_k",
     "plots",
     "retrieval_precision",
     "save",
@@ -82,6 +92,10 @@ __all__ = [
 
 _MODULES = {
     "data.twelve_bits": ("twelve_bit_task",),
+    "diagnostics.diagnose": ("diagnose",),
+    "diagnostics.head": ("bayesian_head",),
+    "diagnostics.predictive": ("log_predictive_density", "pareto_k"),
+    "estimators": ("VIBClassifier", "VIBRegressor"),
     "inference.beta": ("Anneal", "Constant", "DualAscent", "WarmUp"),
     "inference.curves": ("discrete_curve", "gaussian_curve"),
     "inference.elbo": ("BetaELBO",),

@@ -18,6 +18,8 @@ from pyro_ib.rng import seeded
 
 Inputs = tuple[Any, ...]
 """The arguments of a model and its guide: tensors with a row for each item, or one whole graph."""
+CHAINS = "identifiable"
+"""The group of draws that mean the same in every fit, whatever rotation its code has."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Recipe:
     """The validation figure to minimise: ``loss``, or one of the pair's scores."""
     until_flat: int | None = None
     """Without ``epochs`` or validation data, stop after this many epochs with no lower training loss."""
+    ties_go_on: float = -1e30
+    """At or below this figure, a later epoch wins a tie."""
     validate_every: int = 1
     wait_for_beta: bool = True
     """Whether an epoch can be the best only once β has reached its final value."""

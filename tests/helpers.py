@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch_geometric.data import Data
@@ -48,3 +50,20 @@ def communities(nodes=60, seed=0, **parts):
     edge_index = to_undirected(torch.stack([source, (source + 3 * steps) % nodes]))
     whole = {"x": x, "y": y, "edge_index": edge_index, "train_mask": torch.arange(nodes) < nodes // 2}
     return Data(**{**whole, **parts})
+
+
+def shop(rows=80):
+    """A table with every kind of column. ``kind`` follows from ``colour``, and ``price`` from ``weight``."""
+    rng = np.random.default_rng(0)
+    colour, weight = rng.choice(["red", "green", "blue"], rows), rng.uniform(1, 9, rows).round(2)
+    return pd.DataFrame(
+        {
+            "order id": np.arange(rows) + 1000,
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=rows), "D"),
+            "colour": colour,
+            "weight": np.where(np.arange(rows) % 40 == 7, np.nan, weight),
+            "gift": rng.random(rows) < 0.3,
+            "price": (400 * weight + rng.normal(0, 50, rows)).round(2),
+            "kind": np.where(colour == "red", "warm", "cool"),
+        }
+    )

@@ -1,12 +1,18 @@
+import warnings
+
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import special, stats
+from torch.distributions import Bernoulli, Normal
 from torch.utils.data import DataLoader, TensorDataset
 
 import pyro_ib as ib
-from tests.helpers import blobs, fit, small_vib
+from pyro_ib.inference.export import assembled
+from tests.helpers import blobs, communities, fit, one_line_error, small_vib
+from tests.test_contract import CASES, as_data
 
 
 @pytest.fixture
@@ -59,3 +65,95 @@ def test_a_targets_own_axis_is_named(options, dim):
     found = ib.to_arviz(small_vib(**options), (blobs(5)[0], torch.ones(5, 2)), draws=9)
     assert found["posterior_predictive"]["y"].dims == ("chain", "draw", "row", dim)
     assert found["log_likelihood"]["y"].dims == ("chain", "draw", "row")
+
+
+def test_the_users_names_are_coordinates_and_survive_a_file(tmp_path):
+    x, y = blobs(6)
+    frame = pd.DataFrame(x.numpy(), index=list("abcdef"))
+    ib.to_arviz(small_vib(), (frame, y.where(y > 0, -1)), 5, coords={"class": ["p", "q/r", "s"]}).to_netcdf(
+        str(tmp_path / "named.nc"), engine="h5netcdf"
+    )
+    found = az.from_netcdf(str(tmp_path / "named.nc"))
+    assert list(found["prior_predictive"]["row"].values) == list("abcdef")
+    assert list(found["log_likelihood"]["row"].values) == list("bcef")
+    assert found["posterior_predictive"]["probability"].sel({"class": "q/r", "row": "a"}).shape == (1, 5)
+    for coords, message in (({"row": range(7)}, "7 names for 6"), ({"node": []}, "dimension 'node'")):
+        with one_line_error(message):
+            ib.to_arviz(small_vib(), x, coords=coords)
+
+
+def test_draws_are_cut_to_the_size_allowed():
+    with pytest.warns(UserWarning, match="to stay within max_bytes"):
+        found = ib.to_arviz(small_vib(), blobs(), max_bytes=50_000)
+    groups = ("posterior", "prior", "posterior_predictive", "prior_predictive", "log_likelihood")
+    assert 40_000 < sum(each.nbytes for group in groups for each in found[group].data_vars.values()) <= 50_000
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "dgi"])
+def test_every_method_exports_alone_and_as_chains(name):
+    pairs, data = [CASES[name].build() for _ in range(2)], as_data(CASES[name].inputs())
+    assert ib.to_arviz(pairs[0], data, 3)["prior"].sizes["draw"] == 3
+    rates = ib.to_arviz(pairs, data, 3)["posterior"]["rate"]
+    assert rates.shape[:2] == (2, 3)
+    assert np.isfinite(rates).all()
+
+
+def test_r_hat_over_fits_tells_whether_they_agree():
+    (x, y), pairs = blobs(300), [small_vib() for _ in range(3)]
+    for seed, pair in enumerate(pairs):
+        fit(pair, (x, y if seed < 2 else y.roll(1)), beta=0.3, epochs=60, learning_rate=0.02, seed=seed)
+    alike, unlike = (
+        az.rhat(ib.to_arviz(each, x[:9]))["probability"].median() for each in (pairs[:2], pairs[1:])
+    )
+    assert alike < 1.1 < 1.3 < unlike
+
+
+def test_the_mean_of_drawn_edges_is_their_probability():
+    pairs, data = [ib.GIB(4, 3, kind, latent=2) for kind in ("bernoulli", "categorical")], communities(20)
+    drawn = ib.to_arviz(pairs, data, 300)["posterior"]["edge_drawn"].mean("draw")
+    np.testing.assert_allclose(drawn, [pair.edge_probabilities(data) for pair in pairs], atol=0.08)
+
+
+@pytest.mark.parametrize("tail", [0.2, 0.9])
+def test_k_hat_finds_a_known_tail_and_is_arvizs(tail):
+    logs = -tail * np.log(np.random.default_rng(0).random(4000))
+    found = assembled(
+        {
+            "posterior": {"w": (("chain", "draw"), logs[None])},
+            "log_likelihood": {"y": (("chain", "draw", "row"), -np.c_[logs, logs][None])},
+        },
+        small_vib(),
+        {},
+    )
+    with warnings.catch_warnings(action="ignore"):
+        theirs = az.loo(found, pointwise=True, reff=1.0).pareto_k.values[0]
+    assert ib.pareto_k(logs).item() == pytest.approx(theirs, abs=0.005)
+    assert ib.pareto_k(logs).item() == pytest.approx(tail, abs=0.15)
+    assert ib.pareto_k(np.zeros((100, 2))).tolist() == [-np.inf] * 2
+
+
+@pytest.mark.parametrize("classes", [2, None])
+def test_loo_with_the_bayesian_head_is_leave_one_out_by_brute_force(classes):
+    pair, x = small_vib(classes, latent=1), blobs(40)[0]
+    signal = pair.encode(x)[:, 0]
+    y = (signal - signal.mean()) / signal.std() + torch.randn(40)
+    found = ib.bayesian_head(pair, (x, y > 0 if classes else y), 400, warmup=60)
+    features, y = torch.tensor(found["constant_data"]["features"].values[:, 0]), y.double()
+    if classes:  # Only the differences between the two classes' parameters matter.
+        grid = torch.cartesian_prod(*[torch.linspace(-8, 8, 161)] * 2).double()
+        law, spread = Bernoulli(logits=grid[:, :1] + grid[:, 1:] * features), 2.5 * 2**0.5
+    else:
+        grid = torch.cartesian_prod(*[torch.linspace(-1.5, 1.5, 51)] * 3).double()
+        law, spread = (
+            Normal(y.mean() + y.std() * (grid[:, :1] + grid[:, 1:2] * features), y.std() * grid[:, 2:].exp()),
+            2.5,
+        )
+    fits = law.log_prob((y > 0).double() if classes else y)
+    joint = fits.sum(1, keepdim=True) - grid.square().sum(1, keepdim=True) / (2 * spread**2)
+    exact = joint.logsumexp(0) - (joint - fits).logsumexp(0)
+    loo = az.loo(found, pointwise=True)
+    np.testing.assert_allclose(loo.elpd_i if hasattr(loo, "elpd_i") else loo.loo_i, exact, atol=0.15)
+    assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(exact.sum().item(), abs=0.4)
+    assert az.rhat(found)["weight"].max() < 1.05
+    assert az.ess(found)["weight"].min() > 100
+    assert not found["sample_stats"]["diverging"].any()

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from torch.distributions import Normal, kl_divergence
 
 import pyro_ib as ib
 from tests.helpers import blobs, fit, one_line_error, small_vib
@@ -10,9 +11,14 @@ def test_ellipses_span_two_deviations_around_the_means(colours):
     pair, (x, _) = small_vib(), blobs()
     ax = ib.plots.plot_codes(pair, x, colours)
     ax.figure.canvas.draw()
-    ellipses, posterior = ax.collections[-1], pair.posterior(x)
+    ellipses, posterior = ax.collections[-2], pair.posterior(x)
     np.testing.assert_allclose(ellipses.get_offsets(), posterior.mean)
-    np.testing.assert_allclose(np.c_[ellipses.get_widths(), ellipses.get_heights()], 4 * posterior.stddev)
+    np.testing.assert_allclose(
+        np.c_[ellipses.get_widths(), ellipses.get_heights()], 4 * posterior.stddev.sort().values, 1e-5
+    )
+    assert list(np.isclose(ellipses.get_angles() % 180, 0)) == list(posterior.stddev.argmin(1) == 0)
+    radii = [np.hypot(*path.vertices.T).mean() for path in ax.collections[-1].get_paths()]
+    np.testing.assert_allclose(radii, np.sqrt(-2 * np.log([0.05, 0.5])), rtol=0.05)
 
 
 def test_the_history_plot_draws_both_curves():
@@ -22,3 +28,23 @@ def test_the_history_plot_draws_both_curves():
     np.testing.assert_array_equal(validation.get_ydata(), history["val_rate"])
     with one_line_error("no column 'rat'"):
         ib.plots.plot_history(history, "rat")
+
+
+def test_the_bars_of_a_centred_code_add_up_to_its_rate_under_the_best_diagonal_prior():
+    pair, (x, _) = small_vib(latent=3), blobs()
+    posterior = pair.posterior(x).base_dist
+    best = Normal(
+        posterior.mean.mean(0), (posterior.mean.var(0, correction=0) + posterior.variance.mean(0)).sqrt()
+    )
+    expected = kl_divergence(posterior, best).mean(0).sort(descending=True).values
+    np.testing.assert_allclose(
+        [bar.get_height() for bar in ib.plots.plot_dimensions(pair, x).patches], expected, 1e-4
+    )
+
+
+def test_the_reliability_curve_of_an_exact_regression_is_the_diagonal():
+    pair, x = small_vib(None), blobs(3000)[0]
+    y = pair.model.likelihood(pair.posterior(x).sample()).sample()
+    stated, observed = ib.plots.plot_reliability(pair, (x, y)).lines[1].get_xydata().T
+    np.testing.assert_allclose(stated, np.arange(1, 10) / 10)
+    np.testing.assert_allclose(observed, stated, atol=0.03)

@@ -1,16 +1,136 @@
 """The commands and their options. Each imports its work late, so that ``--help`` is quick."""
 
+import inspect
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+from pyro_ib.cli import options as o
+from pyro_ib.cli.options import Job
+
+PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+app = typer.Typer(
+    help="Information bottlenecks on your own tables, graphs and paired views.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    **PLAIN,
+)
+GROUPS = {
+    "fit": "Fit a bottleneck to your files, score it on held-out rows, and write a report.",
+    "sweep": "Fit at several β, and keep the most compressed model that does as well as the best.",
+}
+READING = ("separator", "decimal", "dates", "header")
+SHARED = ("id", "drop", "categorical", "seed", "device", "epochs", "test_share", "resume", *READING)
+GRAPH = ("nodes", "edges", "target", "out")
+METHODS = {
+    "vib": ("Deep VIB: predict one column of a table from the others.", ("table", "target", "out", "task")),
+    "gib-bern": (
+        "Graph IB with a coin for each edge: label the nodes whose label is blank.",
+        (*GRAPH, "directed"),
+    ),
+    "gib-cat": (
+        "Graph IB with categorical neighbours: label the nodes whose label is blank.",
+        (*GRAPH, "directed"),
+    ),
+    "dgi": (
+        "Deep Graph Infomax: embed a graph's nodes. A target only scores the result.",
+        (*GRAPH, "directed"),
+    ),
+    "mib": (
+        "Multi-view IB: embed what two tables share. A target only scores the result.",
+        ("view1", "view2", "target", "out"),
+    ),
+}
 
 
-@app.callback()
-def main() -> None:
-    """Information bottlenecks as Pyro model/guide pairs."""
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End with one line for bad input, and print warnings without their source."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
+        try:
+            yield
+        except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+            typer.echo(f"error: {' '.join(str(error).splitlines()) or 'out of memory'}", err=True)
+            raise typer.Exit(1) from error
+
+
+def _add(group: typer.Typer, command: str, method: str) -> None:
+    """Give a command those of ``Job``'s fields that apply to it."""
+
+    def run(**given: Any) -> None:
+        with plain_errors():
+            job = Job(command, method, **given).checked()
+            from pyro_ib.cli import fitting
+
+            fitting.run(job)
+
+    about, own = METHODS[method]
+    budgeted = method not in ("dgi", "mib")
+    weights = ("betas", "seeds") if command == "sweep" else ("beta", "max_rate")[: 1 + budgeted]
+    required = {"table", "view1", "view2", "nodes", "edges", "out"} | ({"target"} if budgeted else set())
+    fields = inspect.signature(Job).parameters
+    chosen = [fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in (*own, *weights, *SHARED)]
+    parameters = [each.replace(default=each.empty) if each.name in required else each for each in chosen]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    group.command(method, help=about)(run)
+
+
+for _command, _about in GROUPS.items():
+    app.add_typer(_group := typer.Typer(help=_about, **PLAIN), name=_command)
+    for _method in METHODS:
+        _add(_group, _command, _method)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that fit or sweep wrote.")]
+Output = Annotated[Path, typer.Option(help="The CSV file to write, with a row for each input row.")]
+
+
+@app.command()
+def predict(
+    folder: Folder,
+    out: Output,
+    table: o.TableFile = None,
+    nodes: o.Nodes = None,
+    edges: o.Edges = None,
+    device: o.Device = "auto",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    header: o.Header = None,
+) -> None:
+    """Predict the target for new rows or nodes, with probabilities or 90% intervals."""
+    _apply("predict", **locals())
+
+
+@app.command()
+def embed(
+    folder: Folder,
+    out: Output,
+    table: o.TableFile = None,
+    nodes: o.Nodes = None,
+    edges: o.Edges = None,
+    view: Annotated[int, typer.Option(help="For MIB: 0 for rows like VIEW1's, 1 for VIEW2's.")] = 0,
+    device: o.Device = "auto",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    header: o.Header = None,
+) -> None:
+    """Write the code of each row or node."""
+    _apply("embed", **locals())
+
+
+def _apply(command: str, folder: Path, view: int = 0, **given: Any) -> None:
+    with plain_errors():
+        job = Job(command, "", **given).checked()
+        from pyro_ib.cli import applying
+
+        applying.run(job, folder, view)
 
 
 @app.command()
@@ -20,8 +140,5 @@ def demo(
     """Fit a Deep VIB to handwritten digits; save the model, its posterior and a picture."""
     from pyro_ib.cli.demo import run
 
-    try:
+    with plain_errors():
         run(out)
-    except OSError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from error

@@ -27,7 +27,7 @@ from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_erro
 from pyro_ib.models.critic import CHANCE, warn_at_chance
 from pyro_ib.models.dgi import DGIModel
 from pyro_ib.models.priors import NormalPrior
-from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import CHAINS, Inputs, Pair, Recipe, Variable
 
 
 class DGI(Pair):
@@ -153,10 +153,14 @@ class DGI(Pair):
             yield Variable("posterior", "z", dims, law.mean[None], "draw")
             return
         yield Variable("constant_data", "rate", ("node",), self._rates(law, min(draws, 16)), "node")
+        prior = code_law(self.model.prior(), "prior")
         for _ in range(draws):
-            yield Variable("posterior", "z", dims, law.sample()[None], "draw")
+            z = law.sample()[None]
+            yield Variable("posterior", "z", dims, z, "draw")
+            yield Variable("prior", "z", dims, prior.sample(z.shape[:2]), "draw")
+            yield Variable(CHAINS, "rate", dims[:2], law.log_prob(z) - prior.log_prob(z), "draw")
             yield Variable(
-                "prior", "z", dims, code_law(self.model.prior(), "prior").sample((1, inputs[0].nodes)), "draw"
+                CHAINS, "probability", dims[:2], self.model.logits(z, z, inputs[0])[0].sigmoid(), "draw"
             )
 
 

@@ -18,7 +18,7 @@ from pyro_ib.inference.exact import cluster_count
 from pyro_ib.information.bounds import Bounds, Figure, divergence
 from pyro_ib.information.tables import entropy, mutual_information, normalised
 from pyro_ib.models.discrete import DiscreteModel
-from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import CHAINS, Inputs, Pair, Recipe, Variable
 
 
 class DiscreteIB(Pair):
@@ -87,7 +87,12 @@ class DiscreteIB(Pair):
         posterior, prior = Categorical(logits=self.guide.logits), Categorical(logits=self.model.prior)
         t, dims = posterior.sample((draws,)), ("draw", "row")
         yield Variable("posterior", "t", dims, t, "row")
-        yield Variable("prior", "t", dims, prior.sample(t.shape), "row")
+        yield Variable("prior", "t", dims, blind := prior.sample(t.shape), "row")
+        yield Variable(
+            "prior_predictive", "y", dims, Categorical(logits=self.model.decoder[blind]).sample(), "row"
+        )
+        yield Variable(CHAINS, "probability", (*dims, "class"), self.model.decoder[t].softmax(-1), "row")
+        yield Variable(CHAINS, "rate", dims, posterior.log_prob(t) - prior.log_prob(t), "row")
         yield Variable(
             "posterior_predictive", "y", dims, Categorical(logits=self.model.decoder[t]).sample(), "row"
         )

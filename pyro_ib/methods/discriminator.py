@@ -18,7 +18,7 @@ from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_erro
 from pyro_ib.methods.budget import Budgeted
 from pyro_ib.models.vdb import VDBModel
 from pyro_ib.nn.mix import sources
-from pyro_ib.pair import Inputs, Recipe, Variable
+from pyro_ib.pair import CHAINS, Inputs, Recipe, Variable
 
 BATCH_ROWS = 512
 
@@ -155,9 +155,17 @@ class Discriminator(Budgeted):
 
     def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
         x, y = inputs
-        for z, law, rate, fit in self._draws(x, y, draws, batch_size):
-            for group, codes in (("posterior", z), ("prior", self.model.prior().sample(z.shape[:2]))):
+        batches = x.to(self._device).split(batch_size)
+        for rows, (z, law, rate, fit) in zip(batches, self._draws(x, y, draws, batch_size), strict=True):
+            prior = self.model.prior()
+            blind = prior.sample(z.shape[:2])
+            for group, codes in (("posterior", z), ("prior", blind)):
                 yield Variable(group, "z", ("draw", "row", "latent"), codes, "row")
+            guesses = Bernoulli(logits=self.model.head(blind, rows)).sample()
+            yield Variable("prior_predictive", "y", ("draw", "row"), guesses, "row")
+            yield Variable(CHAINS, "probability", ("draw", "row"), law.probs, "row")
+            log_ratio = self.guide.posterior(rows).log_prob(z) - prior.log_prob(z)
+            yield Variable(CHAINS, "rate", ("draw", "row"), log_ratio, "row")
             yield Variable("posterior_predictive", "y", ("draw", "row"), law.sample(), "row")
             yield Variable("constant_data", "rate", ("row",), rate, "row")
             if y is not None:

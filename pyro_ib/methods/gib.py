@@ -120,6 +120,7 @@ class GIB(GraphPair, Budgeted):
             average=0.2,
             patience=0.5,
             monitor="error",
+            ties_go_on=0.05,  # An easy graph is classified rightly long before its probabilities are right.
             validate_every=5,
         )
 

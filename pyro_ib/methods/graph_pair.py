@@ -27,7 +27,7 @@ from pyro_ib.information.bounds import (
     relevance,
 )
 from pyro_ib.models.gib import GIBModel
-from pyro_ib.pair import Inputs, Pair, Variable
+from pyro_ib.pair import CHAINS, Inputs, Pair, Variable
 
 UNIT = "nats per node"
 
@@ -86,7 +86,9 @@ class GraphPair(Pair):
         It is the mean over heads and, unless one is named, over layers.
         """
         graph = self._graph(data)
-        chances = self._inclusion(graph, layer)[0]
+        return self._by_edge(graph, self._inclusion(graph, layer)[0])
+
+    def _by_edge(self, graph: Graph, chances: Tensor) -> Tensor:
         # Only a self-loop can be no candidate; it is then always kept, or never.
         loop = chances.new_full([1], float(self.model.plan.prepare.with_evidence))
         return torch.cat([chances, loop])[graph.places]
@@ -152,6 +154,8 @@ class GraphPair(Pair):
         )
 
     def _graph(self, data: Any) -> Graph:
+        if isinstance(data, Graph):
+            return data
         return self.model.plan.prepare.unlabelled(data, next(self.parameters()))
 
     def _labels(self, data: Any, mask: Tensor) -> Tensor:
@@ -226,6 +230,7 @@ class GraphPair(Pair):
             for name, dim in zip(plan.neighbor_sites(number), lists, strict=True):
                 dims[name] = ("draw", f"head_{number}", dim)
         known = None if graph.y is None or not (graph.y >= 0).any() else (graph.y >= 0).nonzero()[:, 0]
+        total = torch.zeros(())
         for _ in range(draws):
             model, guide = self._run(graph)
             for name, site in guide.items():
@@ -233,9 +238,23 @@ class GraphPair(Pair):
                 for group, value in (("posterior", site["value"]), ("prior", model[name]["fn"].sample())):
                     yield Variable(group, name, dims[name], (value.short() if whole else value)[None], "draw")
             yield Variable("posterior_predictive", "y", ("draw", "node"), model["y"]["value"][None], "draw")
+            blind = self.model(replace(graph, y=None))
+            yield Variable("prior_predictive", "y", ("draw", "node"), blind[None], "draw")
+            yield Variable(
+                CHAINS, "probability", ("draw", "node", "class"), model["y"]["fn"].probs[None], "draw"
+            )
+            rates = torch.stack([_node_rates(site, model[name]) for name, site in guide.items()]).sum(0)
+            total = total + rates
+            yield Variable(CHAINS, "rate", ("draw", "node"), rates[None], "draw")
+            drawn = [
+                guide[plan.neighbor_sites(n + 1)[0]]["value"].clamp(max=1).mean(0) for n in range(plan.depth)
+            ]
+            edges = self._by_edge(graph, torch.stack(drawn).mean(0))
+            yield Variable(CHAINS, "edge_drawn", ("draw", "edge"), edges[None], "draw")
             if known is not None:
                 fit = model["y"]["fn"].logits[known, graph.y[known]].double()
                 yield Variable("log_likelihood", "y", ("draw", "node"), fit[None], "draw")
+        yield Variable("constant_data", "rate", ("node",), total / draws, "node")
         if known is not None:
             yield Variable("observed_data", "y", ("node",), graph.y[known], "node")
             for group in ("log_likelihood", "observed_data"):

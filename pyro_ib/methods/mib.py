@@ -30,7 +30,7 @@ from pyro_ib.models.critic import CHANCE, INFONCE, NWJ, off_diagonal, warn_at_ch
 from pyro_ib.models.mib import MIBModel
 from pyro_ib.nn.augment import ImageAugmentation, TableMasking
 from pyro_ib.nn.networks import view_encoder
-from pyro_ib.pair import Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import CHAINS, Inputs, Pair, Recipe, Variable
 
 BATCH_ROWS = 256
 CRITICS = ("jensen-shannon", "infonce")
@@ -210,9 +210,16 @@ class MIB(Pair):
     def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
         for rows in torch.arange(len(inputs[0])).split(batch_size):
             first, second, rate = self._laws(inputs, rows)
+            codes, log_ratio = [], torch.zeros(())
             for name, posterior, prior in (("z1", first, second), ("z2", second, first)):
-                for group, law in (("posterior", posterior), ("prior", prior)):
-                    yield Variable(group, name, ("draw", "row", "latent"), law.sample((draws,)), "row")
+                codes.append(z := posterior.sample((draws,)))
+                log_ratio = log_ratio + (posterior.log_prob(z) - prior.log_prob(z)).sum(-1) / 2
+                for group, values in (("posterior", z), ("prior", prior.sample((draws,)))):
+                    yield Variable(group, name, ("draw", "row", "latent"), values, "row")
+            yield Variable(CHAINS, "rate", ("draw", "row"), log_ratio, "row")
+            yield Variable(
+                CHAINS, "agreement", ("draw", "row"), torch.cosine_similarity(codes[0], codes[1], -1), "row"
+            )
             yield Variable("constant_data", "rate", ("row",), rate, "row")
 
 

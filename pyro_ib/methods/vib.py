@@ -31,7 +31,7 @@ from pyro_ib.models.likelihoods import (
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.models.vib import VIBModel
 from pyro_ib.nn.networks import convnet, mlp
-from pyro_ib.pair import Inputs, Recipe, Variable
+from pyro_ib.pair import CHAINS, Inputs, Recipe, Variable
 
 BATCH_ROWS = 512
 
@@ -201,8 +201,17 @@ class VIB(Budgeted):
         likelihood, prior = self.model.likelihood, code_law(self.model.prior(), "prior")
         code_dims, target_dims = ("draw", "row", "latent"), ("draw", "row", *likelihood.dims)
         for rows, z, rate, y in self._draws(inputs[0], inputs[1], draws, batch_size):
+            log_ratio = self.guide.posterior(inputs[0][rows]).log_prob(z) - prior.log_prob(z)
             yield Variable("posterior", "z", code_dims, z, "row")
-            yield Variable("prior", "z", code_dims, prior.expand(z.shape[:2]).sample(), "row")
+            blind = prior.expand(z.shape[:2]).sample()
+            yield Variable("prior", "z", code_dims, blind, "row")
+            yield Variable("prior_predictive", "y", target_dims, likelihood(blind).sample(), "row")
+            yield Variable(CHAINS, "rate", ("draw", "row"), log_ratio, "row")
+            if isinstance(likelihood, GaussianLikelihood):
+                yield Variable(CHAINS, "mean", target_dims, likelihood.mean(z), "row")
+            else:
+                dims = ("draw", "row", *(likelihood.dims or ["class"]))
+                yield Variable(CHAINS, "probability", dims, likelihood.mean(z), "row")
             yield Variable("posterior_predictive", "y", target_dims, likelihood(z).sample(), "row")
             yield Variable("constant_data", "rate", ("row",), rate, "row")
             if y is not None and (labelled := likelihood.labelled(y)).any():

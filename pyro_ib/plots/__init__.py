@@ -1,19 +1,22 @@
 """Plots. Each draws on the matplotlib axes that it is given, or on new ones, and returns them."""
 
 from pyro_ib.plots.adversarial import plot_budget, plot_samples
-from pyro_ib.plots.codes import plot_codes
+from pyro_ib.plots.codes import plot_codes, plot_dimensions
 from pyro_ib.plots.curve import plot_curve
 from pyro_ib.plots.history import plot_history
 from pyro_ib.plots.neighborhood import plot_neighborhood
 from pyro_ib.plots.plane import animate_plane, plot_plane
+from pyro_ib.plots.reliability import plot_reliability
 
 __all__ = [
     "animate_plane",
     "plot_budget",
     "plot_codes",
     "plot_curve",
+    "plot_dimensions",
     "plot_history",
     "plot_neighborhood",
     "plot_plane",
+    "plot_reliability",
     "plot_samples",
 ]

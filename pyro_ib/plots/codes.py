@@ -1,4 +1,4 @@
-"""The posterior of each row's code, as an ellipse."""
+"""A code: each item's posterior as an ellipse, and the rate of each dimension."""
 
 from typing import Any
 
@@ -7,49 +7,105 @@ import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.ticker import MaxNLocator
+from scipy import ndimage
 
 from pyro_ib import checks
-from pyro_ib.methods.vib import VIB
+from pyro_ib.diagnostics.codes import Code, code_of
+from pyro_ib.methods.mib import MIB
+from pyro_ib.pair import Pair
 from pyro_ib.plots.style import axes
 
 MOST_CLASSES = 20
 
 
-def plot_codes(pair: VIB, x: Any, y: Any = None, ax: Axes | None = None, *, rows: int = 400) -> Axes:
-    """Draw q(z | x) as ellipses of two deviations, on the two dimensions where the means vary most.
+def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, rows: int = 400) -> Axes:
+    """Draw q(z | x) as ellipses of two deviations, over the contours that hold 50% and 95% of the prior.
+
+    A code of more than two dimensions is projected on the plane in which its means vary most.
 
     Args:
-        y: A class or a number for each row, to colour by.
-        rows: The most rows to draw, taken at even spaces.
+        x: Rows, those of MIB's first view, or a graph.
+        y: A class or a number for each item, to colour by.
+        rows: The most items to draw, taken at even spaces.
     """
-    if not isinstance(pair, VIB):
-        raise TypeError(f"plot_codes draws a VIB's codes, not those of {type(pair).__name__}")
-    x = pair._checked(x)[0]
-    shown = torch.linspace(0, len(x) - 1, min(len(x), checks.count("rows", rows))).long()
-    posterior = pair.posterior(x[shown])
-    mean, deviation = posterior.mean.cpu().numpy(), posterior.stddev.cpu().numpy()
+    code = _code(pair, x, checks.count("rows", rows))
+    count, mean = int(code.items[-1]) + 1, code.mean.double().cpu().numpy()
     if mean.shape[1] < 2:
         raise ValueError("plot_codes needs a code of at least 2 dimensions")
-    first, second = np.sort(np.argsort(-mean.var(0))[:2])
-    centres, radii = mean[:, [first, second]], 2 * deviation[:, [first, second]]
-    values = np.zeros(len(x)) if y is None else np.asarray(y.cpu() if isinstance(y, torch.Tensor) else y)
-    if values.shape not in ((len(x),), (len(x), 1)):
+    values = np.zeros(count) if y is None else np.asarray(y.cpu() if isinstance(y, torch.Tensor) else y)
+    if rows > 1 and values.shape not in ((count,), (count, 1)):
         raise ValueError(
-            f"y must have shape [{len(x)}], one value to colour each row by, not {list(values.shape)}"
+            f"y must have shape [{count}], one value to colour each row by, not {list(values.shape)}"
         )
-
-    ax = axes(ax)
-    colours = _draw_centres(ax, centres, values.ravel()[shown.numpy()])
-    widths, heights = 2 * radii.T
-    ellipses = EllipseCollection(
-        widths, heights, 0, units="xy", offsets=centres, offset_transform=ax.transData, linewidths=0.5
-    )
-    ellipses.set(facecolor="none", edgecolor=colours * [1, 1, 1, 0.35])
-    ax.add_collection(ellipses, autolim=False)
-    ax.update_datalim(np.concatenate([centres - radii, centres + radii]))
+    flat, centred = mean.shape[1] == 2, mean - mean.mean(0)
+    plane = np.eye(2) if flat else np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
+    centres, ax = mean @ plane, axes(ax)
+    colours = _draw_centres(ax, centres, values.ravel()[code.items.numpy()])
+    if code.deviation is not None:
+        variances, turns = np.linalg.eigh(
+            np.einsum("da,nd,db->nab", plane, code.deviation.cpu().numpy() ** 2, plane)
+        )
+        radii, angles = 2 * np.sqrt(variances.clip(0)), np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))
+        ellipses = EllipseCollection(
+            2 * radii[:, 0],
+            2 * radii[:, 1],
+            angles,
+            units="xy",
+            offsets=centres,
+            offset_transform=ax.transData,
+        )
+        ellipses.set(facecolor="none", edgecolor=colours * [1, 1, 1, 0.3], linewidth=0.5)
+        ax.add_collection(ellipses, autolim=False)
+        ax.update_datalim(np.concatenate([centres - radii[:, 1:], centres + radii[:, 1:]]))
+    if code.prior is not None:
+        with pair._evaluating():
+            _draw_contours(ax, code.prior.sample((100_000 if flat else 20_000,)).cpu().numpy() @ plane)
     ax.autoscale_view()
-    ax.set(xlabel=f"z[{first}]", ylabel=f"z[{second}]", aspect="equal")
+    names = ("z[0]", "z[1]") if flat else ("z, first principal axis", "z, second principal axis")
+    ax.set(xlabel=names[0], ylabel=names[1], aspect="equal")
     return ax
+
+
+def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
+    """Plot an upper bound on what each dimension of the code keeps, largest first.
+
+    It is the mean KL from the Gaussian that fits that dimension best. Dimensions may repeat each other.
+    """
+    rates = _code(pair, x, 10_000).rate_by_dimension().sort(descending=True).values.cpu().numpy()
+    ax = axes(ax)
+    ax.bar(np.arange(1, len(rates) + 1), rates)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="dimension, by rank", ylabel="rate, upper bound (nats per item)")
+    return ax
+
+
+def _code(pair: Pair, x: Any, most: int) -> Code:
+    if isinstance(pair, MIB) and not isinstance(x, tuple):
+        count = len(x)
+        items = torch.linspace(0, count - 1, min(count, most)).round().long()
+        law = pair.posterior(checks.tensor("x", x)[items])
+        return Code(law.mean, law.stddev, None, items)
+    code = code_of(pair, x, most)
+    if code is None:
+        raise TypeError(f"this {type(pair).__name__} has no continuous code to draw")
+    return code
+
+
+def _draw_contours(ax: Axes, draws: np.ndarray) -> None:
+    """The projection of any prior is known through its draws."""
+    low, high = np.quantile(draws, [0.002, 0.998], axis=0)
+    counts, *edges = np.histogram2d(
+        draws[:, 0], draws[:, 1], 60, np.c_[low - (high - low) / 8, high + (high - low) / 8]
+    )
+    density = ndimage.gaussian_filter(counts, 1.5)
+    ordered = np.sort(density.ravel())
+    levels = np.unique(ordered[np.searchsorted(ordered.cumsum() / ordered.sum(), [0.05, 0.5])])
+    across, up = ((each[1:] + each[:-1]) / 2 for each in edges)
+    lines = ax.contour(
+        across, up, density.T, levels, colors="0.25", linewidths=0.8, linestyles="--", zorder=4
+    )
+    lines.sticky_edges.x[:], lines.sticky_edges.y[:] = [], []
 
 
 def _draw_centres(ax: Axes, centres: Any, values: Any) -> Any:

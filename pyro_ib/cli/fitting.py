@@ -1,0 +1,133 @@
+"""``fit`` and ``sweep``: train, compare with a control and a baseline, and fill the run's folder."""
+
+import shutil
+import warnings
+from typing import Any
+
+import pandas as pd
+
+from pyro_ib import checks
+from pyro_ib.cli import folder, report
+from pyro_ib.cli.graph_tasks import EmbeddingTask, LabelTask
+from pyro_ib.cli.inputs import say
+from pyro_ib.cli.options import Job
+from pyro_ib.cli.table_tasks import TableTask, ViewsTask
+from pyro_ib.cli.task import Task
+from pyro_ib.inference.export import to_arviz
+from pyro_ib.inference.fit import fit
+from pyro_ib.inference.sweep import sweep
+from pyro_ib.storage import save
+
+TASKS: dict[str, Any] = {
+    "vib": TableTask,
+    "mib": ViewsTask,
+    "gib-bern": LabelTask,
+    "gib-cat": LabelTask,
+    "dgi": EmbeddingTask,
+}
+OURS, CONTROL = "this model", "β = 0"
+POSTERIOR_BYTES = 5e7
+
+
+def run(job: Job) -> None:
+    checks.device(job.device)
+    folder.require_free(job)
+    if (job.out / folder.METRICS).exists():
+        say(f"The run in {job.out} has finished already.")
+        return
+    task: Task = TASKS[job.method](job)
+    pair = task.build()
+    notices = [notice for source in task.sources for notice in source.notices]
+    say(task.summary, *(f"Note: {notice}" for notice in notices))
+    job.out.mkdir(parents=True, exist_ok=True)
+    folder.write_json(job.out / folder.SETTINGS, folder.settings(job))
+
+    swept, tables = None, {}
+    if job.command == "sweep":
+        seeds = range(job.seed, job.seed + job.seeds)
+        swept = sweep(
+            pair,
+            task.data,
+            job.swept(),
+            seeds=seeds,
+            validation=task.validation or 0.2,
+            **_options(task, "sweep"),
+        )
+        pair, history, tables["sweep"] = swept.best, swept.history, swept.runs
+        say(str(swept))
+    else:
+        history = _fitted(
+            task, pair, "fit", task.settings.get("beta") if job.beta is None else pair._reaching(job.beta)
+        )
+    scores = {OURS: task.scores(pair)}
+    if any(pair.beta.values()):
+        say("Fitting the same network at β = 0, as a control.")
+        _fitted(task, control := task.build(control=True), "control", 0.0)
+        scores[CONTROL] = task.scores(control)
+    if task.baseline_name:
+        with warnings.catch_warnings(action="ignore"):
+            scores[task.baseline_name] = task.baseline()
+    bounds = task.bounds(pair)
+    tables |= {"history": history, **task.tables(pair)}
+
+    save(pair, job.out)
+    folder.write_json(job.out / folder.PREPROCESSING, task.saved(pair))
+    for name, table in tables.items():
+        folder.write_csv(job.out / f"{name}.csv", table)
+    posterior = _posterior(task, pair)
+    posterior.to_netcdf(str(job.out / "posterior.nc"), engine="h5netcdf")
+    table = pd.DataFrame(scores).T
+    page = report.page(task, pair, table, bounds, tables, notices, posterior, swept)
+    (job.out / "report.html").write_text(page, encoding="utf-8")
+    figures = {
+        name: vars(each)
+        for name in ("rate", "relevance")
+        if (each := getattr(bounds, name, None)) is not None
+    }
+    metrics = {
+        "method": job.method,
+        "task": "classification" if task.classes else "regression" if task.y is not None else "embedding",
+        "items": {"train": len(task.train), "validation": len(task.held), "test": len(task.test)},
+        **scores[OURS],
+        **figures,
+        "beta": pair.beta,
+        "control": scores.get(CONTROL),
+        "baseline": task.baseline_name and {"name": task.baseline_name, **scores[task.baseline_name]},
+        "notices": notices,
+    }
+    folder.write_json(job.out / folder.METRICS, metrics)
+    shutil.rmtree(job.out / folder.CHECKPOINTS)
+    say("", report.scores_heading(task) + ":", table.to_string(float_format="{:.4g}".format, na_rep=""))
+    say(*(str(getattr(bounds, name)) for name in figures), f"Written to {job.out}; open report.html there.")
+
+
+def _options(task: Task, name: str) -> dict[str, Any]:
+    job = task.job
+    settings = {k: v for k, v in task.settings.items() if k != "beta"} | (
+        {"epochs": job.epochs} if job.epochs else {}
+    )
+    return {**settings, "device": job.device, "checkpoint": job.out / folder.CHECKPOINTS / name}
+
+
+def _fitted(task: Task, pair: Any, name: str, beta: Any) -> pd.DataFrame:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fit was interrupted")
+        history = fit(
+            pair, task.data, beta, validation=task.validation, seed=task.job.seed, **_options(task, name)
+        )
+    if history.attrs["stopped"] == "interrupted":
+        say("Interrupted. The same command with --resume goes on from here.")
+        raise KeyboardInterrupt
+    return history
+
+
+def _posterior(task: Task, pair: Any) -> Any:
+    coords: dict[str, Any] = {task.item: task.sources[0].names()[task.shown_rows]}
+    if task.classes and hasattr(pair, "predict"):
+        coords["class"] = task.classes
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"drew \d+ times")
+        # Room for one draw of a large graph, which takes a few kilobytes a node.
+        return to_arviz(
+            pair, task.shown, 100, coords=coords, max_bytes=max(POSTERIOR_BYTES, 1e4 * len(task.shown_rows))
+        )

@@ -1,0 +1,114 @@
+"""``fit gib-bern``, ``fit gib-cat`` and ``fit dgi``, on a file of nodes and a file of edges."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch_geometric.utils import index_to_mask
+
+from pyro_ib.cli.inputs import Source, class_table, graph, require_rows
+from pyro_ib.cli.options import Job
+from pyro_ib.cli.task import Scores, Task, class_scores
+from pyro_ib.data.edges import node_ids, read_edges
+from pyro_ib.diagnostics.findings import critic
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.methods.dgi import DGI
+from pyro_ib.methods.gib import GIB
+
+
+class GraphTask(Task):
+    item = "node"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        assert job.edges is not None
+        self.sources = [source := Source(job, job.nodes, default_id="0")]
+        self.ids = node_ids(source.table, source.id or "")
+        edges, notices = read_edges(job.edges, self.ids, job.separator)
+        source.notices += notices
+        require_rows(len(source), "nodes")
+        self.train = np.arange(len(source))
+        self.held = self.test = self.train[:0]
+        if job.target is not None:
+            self.y, self.classes = source.labels("classification")
+            self.divide(self.y, validation=0.25)
+        self.x = source.learn(np.setdiff1d(np.arange(len(source)), np.r_[self.held, self.test]), needed=False)
+        self.data = self.shown = graph(self.x, edges, job.directed)
+        self.shown_rows = np.arange(len(source))
+        self.summary = (
+            f"Task: a graph of {len(source):,} nodes, "
+            f"{edges.shape[1]:,} edges and {self.x.shape[1]:,} features."
+        )
+        if self.y is not None and self.classes:
+            self.data.y = torch.from_numpy(self.y)
+            self.data.train_mask, self.data.val_mask = self._mask(self.train), self._mask(self.held)
+            self.shown = copy.copy(self.data).update({"val_mask": self._mask(self.test)})
+            self.summary += (
+                f" Classification of {source.target!r} into {len(self.classes)} classes; {self.sizes()}."
+            )
+            self.baseline_name = (
+                "logistic regression on features" if self.x.shape[1] else "the commonest class"
+            )
+
+    def _mask(self, rows: np.ndarray) -> torch.Tensor:
+        return index_to_mask(torch.from_numpy(rows), len(self.ids))
+
+    def baseline(self) -> Scores:
+        return self.probe(self.x if self.x.shape[1] else np.ones((len(self.x), 1)))
+
+    def saved(self, pair: Any) -> dict[str, Any]:
+        # Without features a node is known by its place, so the order must be kept.
+        return {**super().saved(pair), "nodes": None if self.x.shape[1] else list(self.ids)}
+
+
+class LabelTask(GraphTask):
+    y: np.ndarray
+    classes: list[str]
+
+    def build(self, control: bool = False) -> GIB:
+        neighbors = "bernoulli" if self.job.method == "gib-bern" else "categorical"
+        return GIB(
+            self.x.shape[1], len(self.classes), neighbors, max_rate=None if control else self.job.max_rate
+        )
+
+    def scores(self, pair: GIB) -> Scores:
+        return class_scores(pair.predict(self.data).cpu().numpy()[self.test], self.y[self.test])
+
+    def bounds(self, pair: GIB) -> Bounds:
+        return pair.bounds(self.data, self._mask(self.test))
+
+    def tables(self, pair: GIB) -> dict[str, pd.DataFrame]:
+        blank = class_table(pair.predict(self.data).cpu().numpy(), self.classes)
+        blank.insert(1, "id", self.ids)
+        edges = pair.doubted_edges(self.data, None)
+        if not self.job.directed:
+            ends = np.sort(edges[["source", "target"]].to_numpy(), 1)
+            edges = (
+                edges.assign(source=ends[:, 0], target=ends[:, 1])
+                .groupby(["source", "target"], as_index=False)
+                .mean()
+            )
+        edges = edges.assign(source=self.ids[edges["source"]], target=self.ids[edges["target"]])
+        doubted = edges.sort_values("probability", kind="stable")
+        return {**super().tables(pair), "predictions": blank[self.y < 0], "doubted_edges": doubted}
+
+
+class EmbeddingTask(GraphTask):
+    def build(self, control: bool = False) -> DGI:
+        return DGI(self.x.shape[1], gaussian=self.job.command == "sweep" or bool(self.job.beta))
+
+    def scores(self, pair: DGI) -> Scores:
+        with pair._evaluating():
+            gain = critic(pair, pair._inputs(self.data)).value
+        return {
+            "critic_gain": gain,
+            **(self.probe(pair.encode(self.data).cpu().numpy()) if self.classes else {}),
+        }
+
+    def bounds(self, pair: DGI) -> Bounds | None:
+        return pair.bounds(self.data) if pair.model.stochastic else None
+
+    def tables(self, pair: DGI) -> dict[str, pd.DataFrame]:
+        return super().tables(pair) if self.classes else {}

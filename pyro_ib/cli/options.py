@@ -1,0 +1,90 @@
+"""Everything that a command can be told, with its help. Nothing here is slow to import."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from typer import Argument, Option
+
+TableFile = Annotated[Path | None, Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+Nodes = Annotated[Path | None, Option(help="A table with a row for each node: its id, features and label.")]
+Edges = Annotated[Path | None, Option(help="A table whose first two columns are the ids of an edge's ends.")]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
+Separator = Annotated[
+    str | None, Option(help="The character between cells, or 'tab'; by default it is found.")
+]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark, where a file leaves it in doubt.")
+]
+Dates = Annotated[Literal["dmy", "mdy"] | None, Option(help="The order in dates such as 01/02/2024.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+]
+
+
+def _column(about: str) -> object:
+    return Option(metavar="COLUMN", help=about)
+
+
+@dataclass
+class Job:
+    command: str
+    method: str
+    table: TableFile = None
+    view1: Annotated[Path | None, Argument(help="A table.")] = None
+    view2: Annotated[Path | None, Argument(help="Another table of the same items, row for row.")] = None
+    nodes: Nodes = None
+    edges: Edges = None
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the results.")] = Path()
+    target: Annotated[str | None, _column("The labels: a name, or a position from 0 (-1 is the last).")] = (
+        None
+    )
+    id: Annotated[str | None, _column("The names of rows or nodes; for nodes, by default the first.")] = None
+    drop: Annotated[list[str] | None, _column("Leave this column out. May be repeated.")] = None
+    categorical: Annotated[list[str] | None, _column("Read this column as categories. May be repeated.")] = (
+        None
+    )
+    task: Annotated[
+        Literal["classification", "regression"] | None, Option(help="By default it is inferred.")
+    ] = None
+    directed: Annotated[bool, Option("--directed", help="Pass messages from source to target only.")] = False
+    beta: Annotated[float | None, Option(help="The weight of the rate. A larger one compresses more.")] = None
+    max_rate: Annotated[float | None, Option(metavar="NATS", help="A budget in place of --beta.")] = None
+    betas: Annotated[str, Option(help="The values of β, with commas between.")] = (
+        "0,0.001,0.003,0.01,0.03,0.1,0.3,1"
+    )
+    seeds: Annotated[int, Option(help="Fits for each β.")] = 3
+    seed: Annotated[int, Option(help="Decides the split and the fit.")] = 0
+    device: Device = "auto"
+    epochs: Annotated[int | None, Option(help="By default it suits the data's size.")] = None
+    test_share: Annotated[float, Option(help="The share of labelled rows held out for the scores.")] = 0.2
+    resume: Annotated[bool, Option("--resume", help="Go on with this same command's unfinished run.")] = False
+    separator: Separator = None
+    decimal: Decimal = None
+    dates: Dates = None
+    header: Header = None
+
+    def checked(self) -> Self:
+        """Refuse what needs no file to be read."""
+        if self.beta is not None and self.max_rate is not None:
+            raise ValueError("give --beta or --max-rate, not both")
+        if not 0 < self.test_share < 1:
+            raise ValueError(f"--test-share must be between 0 and 1, not {self.test_share:g}")
+        weights = [*self.swept(), self.beta or 0]
+        if not all(0 <= beta < math.inf for beta in weights):
+            raise ValueError("beta must be a finite number that is not negative")
+        for name, least in (("seed", 0), ("seeds", 1), ("epochs", 1)):
+            if getattr(self, name) is not None and getattr(self, name) < least:
+                raise ValueError(f"--{name} must be at least {least}")
+        self.separator = "\t" if self.separator in ("tab", "\\t") else self.separator
+        return self
+
+    def swept(self) -> list[float]:
+        try:
+            return [float(beta) for beta in self.betas.split(",")]
+        except ValueError:
+            raise ValueError(f"--betas must be numbers with commas between, not {self.betas!r}") from None
+
+    def files(self) -> list[Path]:
+        return [path for path in (self.table, self.view1, self.view2, self.nodes, self.edges) if path]

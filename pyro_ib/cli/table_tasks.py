@@ -1,0 +1,140 @@
+"""``fit vib`` on one table, and ``fit mib`` on two."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.cross_decomposition import PLSSVD
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.preprocessing import normalize
+
+from pyro_ib.cli.inputs import Source, require_rows
+from pyro_ib.cli.options import Job
+from pyro_ib.cli.task import Scores, Task, class_scores
+from pyro_ib.data.edges import node_ids
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.methods import tabular
+from pyro_ib.methods.mib import MIB
+from pyro_ib.methods.vib import VIB
+
+
+class TableTask(Task):
+    y: np.ndarray
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.sources = [source := Source(job, job.table)]
+        self.y, self.classes = source.labels(job.task)
+        blank = int((self.y < 0 if self.classes else np.isnan(self.y)).sum())
+        require_rows(len(source) - blank, "labelled rows")
+        source.notices += [f"left out {blank:,} rows whose target is blank"] * (blank > 0)
+        self.divide(self.y)
+        self.x = source.learn(self.train, steps=True)
+        self.data, self.validation, self.shown = (
+            (self.x[r], self.y[r]) for r in (self.train, self.held, self.shown_rows)
+        )
+        self.settings = tabular.table_settings(self.build(), len(self.train))
+        self.baseline_name = "logistic regression" if self.classes else "ridge regression"
+        kind = f"classification into {len(self.classes)} classes" if self.classes else "regression"
+        self.summary = (
+            f"Task: {kind} of {source.target!r} (--task overrides this), "
+            f"from {len(source.features.columns)} columns; {self.sizes()}."
+        )
+
+    def build(self, control: bool = False) -> VIB:
+        budget = None if control else self.job.max_rate
+        return tabular.table_vib(
+            self.x.shape[1], len(self.classes) if self.classes else None, len(self.train), budget
+        )
+
+    def scores(self, pair: VIB) -> Scores:
+        x, y = self.x[self.test], self.y[self.test]
+        if self.classes:
+            return class_scores(pair.predict(x).cpu().numpy(), y)
+        low, high = tabular.intervals(pair, x, tabular.residual_scores(pair, *self.validation), 0.9).T
+        return {
+            **self._errors(tabular.moments(pair, x)[0]),
+            "coverage_90": float(np.mean((low <= y) & (y <= high))),
+        }
+
+    def baseline(self) -> Scores:
+        return (
+            self.probe(self.x)
+            if self.classes
+            else self._errors(Ridge().fit(*self.data).predict(self.x[self.test]))
+        )
+
+    def _errors(self, means: np.ndarray) -> Scores:
+        y = self.y[self.test]
+        return {"r2": float(r2_score(y, means)), "rmse": float(np.sqrt(np.mean((y - means) ** 2)))}
+
+    def bounds(self, pair: VIB) -> Bounds:
+        return pair.bounds(self.x[self.test], self.y[self.test])
+
+    def saved(self, pair: VIB) -> dict[str, Any]:
+        scores = None if self.classes else tabular.residual_scores(pair, *self.validation)
+        return {**super().saved(pair), "interval_scores": scores}
+
+
+class ViewsTask(Task):
+    baseline_name = "partial least squares"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.sources = first, second = [Source(job, path, optional=True) for path in (job.view1, job.view2)]
+        for name in filter(None, (job.target, *(job.drop or []), *(job.categorical or []))):
+            if second._find(name) is None:
+                first.table.column(name)
+        if len(first) != len(second):
+            raise ValueError(
+                f"the views must have as many rows as each other, not {len(first):,} and {len(second):,}"
+            )
+        if job.id is not None:
+            self._align(first, second, job.id)
+        require_rows(len(first), "rows")
+        if job.target is not None:
+            self.y, self.classes = (first if first.target else second).labels("classification")
+        self.divide(np.zeros(len(first), int))
+        self.views = [source.learn(self.train) for source in self.sources]
+        for name, reason in first.features.left_out.items():
+            if reason == second.features.left_out.get(name) == "an id":
+                ids = [pd.Series(source.inputs[name]).astype(str).to_numpy() for source in self.sources]
+                if (ids[0] != ids[1]).any() and set(ids[0]) == set(ids[1]):
+                    raise ValueError(
+                        f"the views list {name!r} in different orders; give --id to pair rows by it"
+                    )
+        self.data, self.validation, self.shown = (
+            tuple(view[rows] for view in self.views) for rows in (self.train, self.held, self.shown_rows)
+        )
+        widths = " and ".join(str(len(source.features.columns)) for source in self.sources)
+        self.summary = f"Task: what two views of {widths} columns share; {self.sizes()}."
+
+    @staticmethod
+    def _align(first: Source, second: Source, column: str) -> None:
+        wanted, found = (node_ids(source.table, source.table.column(column)) for source in (first, second))
+        order = found.get_indexer(wanted)
+        if (order < 0).any():
+            raise ValueError(f"{second.table.name} has no row with the id {wanted[order.argmin()]!r}")
+        second.table.cells, second.inputs = second.table.cells.iloc[order], second.inputs.iloc[order]
+
+    def build(self, control: bool = False) -> MIB:
+        return MIB(self.views[0].shape[1], self.views[1].shape[1])
+
+    def scores(self, pair: MIB) -> Scores:
+        return self._scored(
+            [pair.encode(view, number).cpu().numpy() for number, view in enumerate(self.views)]
+        )
+
+    def baseline(self) -> Scores:
+        width = min(16, len(self.train), *(view.shape[1] for view in self.views))
+        return self._scored(PLSSVD(width).fit(*(view[:20_000] for view in self.data)).transform(*self.views))
+
+    def _scored(self, codes: Any) -> Scores:
+        """A row's partner is ranked among the held-out rows of the other view. Guessing gives 0.5."""
+        likeness = normalize(codes[0][self.shown_rows]) @ normalize(codes[1][self.shown_rows]).T
+        ahead = (np.sign(likeness.diagonal()[:, None] - likeness).sum(1) / (len(likeness) - 1) + 1) / 2
+        return {"matching_auc": float(ahead.mean()), **(self.probe(codes[0]) if self.classes else {})}
+
+    def bounds(self, pair: MIB) -> Bounds:
+        return pair.bounds(*(view[self.test] for view in self.views))

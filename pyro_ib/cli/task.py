@@ -1,0 +1,114 @@
+"""What ``fit`` and ``sweep`` need to know about a method and the user's data."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+
+from pyro_ib.cli.inputs import Source
+from pyro_ib.cli.options import Job
+from pyro_ib.data.targets import split, strata_of
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.methods.tabular import VALIDATION
+
+SHOWN = 1000
+"""The most held-out items in the posterior, the pictures and the costlier scores."""
+Scores = dict[str, float]
+
+
+class Task(ABC):
+    """Reading happens in the constructor, so that bad input is refused before anything is written."""
+
+    sources: list[Source]
+    summary: str
+    data: Any
+    validation: Any = None
+    shown: Any
+    """Held-out data in the form that ``to_arviz`` and ``diagnose`` take."""
+    shown_rows: np.ndarray
+    y: np.ndarray | None = None
+    classes: list[str] | None = None
+    baseline_name: str | None = None
+    item = "row"
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.settings: dict[str, Any] = {}
+
+    @abstractmethod
+    def build(self, control: bool = False) -> Any:
+        """Return a new pair. The control has no budget."""
+
+    @abstractmethod
+    def scores(self, pair: Any) -> Scores:
+        """Score a fit on the test rows."""
+
+    @abstractmethod
+    def baseline(self) -> Scores:
+        """Score a plain model there."""
+
+    @abstractmethod
+    def bounds(self, pair: Any) -> Bounds | None:
+        """Return what the code keeps."""
+
+    def saved(self, pair: Any) -> dict[str, Any]:
+        """Return what ``predict`` and ``embed`` need beside the pair."""
+        tables = [source.layout() for source in self.sources]
+        return {
+            "method": self.job.method,
+            "tables": tables,
+            "classes": self.classes,
+            "directed": self.job.directed,
+        }
+
+    def tables(self, pair: Any) -> dict[str, pd.DataFrame]:
+        """Return CSV files for the run's folder, by name."""
+        parts = np.full(len(self.sources[0]), "unlabelled", object)
+        for name, rows in (("train", self.train), ("validation", self.held), ("test", self.test)):
+            parts[rows] = name
+        return {"split": pd.DataFrame({"id": self.sources[0].names(), "split": parts})}
+
+    def divide(self, y: np.ndarray, validation: float = VALIDATION) -> None:
+        """Split the labelled rows. A class with a single row is trained on."""
+        known = np.flatnonzero(y >= 0 if y.dtype.kind == "i" else ~np.isnan(y))
+        rest, test = (known[part] for part in split(strata_of(y[known]), self.job.test_share, self.job.seed))
+        self.train, self.held = (rest[part] for part in split(strata_of(y[rest]), validation, self.job.seed))
+        self.test = test
+        if min(len(self.train), len(self.held), len(test)) < 2:
+            raise ValueError(
+                f"{len(known)} labelled {self.item}s in {len(np.unique(strata_of(y[known])))} "
+                "classes are too few to "
+                "hold any out; give more, or another --test-share or --task"
+            )
+        self.shown_rows = np.sort(np.random.default_rng(0).permutation(test)[:SHOWN])
+
+    def sizes(self) -> str:
+        return (
+            f"{len(self.train):,} {self.item}s to train on, {len(self.held):,} to validate, "
+            f"{len(self.test):,} to test"
+        )
+
+    def probe(self, codes: np.ndarray) -> Scores:
+        """Score a logistic regression from codes or features to the classes."""
+        assert self.y is not None
+        assert self.classes is not None
+        train, test = (rows[self.y[rows] >= 0] for rows in (self.train[:50_000], self.test))
+        model = make_pipeline(MaxAbsScaler(), LogisticRegression(max_iter=1000)).fit(
+            codes[train], self.y[train]
+        )
+        chances = np.zeros((len(test), len(self.classes)))
+        chances[:, model.classes_] = model.predict_proba(codes[test])
+        return class_scores(chances, self.y[test])
+
+
+def class_scores(chances: np.ndarray, y: np.ndarray) -> Scores:
+    accuracy = float((chances.argmax(1) == y).mean())
+    return {
+        "accuracy": accuracy,
+        "accuracy_standard_error": (accuracy * (1 - accuracy) / len(y)) ** 0.5,
+        "log_loss": float(-np.log(chances[np.arange(len(y)), y].clip(1e-12)).mean()),
+    }

@@ -1,0 +1,1 @@
+"""Checks of a fit, and posteriors that ArviZ's diagnostics are valid on."""

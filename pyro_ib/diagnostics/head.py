@@ -1,0 +1,151 @@
+"""A posterior over a linear decoder's weights, by NUTS, on the codes of a frozen encoder.
+
+The weights are global and the rows exchangeable, so R-hat, ESS, divergences and ``az.loo`` mean what they
+usually do. NUTS runs in coordinates in which the Laplace approximation is a standard Normal.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from pyro.infer import MCMC, NUTS
+from torch import Tensor
+
+from pyro_ib import checks
+from pyro_ib.inference.export import Groups, assembled
+from pyro_ib.methods.vib import VIB
+from pyro_ib.pair import Pair, require_pair
+from pyro_ib.rng import seeded
+
+PRIOR_SCALE = 2.5
+MOST_WEIGHTS, MOST_ENTRIES = 2000, 10**8
+
+
+def bayesian_head(
+    pair: Pair,
+    data: tuple[Any, Any],
+    draws: int = 500,
+    *,
+    chains: int = 2,
+    warmup: int = 150,
+    components: int = 16,
+    regression: bool | None = None,
+    coords: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Any:
+    """Sample a softmax or Gaussian regression on ``pair.encode(x)``, and return ArviZ's object.
+
+    Args:
+        data: ``(x, y)`` that the encoder was **not trained on**. ``x`` may be a graph. Items whose class
+            is -1, or whose target is NaN, are left out.
+        components: The most principal components of the codes to regress on. They share one scale.
+        regression: By default as the VIB was built, or else whether ``y`` has fractions.
+    """
+    require_pair(pair)
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise ValueError("the Bayesian head takes its data as (x, y); for a graph, (data, labels)")
+    draws, chains, warmup = (
+        checks.count("draws", draws),
+        checks.count("chains", chains),
+        checks.count("warmup", warmup),
+    )
+    codes = pair.encode(data[0]).to("cpu", torch.float64)  # type: ignore[operator]
+    y = checks.one_per_row(checks.tensor("y", data[1]), len(codes)).to("cpu", torch.float64)
+    checks.refuse(y.isinf(), y, "y", "targets must be finite")
+    if regression is None:
+        regression = (
+            pair._arguments["num_classes"] is None if isinstance(pair, VIB) else bool((y % 1 > 0).any())
+        )
+    if not regression:
+        y = checks.labels(y, len(y), pair._arguments.get("num_classes") or MOST_WEIGHTS)
+    rows = (~y.isnan() if regression else y >= 0).nonzero()[:, 0]
+    if len(y[rows].unique()) < 2:
+        raise ValueError("the Bayesian head needs at least two different targets")
+    classes = None if regression else pair._arguments.get("num_classes") or int(y.max()) + 1
+    head = Head(_principal(codes[rows], checks.count("components", components)), y[rows], classes)
+    if head.size > MOST_WEIGHTS or draws * chains * len(rows) > MOST_ENTRIES:
+        raise ValueError(
+            f"the head is limited to {MOST_WEIGHTS:,} weights and {MOST_ENTRIES:,} log-likelihoods; "
+            "lower components or draws, or give fewer rows"
+        )
+    with seeded(torch.device("cpu"), checks.count("seed", seed, least=0)), torch.enable_grad():
+        weights, diverging = _sampled(head, draws, chains, warmup)
+        return assembled(head.groups(weights, diverging, rows), pair, coords or {})
+
+
+class Head:
+    """Every parameter has a N(0, 2.5²) prior. A regression has standardised targets and a log deviation."""
+
+    def __init__(self, features: Tensor, y: Tensor, classes: int | None) -> None:
+        self.design, self.y, self.classes = torch.nn.functional.pad(features, (1, 0), value=1), y, classes
+        self.size = self.design.shape[1] * (classes or 1) + (classes is None)
+
+    def law(self, flat: Tensor) -> Any:
+        if self.classes:
+            return torch.distributions.Categorical(
+                logits=self.design @ flat.view(-1, self.classes), validate_args=False
+            )
+        unit = self.y.std()
+        return torch.distributions.Normal(
+            self.y.mean() + unit * self.design @ flat[:-1], unit * flat[-1].exp(), False
+        )
+
+    def energy(self, flat: Tensor) -> Tensor:
+        return flat.square().sum() / (2 * PRIOR_SCALE**2) - self.law(flat).log_prob(self.y).sum()
+
+    def groups(self, weights: Tensor, diverging: np.ndarray, rows: Tensor) -> Groups:
+        lead, shape = ("chain", "draw"), weights.shape[:2]
+        per_draw = ((law.log_prob(self.y), law.sample()) for law in map(self.law, weights.flatten(0, 1)))
+        fits, guesses = (torch.stack(part).view(*shape, -1).numpy() for part in zip(*per_draw, strict=True))
+        own = ("class",) if self.classes else ()
+        linear = weights.unflatten(-1, (-1, self.classes)) if self.classes else weights[..., :-1]
+        posterior = {
+            "bias": ((*lead, *own), linear[:, :, 0].numpy()),
+            "weight": ((*lead, "component", *own), linear[:, :, 1:].numpy()),
+        }
+        if not self.classes:
+            posterior["sigma"] = lead, (self.y.std() * weights[..., -1].exp()).numpy()
+        index: Any = {"row": (("row",), rows.numpy())}
+        return {
+            "posterior": posterior,
+            "sample_stats": {"diverging": (lead, diverging)},
+            "log_likelihood": {"y": ((*lead, "row"), fits), **index},
+            "posterior_predictive": {"y": ((*lead, "row"), guesses), **index},
+            "observed_data": {"y": (("row",), self.y.numpy()), **index},
+            "constant_data": {"features": (("row", "component"), self.design[:, 1:].numpy()), **index},
+        }
+
+
+def _principal(codes: Tensor, most: int) -> Tensor:
+    """Return the leading components, scaled so that the first has variance 1. Faint ones are dropped."""
+    left, sizes, _ = torch.linalg.svd(codes - codes.mean(0), full_matrices=False)
+    count = min(most, max(1, int((sizes > 0.03 * sizes[0]).sum())))
+    return left[:, :count] * sizes[:count] / sizes[0].clamp(min=1e-12) * len(codes) ** 0.5
+
+
+def _sampled(head: Head, draws: int, chains: int, warmup: int) -> tuple[Tensor, np.ndarray]:
+    mode = torch.zeros(head.size, dtype=torch.float64, requires_grad=True)
+    search = torch.optim.LBFGS([mode], max_iter=300, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        search.zero_grad()
+        (energy := head.energy(mode)).backward()
+        return energy
+
+    search.step(closure)
+    centre = mode.detach()
+    curvatures, axes = torch.linalg.eigh(torch.autograd.functional.hessian(head.energy, centre))
+    root = axes / curvatures.clamp(min=PRIOR_SCALE**-2).sqrt()
+    samples, diverging = [], np.zeros((chains, draws), bool)
+    with pyro.validation_enabled(False):
+        for chain in range(chains):
+            kernel = NUTS(
+                potential_fn=lambda state: head.energy(centre + root @ state["u"]), adapt_mass_matrix=False
+            )
+            run = MCMC(kernel, draws, warmup, {"u": 2 * torch.randn_like(centre)}, disable_progbar=True)
+            run.run()
+            samples.append(centre + run.get_samples()["u"] @ root.T)
+            diverging[chain, run._diagnostics[0]["divergences"]] = True
+    return torch.stack(samples), diverging

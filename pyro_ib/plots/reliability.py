@@ -1,0 +1,34 @@
+"""Whether stated chances come true as often as they say."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from pyro_ib.diagnostics import predictive
+from pyro_ib.pair import Pair
+from pyro_ib.plots.style import axes
+
+
+def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
+    """Plot accuracy against confidence or, for regression, the coverage of central intervals.
+
+    Args:
+        data: Held-out ``(x, y)``, or a graph with a ``val_mask``.
+    """
+    inputs = predictive.labelled(pair, data)
+    if inputs is None:
+        raise ValueError("a reliability plot needs targets: (x, y), or a graph with a val_mask")
+    chance, came_true = predictive.claims(pair, inputs)
+    return draw_reliability(predictive.reliability(chance, came_true), chance.ndim > 1, ax)
+
+
+def draw_reliability(table: pd.DataFrame, intervals: bool, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    errors = (table["stated"] * (1 - table["stated"]) / table["count"]) ** 0.5
+    ax.plot([0, 1], [0, 1], ":", color="0.5", label="calibrated")
+    ax.errorbar(table["stated"], table["observed"], errors, fmt="o-", label="observed ± standard error")
+    names = ("level of the interval", "share of targets inside") if intervals else ("confidence", "accuracy")
+    ax.set(xlabel=names[0], ylabel=names[1], xlim=(0, 1.03), ylim=(-0.03, 1.03))
+    ax.legend(frameon=False, loc="upper left")
+    return ax

@@ -1,0 +1,36 @@
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import pyro_ib as ib
+from tests.helpers import one_line_error, shop
+
+
+@parametrize_with_checks([ib.VIBClassifier(epochs=12), ib.VIBRegressor(epochs=25)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_dataframe_goes_through_a_pipeline_and_a_search():
+    table = shop(200)
+    x, y = table.drop(columns="kind"), table["kind"]
+    pipeline = make_pipeline(ib.VIBClassifier(epochs=15, random_state=0), LogisticRegression())
+    search = GridSearchCV(pipeline, {"vibclassifier__latent": [2, 4]}, cv=2).fit(x, y)
+    assert search.best_score_ > 0.95
+    model = search.best_estimator_[0]
+    assert model.left_out_ == {"order id": "an id"}
+    assert list(model.predict(table.iloc[:, ::-1])) == list(y)
+    with one_line_error("no column 'colour'; did you mean 'color'"):
+        model.predict(x.rename(columns={"colour": "color"}))
+
+
+def test_intervals_cover_as_they_say_and_widen_with_the_noise():
+    x = np.random.default_rng(0).uniform(0.1, 1, (6000, 1))
+    y = 100 * x[:, 0] * (1 + 0.3 * np.random.default_rng(1).normal(size=6000))
+    model = ib.VIBRegressor(epochs=15, validation=0.4, random_state=0).fit(x[:3000], y[:3000])
+    for level in (0.5, 0.9):
+        low, high = model.predict_interval(x[3000:], level).T
+        assert abs(np.mean((low < y[3000:]) & (y[3000:] < high)) - level) < 0.04
+    assert np.corrcoef(high - low, x[3000:, 0])[0, 1] > 0.9
