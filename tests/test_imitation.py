@@ -104,6 +104,4 @@ def test_demonstrations_that_do_not_fit_are_named(change, message, tmp_path):
 
 def test_without_the_extra_the_error_says_how_to_install_it():
     program = "import sys; sys.modules['gymnasium'] = None; import pyro_ib.imitation"
-    assert (
-        b"pyro-ib[imitation]" in subprocess.run([sys.executable, "-c", program], capture_output=True).stderr
-    )
+    assert b".[imitation]" in subprocess.run([sys.executable, "-c", program], capture_output=True).stderr

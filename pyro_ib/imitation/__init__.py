@@ -4,7 +4,8 @@ from importlib.util import find_spec
 
 if not (find_spec("gymnasium") and find_spec("stable_baselines3")):
     raise ImportError(
-        "pyro_ib.imitation needs gymnasium and stable-baselines3: pip install 'pyro-ib[imitation]'"
+        "pyro_ib.imitation needs gymnasium and stable-baselines3: "
+        "pip install '.[imitation]' in pyro-ib's folder"
     )
 
 from pyro_ib.imitation.demonstrations import record
