@@ -2,14 +2,28 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint wheel notebooks
+.PHONY: demo test test-slow test-arviz cuda lint wheel notebooks
 
 demo: $(VENV)/.installed
 	$(BIN)/pyro-ib demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest
+	$(PYTEST) -m "not slow"
+
+# The scripts, the notebooks, a real compilation and two processes.
+test-slow: $(VENV)/.installed-test
+	$(PYTEST) -m slow
+
+# Python 3.11 gets ArviZ 0.23, and 3.12 gets 1.x.
+test-arviz: $(VENV)/.installed-test
+	$(BIN)/python -c "import arviz; print('ArviZ', arviz.__version__)"
+	$(PYTEST) -k "arviz or diagnose or demo or readme or vib_posterior or choosing_beta or gib_edges or report"
+
+# Uses $(PYTHON) as it is, so that it runs on a GPU machine where nothing can be installed.
+cuda:
+	$(PYTHON) -m benchmarks.cuda
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

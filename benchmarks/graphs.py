@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
@@ -98,3 +99,31 @@ def rows_summing_to_one(x: torch.Tensor) -> torch.Tensor:
 
 def changed(data: Data, **parts: torch.Tensor) -> Data:
     return copy.copy(data).update(parts)
+
+
+def generated(nodes: int, edges: int, features: int = 32, classes: int = 7) -> Data:
+    """Return a graph in which 70% of edges join equal labels. A tenth of the nodes are for training."""
+    stream = torch.Generator().manual_seed(0)
+    y, (source, target) = (
+        torch.arange(nodes) % classes,
+        torch.randint(nodes, (2, edges // 2), generator=stream),
+    )
+    alike = torch.rand(len(source), generator=stream) < 0.65
+    target = (target - (target - source) % classes * alike).clamp(min=0)
+    x = 0.3 * torch.randn(classes, features, generator=stream)[y] + torch.randn(
+        nodes, features, generator=stream
+    )
+    edge_index = torch.stack([torch.cat([source, target]), torch.cat([target, source])])
+    return Data(x=x, edge_index=edge_index, y=y, train_mask=torch.arange(nodes) < nodes // 10)
+
+
+def facebook(folder: Path) -> Data:
+    """Return MUSAE's Facebook pages, with a tenth of the nodes for training and a tenth for validation."""
+    folder = folder / "plain_graphs" / "facebook"
+    words = json.loads((folder / "facebook.json").read_text())
+    places = torch.tensor([(int(node), word) for node, own in words.items() for word in own]).unique(dim=0).T
+    x = torch.sparse_coo_tensor(places, torch.ones(places.shape[1]), check_invariants=True)
+    y = pd.read_csv(folder / "facebook_target.csv").sort_values("id")["page_type"].factorize()[0]
+    edges = to_undirected(torch.tensor(pd.read_csv(folder / "facebook_edges.csv").to_numpy().T))
+    part = torch.arange(len(y)) % 10
+    return Data(x=x, edge_index=edges, y=torch.tensor(y), train_mask=part == 0, val_mask=part == 1)

@@ -8,6 +8,7 @@ import torch
 from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
+from pyro_ib.distributions import kernels
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.patches import Patches, PatchPreparation, normalised
 from pyro_ib.guides.encoders import gaussian_code
@@ -39,10 +40,18 @@ class GCNEncoder(nn.Module):
 
     def messages(self, x: Tensor | SparseRows) -> Tensor:
         sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
-        return self.linear(x) / sums.where(self.row_sums_to_one & (sums > 0), 1)[:, None]
+        sums = sums.where(self.row_sums_to_one & (sums > 0), 1)
+        return self.linear(
+            x / sums[:, None]
+            if isinstance(x, Tensor)
+            else SparseRows(x.pattern, x.values / sums[x.pattern.row])
+        )
 
     def gather(self, messages: Tensor, links: SparseRows) -> Tensor:
-        return self.activation(links.pattern.times(links.values, messages) + self.bias)
+        state = links.pattern.times(links.values, messages) + self.bias
+        if kernels.pays(state, state.numel()):
+            return kernels.PReLU.apply(state, self.activation.weight)
+        return self.activation(state)
 
 
 class DGIGuide(Program):
@@ -88,11 +97,12 @@ class DGIGuide(Program):
         """Return the clean patches, or their means."""
         if isinstance(self.encoder, GCNEncoder):
             return self.encoder.gather(self.encoder.messages(graph.x), graph.links)
-        return self.encoder(graph.x, graph.edge_index)
+        return graph.kept(self.encoder(graph.x, graph.edge_index))
 
     def _both(self, graph: Patches) -> list[Tensor]:
         encoder, x = self.encoder, graph.x
-        order = torch.randperm(graph.nodes, device=self.like.device)
+        count = len(graph.links.pattern.column_starts)
+        order = torch.randperm(count, device=self.like.device)
         if isinstance(encoder, GCNEncoder) and self.corruption is None:
             messages = encoder.messages(x)
             return [encoder.gather(each, graph.links) for each in (messages, messages.index_select(0, order))]
@@ -102,10 +112,11 @@ class DGIGuide(Program):
             if self.corruption is None
             else self.corruption(x.clone(), graph.edge_index)
         )
-        if len(x) != graph.nodes:
-            raise ValueError(f"the corruption must keep the graph's {graph.nodes} nodes, not return {len(x)}")
+        if len(x) != count:
+            raise ValueError(f"the corruption must keep the graph's {count} nodes, not return {len(x)}")
         if not isinstance(encoder, GCNEncoder):
-            return [self.patches(graph), encoder(x, edges)]
+            return [self.patches(graph), graph.kept(encoder(x, edges))]
         same = edges is graph.edge_index
         links = graph.links if same else normalised(edges.cpu().numpy(), len(x), x.dtype).to(x.device)
-        return [self.patches(graph), encoder.gather(encoder.messages(x), links)]
+        corrupted = encoder.gather(encoder.messages(x), links)
+        return [self.patches(graph), corrupted if same else graph.kept(corrupted)]

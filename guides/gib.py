@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import pyro
@@ -9,8 +10,9 @@ import torch
 from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
+from pyro_ib.distributions import kernels
 from pyro_ib.distributions.codes import diagonal_normal
-from pyro_ib.graphs.candidates import Candidates
+from pyro_ib.graphs.candidates import Candidates, Graph
 from pyro_ib.graphs.evidence import COLUMNS, SELF
 from pyro_ib.graphs.plan import Plan, beside_nodes
 from pyro_ib.nn.graph_layers import GraphLayer
@@ -53,16 +55,22 @@ class GIBGuide(Program):
                 plan.neighbor_sites(number), graph.hops, scorer(messages, graph.hops), strict=True
             ):
                 posterior = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
-                per = plan.depth * (plan.sampling.draws or len(hop)) if plan.authors_units else graph.nodes
+                per = self._authors_count(graph, hop) if plan.authors_units else graph.measured()
                 with pyro.poutine.mask(mask=number in plan.aib):
                     draws.append(beside_nodes(pyro.sample(name, posterior, infer={"rate": aib, "per": per})))
             if number <= plan.encoded or (attends and number < plan.depth):
                 state = layer.gather(messages, graph.hops, draws)
             if number in plan.xib:
                 laws = zip(plan.code_sites(number), self.coders[str(number)](state), strict=True)
-                infer = {"rate": xib, "per": graph.nodes * (layer.heads if plan.authors_units else 1)}
-                with nodes:
+                infer = {"rate": xib, "per": graph.measured() * (layer.heads if plan.authors_units else 1)}
+                with nodes, nullcontext() if graph.counted is None else pyro.poutine.mask(mask=graph.counted):
                     state = plan.joined([pyro.sample(name, law, infer=infer) for name, law in laws])
+
+    def _authors_count(self, graph: Graph, hop: Candidates) -> Any:
+        """They sum categorical terms over the whole graph's nodes, and average coins over edges."""
+        if draws := self.plan.sampling.draws:
+            return self.plan.depth * draws * graph.share
+        return self.plan.depth * (len(hop) if hop.counted is None else hop.counted.sum())
 
 
 class EvidenceScorer(nn.Module):
@@ -110,8 +118,11 @@ class AttentionScorer(nn.Module):
         scores = []
         for hop, ends in zip(hops, (self.weight @ messages.mT).unbind(-4), strict=True):
             target, source = ends.unbind(-2)
-            shape = (*target.shape[:-1], -1)
-            score = target.gather(-1, hop.row.expand(shape)) + source.gather(-1, hop.column.expand(shape))
+            if target.ndim == 2 and kernels.pays(target, len(target) * len(hop)):
+                score = kernels.SumOfEnds.apply(target.T, source.T, hop).T
+            else:
+                shape = (*target.shape[:-1], -1)
+                score = target.gather(-1, hop.row.expand(shape)) + source.gather(-1, hop.column.expand(shape))
             score = nn.functional.leaky_relu(score, 0.2)
             scores.append(score.clamp(-self.limit, self.limit) if self.limit else score)
         return scores
@@ -138,4 +149,7 @@ class SplitCoder(nn.Module):
     def forward(self, state: Tensor) -> list[TorchDistribution]:
         halves = [branch.unbind(-2) for branch in state.unflatten(-1, self.shape).unbind(-4)]
         softplus = nn.functional.softplus
-        return [Normal(loc, softplus(raw) + 1e-10, validate_args=False).to_event(2) for loc, raw in halves]
+        return [
+            Normal(loc.contiguous(), softplus(raw.contiguous()) + 1e-10, validate_args=False).to_event(2)
+            for loc, raw in halves
+        ]

@@ -1,4 +1,4 @@
-"""One face for the three kinds of training data: rows in tensors, a ``DataLoader``, and a graph."""
+"""One face for all training data: rows in tensors, a ``DataLoader``, and a graph, whole or sampled."""
 
 import hashlib
 import math
@@ -9,12 +9,13 @@ from typing import Any
 import pyro
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
+from pyro_ib.inference.team import ALONE
 from pyro_ib.pair import Inputs, Pair
 
-SAMPLE_ROWS = 20_000
-"""About how many rows a pair may read its scaling from."""
+SAMPLE_ROWS, SAMPLE_SEEDS = 20_000, 2000
+"""About how many rows, or seed nodes, a pair may read its scaling from."""
 
 
 class Batches(ABC):
@@ -22,6 +23,11 @@ class Batches(ABC):
 
     generators: tuple[torch.Generator, ...] = ()
     """Random streams of the user's that decide the order of the rows."""
+    team = ALONE
+    """The processes among which each batch is shared out."""
+
+    def start(self, epoch: int) -> None:  # noqa: B027 (most kinds have nothing to do)
+        """Learn which epoch comes next."""
 
     @abstractmethod
     def __len__(self) -> int:
@@ -52,12 +58,12 @@ class InMemory(Batches):
         return self.count
 
     def __iter__(self) -> Iterator[Inputs]:
-        if self.count == 1:
+        if not has_rows(self.inputs) or self.count == self.team.size == 1:
             yield self.inputs
             return
         order = (torch.randperm if self.shuffle else torch.arange)(len(self.inputs[0]), device=self.device)
         for rows in order.tensor_split(self.count):
-            yield select(self.inputs, rows)
+            yield select(self.inputs, self.team.part(rows))
 
     def sample(self) -> Inputs:
         if not has_rows(self.inputs) or len(self.inputs[0]) <= SAMPLE_ROWS:
@@ -65,11 +71,32 @@ class InMemory(Batches):
         return select(self.inputs, torch.randperm(len(self.inputs[0]))[:SAMPLE_ROWS])
 
     def identity(self) -> str:
-        digest = hashlib.sha256()
-        for part in self.inputs:
-            for tensor in () if part is None else (part,) if isinstance(part, Tensor) else part.tensors():
-                digest.update(tensor.detach().cpu().numpy().tobytes())
-        return f"{self.count} batches of {digest.hexdigest()[:16]}"
+        return f"{self.count} batches of {_digest(self.inputs)}"
+
+
+class Sampled(Batches):
+    """Subgraphs around a sampler's seed nodes."""
+
+    def __init__(self, sampler: Any, batch_size: int, device: torch.device) -> None:
+        if not len(sampler.seeds):
+            raise ValueError("the training data has no labels: it is empty, or every target is missing")
+        self.sampler, self.device, self.count = sampler, device, math.ceil(len(sampler.seeds) / batch_size)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Inputs]:
+        for seeds in self._shuffled().tensor_split(self.count):
+            yield (self.sampler.batch(self.team.part(seeds)).to(self.device),)
+
+    def sample(self) -> Inputs:
+        return (self.sampler.batch(self._shuffled()[:SAMPLE_SEEDS]).to(self.device),)
+
+    def identity(self) -> str:
+        return f"{self.count} batches of {_digest((self.sampler.graph,))} with fanout {self.sampler.fanout}"
+
+    def _shuffled(self) -> Tensor:
+        return self.sampler.seeds[torch.randperm(len(self.sampler.seeds))]
 
 
 class Loaded(Batches):
@@ -79,6 +106,7 @@ class Loaded(Batches):
         self.loader, self.pair, self.device = loader, pair, device
         owners = (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
         self.generators = tuple(g for owner in owners if (g := getattr(owner, "generator", None)) is not None)
+        self.sharded = [owner for owner in owners if isinstance(owner, DistributedSampler)]
         try:
             self.count = len(loader)
         except TypeError:
@@ -89,10 +117,17 @@ class Loaded(Batches):
     def __len__(self) -> int:
         return self.count
 
+    def start(self, epoch: int) -> None:
+        for sampler in self.sharded:
+            sampler.set_epoch(epoch)
+
     def __iter__(self) -> Iterator[Inputs]:
         batch = None
         for batch in self.loader:
-            yield _moved(checked(self.pair, batch), self.device)
+            inputs = checked(self.pair, batch)
+            if self.team.size > 1 and has_rows(inputs) and not self.sharded:
+                inputs = select(inputs, self.team.part(torch.arange(len(inputs[0]))))
+            yield _moved(inputs, self.device)
         if batch is None:
             raise ValueError("the DataLoader yields no batch; it must start again for every epoch")
 
@@ -121,12 +156,20 @@ def has_rows(inputs: Inputs) -> bool:
 
 def select(inputs: Inputs, rows: Tensor) -> Inputs:
     """Return the given rows of each tensor."""
-    return tuple(None if part is None else part[rows] for part in inputs)
+    return tuple(None if part is None else part.index_select(0, rows.to(part.device)) for part in inputs)
 
 
 def joined(batches: list[Inputs]) -> Inputs:
     """Return batches of rows as one."""
     return tuple(None if parts[0] is None else torch.cat(parts) for parts in zip(*batches, strict=True))
+
+
+def _digest(inputs: Inputs) -> str:
+    digest = hashlib.sha256()
+    for part in inputs:
+        for tensor in () if part is None else (part,) if isinstance(part, Tensor) else part.tensors():
+            digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _moved(inputs: Inputs, device: torch.device) -> Inputs:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
 from torch import Tensor
 
 from pyro_ib.files import pack, write_atomically
@@ -34,6 +33,8 @@ class Checkpoint:
         path = folder / FILE
         if not path.exists():
             return None
+        import safetensors
+
         sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with safetensors.safe_open(path, "pt") as file:

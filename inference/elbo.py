@@ -163,7 +163,7 @@ class BetaELBO(ELBO):
         if pyro.infer.is_validation_enabled():
             check_site_shape({**site, "log_prob": values}, self.max_plate_nesting)
         items = denominator(site)
-        items = items.clamp(min=1) if isinstance(items, Tensor) else max(items, 1)
+        items = items.clamp(min=1) if isinstance(items, Tensor) else items or 1
         return scale_and_mask(values, site["scale"], site["mask"]).sum() / (items * self.num_particles)
 
     def _guess_max_plate_nesting(self, model: Any, guide: Any, args: Any, kwargs: Any) -> None:

@@ -4,8 +4,8 @@ import copy
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,23 @@ import pandas as pd
 import pyro
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from pyro_ib import checks
 from pyro_ib.buildable import describe
-from pyro_ib.inference.batches import Batches, InMemory, Loaded, checked, has_rows, select
+from pyro_ib.inference.batches import Batches, InMemory, Loaded, Sampled, has_rows, select
 from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.elbo import Beta, BetaELBO
 from pyro_ib.inference.run import Run
+from pyro_ib.inference.sources import batches_for
+from pyro_ib.inference.steps import WORTH_RECORDING, Mode, in_bfloat16, replayable
+from pyro_ib.inference.team import ALONE, Team
 from pyro_ib.inference.trainer import Trainer
 from pyro_ib.pair import Inputs, Pair, Recipe, require_pair
 from pyro_ib.rng import seeded
 
 CPU = torch.device("cpu")
+SAMPLED_STEPS = 500
+"""The most steps that a graph's minibatches get by default, in at least three epochs."""
 REVIEW_AFTER = 20
 """A run of fewer steps is a trial, and its result is not judged."""
 
@@ -47,6 +51,9 @@ def fit(
     particles: int | None = None,
     patience: int | None = None,
     average: float | None = None,
+    fanout: Sequence[int | None] | None = None,
+    bfloat16: bool = False,
+    distributed: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[dict[str, float]], Any] | None = None,
 ) -> pd.DataFrame:
@@ -58,15 +65,19 @@ def fit(
         data: A tuple of arrays, a ``DataLoader`` of such tuples, or a graph; nothing for ``DiscreteIB``.
         beta: A number, a policy, or a dict of them by rate. Policies are copied, not advanced.
         epochs: The length of the run, which schedules stretch to. Only validation ends it sooner.
-        batch_size: The most rows in a batch.
+        batch_size: The most rows in a batch, over all processes. For a graph, the seed nodes of a minibatch.
         validation: Data in the same form, or a share of the rows to hold out. The epoch that does
             best on it is kept.
         seed: Decides the order of rows, the noise, and the first weights of an untrained pair.
         device: ``"cpu"``, ``"cuda"`` or ``"auto"``; by default, where the pair is.
-        compile: Whether to run the encoder's stacks of layers through ``torch.compile``.
+        compile: Whether to record the step as one graph and compile it. Your own modules must then do the
+            same operations on every batch, and take their randomness from torch.
         particles: Draws of the code for each row in each step.
         patience: The epochs without a better validation figure after which the run stops.
         average: The share of the run that the moving average of the weights remembers; 0 for none.
+        fanout: A seed keeps all its neighbours. This is how many each of those keeps, and so on outwards.
+        bfloat16: Whether the encoder's dense and convolutional layers train in bfloat16.
+        distributed: Whether the processes of ``torchrun``, or of a running process group, share this fit.
         checkpoint: A folder that gets the run's state after each epoch. The same call resumes from it.
         callback: Called with each epoch's row of the history.
 
@@ -80,16 +91,33 @@ def fit(
     recipe = _recipe(pair, beta, batch_size, learning_rate, particles, average)
     device = pair._device if device is None else checks.device(device)
     folder = None if checkpoint is None else Path(checkpoint)
-    saved = None if folder is None else Checkpoint.read(folder)
+    team, device = Team.joined(device) if distributed else (ALONE, device)
+    saved = team.agreed(None if folder is None or team.rank else Checkpoint.read(folder))
+    if bfloat16 and (
+        pair._dtype != torch.float32 or not any(isinstance(m, nn.Sequential) for m in pair.guide.modules())
+    ):
+        raise ValueError(
+            "bfloat16 needs a float32 pair whose encoder has an nn.Sequential; graph layers have none"
+        )
     if seed is None:
-        seed = saved.settings["seed"] if saved else int(torch.randint(2**31, ()))
+        seed = saved.settings["seed"] if saved else team.agreed(int(torch.randint(2**31, ())))
     seed = checks.count("seed", seed, least=0)
 
     with seeded(CPU, seed):
-        train, held_out = _batches(pair, data, validation, recipe, batch_size, device)
+        train, held_out = batches_for(pair, data, validation, recipe, batch_size, fanout, device)
         sample = train.sample()
     if isinstance(train, Loaded) and not pair._labelled(*sample):
         raise ValueError("the DataLoader's first batches have no labels; yield (x, y), in shuffled order")
+    train.team = team
+    if isinstance(train, Sampled):
+        steps = min(recipe.epochs[1], SAMPLED_STEPS)
+        recipe = replace(
+            recipe,
+            steps=steps,
+            epochs=(3, steps),
+            until_flat=None,
+            validate_every=math.ceil(recipe.validate_every / len(train)),
+        )
     if epochs is not None or held_out is not None:
         recipe = replace(recipe, until_flat=None)
     if epochs is None:
@@ -113,18 +141,25 @@ def fit(
         "patience": checks.count("patience", patience),
         "seed": seed,
     }
-    if folder is not None:
+    if folder is not None or team.size > 1:
         settings |= {"data": train.identity(), "validation": held_out and held_out.identity()}
-        if saved:
-            saved.require(settings, folder)
+    team.require_same(settings)
+    if saved and folder:
+        saved.require(settings, folder)
+    if team.rank:
+        folder, progress = None, False
+    if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
     if pair._untouched():
         with seeded(device, seed, 0):
             pair._redraw()
             pair._adapt(*sample)
+    team.copy_first(pair)
 
+    steps = epochs * len(train)
+    mode = _mode(pair, train, sample, steps, compile)
     run = Run(
-        Trainer(pair, elbo, recipe, epochs * len(train), pair._labelled(*sample)), train, held_out, settings
+        Trainer(pair, elbo, recipe, steps, pair._labelled(*sample), mode, team), train, held_out, settings
     )
     if saved:
         run.resume(saved)
@@ -132,7 +167,7 @@ def fit(
         with (
             pyro.validation_enabled(False),
             torch.enable_grad(),
-            _compiled(pair) if compile else nullcontext(),
+            in_bfloat16(pair) if bfloat16 else nullcontext(),
         ):
             run.go(progress, folder, callback)
     except KeyboardInterrupt:
@@ -149,6 +184,14 @@ def fit(
     elif run.trainer.step >= REVIEW_AFTER:
         pair._review(run.rows[kept - 1])
     return history
+
+
+def _mode(pair: Pair, train: Batches, sample: Inputs, steps: int, compile: bool) -> Mode:
+    if compile and (isinstance(train, InMemory) or has_rows(sample)):
+        return "compiled"
+    if compile:
+        warnings.warn("minibatches of graphs differ in shape, so they are not compiled", stacklevel=3)
+    return "replayed" if steps >= WORTH_RECORDING and replayable(pair, sample) else "plain"
 
 
 def _recipe(
@@ -173,48 +216,3 @@ def _recipe(
     if average is not None:
         recipe = replace(recipe, average=checks.number("average", average, below=1))
     return recipe
-
-
-def _batches(
-    pair: Pair, data: Any, validation: Any, recipe: Recipe, batch_size: int | None, device: torch.device
-) -> tuple[Batches, Batches | None]:
-    """Return the training and validation batches."""
-
-    def in_memory(inputs: Inputs, name: str) -> Batches:
-        if not pair._labelled(*inputs):
-            raise ValueError(f"the {name} data has no labels: it is empty, or every target is missing")
-        return InMemory(inputs, recipe.batch_size, device, shuffle=name == "training")
-
-    inputs = None if isinstance(data, DataLoader) else checked(pair, data)
-    sliceable = inputs is not None and has_rows(inputs)
-    if batch_size is not None and not sliceable:
-        raise ValueError("batch_size applies to arrays: a DataLoader has its own, and a graph is one batch")
-    held_out: Batches | None = None
-    if isinstance(validation, int | float):
-        if inputs is None or not sliceable:
-            raise ValueError("a share can be held out of arrays only; pass the validation data itself")
-        order = torch.randperm(len(inputs[0]))
-        cut = math.ceil(checks.number("validation", validation, positive=True, below=1) * len(order))
-        if cut == len(order):
-            raise ValueError(f"validation={validation} leaves none of the {len(order)} rows to train on")
-        held_out, inputs = in_memory(select(inputs, order[:cut]), "validation"), select(inputs, order[cut:])
-    elif isinstance(validation, DataLoader):
-        held_out = Loaded(validation, pair, device)
-    elif validation is not None:
-        held_out = in_memory(pair._held_out(validation) or checked(pair, validation), "validation")
-    elif inputs is not None and (own := pair._held_out(data)):
-        held_out = in_memory(own, "validation")
-    return Loaded(data, pair, device) if inputs is None else in_memory(inputs, "training"), held_out
-
-
-@contextmanager
-def _compiled(pair: Pair) -> Iterator[None]:
-    """Compile the guide's ``nn.Sequential`` stacks, which hold no Pyro, keeping their names in the state."""
-    stacks = [module for module in pair.guide.modules() if isinstance(module, nn.Sequential)]
-    for stack in stacks:
-        vars(stack)["forward"] = torch.compile(stack.forward)
-    try:
-        yield
-    finally:
-        for stack in stacks:
-            del vars(stack)["forward"]

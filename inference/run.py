@@ -68,12 +68,14 @@ class Run:
 
     def _epoch(self, on_step: Callable[[], Any]) -> dict[str, float]:
         epoch, seed = len(self.rows) + 1, self.settings["seed"]
+        self.train.start(epoch)
+        self.trainer.noise_seed = seed
         with seeded(self.pair._device, seed, epoch):
             row = {"epoch": epoch, **self.trainer.epoch(self.train, on_step)}
         due = epoch % self.recipe.validate_every == 0 or epoch == self.settings["epochs"]
         if self.validation is not None and due:
             with self.trainer.averaged():
-                row.update(self.trainer.validate(self.validation, seed))
+                row.update(self.trainer.team.agreed(self.trainer.validate(self.validation, seed)))
                 self._drop_outgrown(row)
                 self._consider(epoch, row[f"val_{self.recipe.monitor}"])
         elif self.recipe.until_flat:

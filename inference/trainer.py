@@ -1,7 +1,6 @@
 """The optimiser's side of a fit: steps, the average of the weights, and validation."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,60 +11,44 @@ from torch import Tensor
 from pyro_ib.inference.batches import Batches, has_rows
 from pyro_ib.inference.beta import DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
+from pyro_ib.inference.steps import Mode, Step
+from pyro_ib.inference.tally import Entries, Tally, entries_of
+from pyro_ib.inference.team import ALONE, Team
 from pyro_ib.pair import Inputs, Pair, Recipe
+from pyro_ib.rng import seeded
 
 CHECK_EVERY = 100
 """Steps between two looks at the guard against non-finite values. Each look waits for the device."""
 
 
-class Tally:
-    """Means over an epoch, summed on the device and read once."""
-
-    def __init__(self) -> None:
-        self.sums: dict[str, Any] = defaultdict(float)
-        self.weights: dict[str, Any] = defaultdict(float)
-
-    def add(self, name: str, value: Tensor, weight: Tensor | float) -> None:
-        self.sums[name] = self.sums[name] + value.detach() * weight
-        self.weights[name] = self.weights[name] + weight
-
-    def add_terms(self, terms: Terms, inputs: Inputs) -> None:
-        rows = len(inputs[0]) if has_rows(inputs) else 1
-        self.add("loss", terms.loss - terms.distortion, rows)
-        self.add("distortion", terms.distortion, terms.observed)
-        for name, rate in terms.rates.items():
-            self.add("rate" if len(terms.rates) == 1 else f"rate_{name}", rate, rows)
-        for name, share in terms.sites.items():
-            if len(terms.sites) > 1 and name not in terms.rates:
-                self.add(f"rate_{name}", share, rows)
-        for name, figure in terms.figures.items():
-            self.add(name, figure, rows)
-
-    def means(self) -> dict[str, float]:
-        means = {name: float(total / self.weights[name]) for name, total in self.sums.items()}
-        # The two parts of the loss have different denominators when some rows have no label.
-        if "loss" in means:
-            means["loss"] += means["distortion"]
-        return means
-
-
 class Trainer:
     """Steps a pair with Adam, for a run of ``steps`` steps on data with about ``labelled`` targets."""
 
-    def __init__(self, pair: Pair, elbo: BetaELBO, recipe: Recipe, steps: int, labelled: int) -> None:
-        self.pair, self.elbo, self.recipe, self.steps = pair, elbo, recipe, steps
-        self.parameters = [parameter for parameter in pair.parameters() if parameter.requires_grad]
-        self.rival = pair._rival()
+    def __init__(
+        self,
+        pair: Pair,
+        elbo: BetaELBO,
+        recipe: Recipe,
+        steps: int,
+        labelled: int,
+        mode: Mode = "plain",
+        team: Team = ALONE,
+    ) -> None:
+        self.pair, self.elbo, self.recipe, self.steps, self.team = pair, elbo, recipe, steps, team
+        rival = pair._rival()
+        self.player = Step(pair, self._objective, mode)
+        self.rival = None if rival is None else Step(pair, self._rival_objective, mode)
         self.smoothed = [
-            each for each in (pair if self.rival is None else self.rival).parameters() if each.requires_grad
+            each for each in (pair if rival is None else rival).parameters() if each.requires_grad
         ]
         self.optimizer = torch.optim.Adam(pair._parameter_groups(labelled), fused=True)
         self.average = [parameter.detach().clone() for parameter in self.smoothed] if recipe.average else []
         self.second_pass = recipe.drops_inputs and any(
             isinstance(p, DualAscent) for p in elbo._policies.values()
         )
-        self.step = 0
-        self.betas: dict[str, Tensor] = {}
+        self.step = self.noise_seed = 0
+        # This rank's share of a batch's targets, and of its rows.
+        self.shares = torch.ones(2, dtype=pair._dtype, device=pair._device)
         # While this is 1, fused Adam skips its update, without the host having to know.
         self.failed = torch.zeros((), dtype=torch.float32, device=pair._device)
         self.optimizer.found_inf = self.failed  # type: ignore[attr-defined]
@@ -74,9 +57,9 @@ class Trainer:
         """Train on each batch, and return the epoch's means."""
         self.pair.train()
         buffers = [(buffer, buffer.clone()) for buffer in self.pair.buffers()]
-        tally = Tally()
+        tally, scalars = Tally(), {}
         for inputs in batches:
-            tally.add_terms(self._step(inputs), inputs)
+            scalars = self._step(inputs, tally) if self.team.size == 1 else self._shared_step(inputs, tally)
             on_step()
             if self.step % CHECK_EVERY == 0 and self.failed:
                 break
@@ -88,45 +71,78 @@ class Trainer:
                 "the loss or its gradient became non-finite (NaN or infinite), so training stopped before "
                 "that step reached the weights; try a smaller learning_rate, or rescale the data"
             )
-        betas = {name: beta.item() for name, beta in self.betas.items()}
+        self.team.copy_first(self.pair)  # Running statistics differ between ranks.
+        betas = {name: scalars[f"beta {name}"].item() for name in self.elbo._policies}
         self.pair.beta = betas
         named = {"beta" if len(betas) == 1 else f"beta_{name}": beta for name, beta in betas.items()}
         return {**tally.means(), **named}
 
-    def _step(self, inputs: Inputs) -> Terms:
+    def _shared_step(self, inputs: Inputs, tally: Tally) -> dict[str, Tensor]:
+        self.shares[0], self.shares[1] = (
+            self.pair._observed(*inputs),
+            len(inputs[0]) if has_rows(inputs) else 1,
+        )
+        self.team.add_up([totals := self.shares.clone()])
+        self.shares /= totals.clamp(min=1)
+        # All ranks draw the same order of rows, and each its own noise.
+        with seeded(self.pair._device, self.noise_seed, self.step, self.team.rank):
+            return self._step(inputs, tally)
+
+    def _step(self, inputs: Inputs, tally: Tally) -> dict[str, Tensor]:
+        learning_rate = self._learning_rate()
         for group in self.optimizer.param_groups:
-            group["lr"] = self._learning_rate() * group.get("pace", 1.0)
-        terms = self._terms(inputs)
-        self._descend(terms.loss)
-        self.elbo._advance(self._without_dropout(inputs, terms) if self.second_pass else terms)
+            group["lr"] = learning_rate * group.get("pace", 1.0)
+        scalars = self._descend(self.player, inputs, tally)
+        for name, policy in self.elbo._policies.items():
+            policy._update(scalars[f"rate {name}"])
         if self.rival is not None:
-            terms.figures["generator_loss"] = self._descend(self.pair._rival_loss(*inputs))
-        self.betas = terms.betas
+            scalars = {
+                name: value.clone() for name, value in scalars.items()
+            }  # CUDA graphs reuse their outputs.
+            self._descend(self.rival, inputs, tally)
         self.step += 1
         if self.average:
             # Early on the memory is shorter, so that the random start is soon forgotten.
             memory = max(1.0, min(self.recipe.average * self.steps, self.step / 10))
             with torch.no_grad():
                 torch._foreach_lerp_(self.average, list(self.smoothed), 1 / memory)
-        return terms
+        return scalars
+
+    def _descend(self, step: Step, inputs: Inputs, tally: Tally) -> dict[str, Tensor]:
+        """Step the parameters that an objective reaches. Adam leaves the other player's alone."""
+        outcome = step(inputs)
+        if self.team.size > 1:
+            gradients = [each.grad for each in step.parameters if each.grad is not None]
+            rates = [value for name, value in outcome.scalars.items() if name.startswith("rate ")]
+            self.team.add_up([*gradients, *rates, outcome.table, outcome.failed])
+        self.failed.masked_fill_(outcome.failed.bool(), 1)
+        self.optimizer.step()
+        tally.add_table(outcome.names, outcome.table)
+        return outcome.scalars
+
+    def _objective(self, inputs: Inputs) -> tuple[Tensor, Entries, dict[str, Tensor]]:
+        terms = self._terms(inputs)
+        loss, rates = terms.loss, terms.rates
+        if self.second_pass:
+            with torch.no_grad():
+                self.pair.eval()
+                rates = self._terms(inputs).rates
+                self.pair.train()
+            terms.figures["rate_without_dropout"] = torch.stack([*rates.values()]).sum()
+        if self.team.size > 1:
+            loss = self.shares[0] * terms.distortion + self.shares[1] * (loss - terms.distortion)
+            rates = {name: self.shares[1] * rate for name, rate in rates.items()}
+        scalars = {f"rate {k}": v for k, v in rates.items()} | {
+            f"beta {k}": v for k, v in terms.betas.items()
+        }
+        return loss, entries_of(terms, inputs), scalars
+
+    def _rival_objective(self, inputs: Inputs) -> tuple[Tensor, Entries, dict[str, Tensor]]:
+        loss = self.pair._rival_loss(*inputs)
+        return self.shares[1] * loss, {"generator_loss": (loss, len(inputs[0]))}, {}
 
     def _terms(self, inputs: Inputs) -> Terms:
         return self.elbo.terms(self.pair.model, self.pair.guide, *self.pair._training_inputs(*inputs))
-
-    def _without_dropout(self, inputs: Inputs, trained: Terms) -> Terms:
-        with self.pair._evaluating(self.step):
-            terms = self._terms(inputs)
-        trained.figures["rate_without_dropout"] = torch.stack([*terms.rates.values()]).sum()
-        return terms
-
-    def _descend(self, loss: Tensor) -> Tensor:
-        """Step the parameters that ``loss`` reaches. Adam leaves the other player's alone."""
-        self.optimizer.zero_grad()
-        loss.backward()
-        size = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
-        self.failed.masked_fill_(~(loss.detach() + size).isfinite(), 1)
-        self.optimizer.step()
-        return loss
 
     def _learning_rate(self) -> float:
         if not self.recipe.cosine:
@@ -139,13 +155,11 @@ class Trainer:
         tally = Tally()
         with self.pair._evaluating(seed):
             for inputs in batches:
-                weight: Tensor | float = 1.0
-                if self.recipe.monitor == "loss":
-                    terms = self._terms(inputs)
-                    tally.add_terms(terms, inputs)
-                    weight = terms.observed
-                for name, score in self.pair._scores(*inputs).items():
-                    tally.add(name, score, weight)
+                entries = entries_of(self._terms(inputs), inputs) if self.recipe.monitor == "loss" else {}
+                weight = self.pair._observed(*inputs)
+                tally.add(
+                    entries | {name: (score, weight) for name, score in self.pair._scores(*inputs).items()}
+                )
         return {f"val_{name}": mean for name, mean in tally.means().items()}
 
     def keep_average(self) -> None:

@@ -8,6 +8,7 @@ import torch
 from pyro import distributions as dist
 from torch import Tensor, nn
 
+from pyro_ib.distributions.kernels import tracing
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.mix import equal_mix, sources, weighted
 from pyro_ib.program import Program
@@ -44,7 +45,7 @@ class VDBModel(Program):
             return pyro.sample("y", law, obs=y, infer={"per": len(x) / 2})
 
     def _steepness(self, x: Tensor, real: Tensor) -> Tensor:
-        if x.is_cpu and real.any():  # Elsewhere, picking rows would wait for the device.
+        if x.is_cpu and not tracing() and real.any():  # Elsewhere, picking rows would wait for the device.
             x, real = x[real > 0], real[real > 0]
         x = x.detach().requires_grad_()
         (slope,) = torch.autograd.grad(self.at_mean(x).sum(), x, create_graph=True)

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.torch
 from torch import Tensor
 
 
@@ -24,5 +23,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def pack(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     """Return tensors in the safetensors format. They are copied, since it refuses tied weights."""
+    import safetensors.torch  # A fit that saves nothing runs without it.
+
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(copies, metadata)

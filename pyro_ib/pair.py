@@ -97,6 +97,14 @@ class Pair(Buildable, ABC):
         """Return the validation inputs that ``data`` itself carries, if any."""
         return None
 
+    def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+        """Return what cuts a graph into minibatches, or ``None`` if the data has no such part."""
+        return None
+
+    def _observed(self, *inputs: Any) -> Tensor | int:
+        """Count what the distortion is a mean over, without waiting for the device."""
+        return len(inputs[0]) if inputs and isinstance(inputs[0], Tensor) else 1
+
     def _adapt(self, *inputs: Any) -> None:
         """Set whatever is read off a sample of the training data before the first step."""
 

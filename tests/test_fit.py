@@ -177,15 +177,6 @@ def test_a_non_finite_step_never_reaches_the_weights(spoil):
     assert_same_state(pair, states[-1])
 
 
-def test_compiling_changes_neither_the_fit_nor_the_state():
-    plain, compiled, graphs = small_vib(), small_vib(), []
-    fit(plain, blobs(), epochs=3)
-    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
-        fit(compiled, blobs(), epochs=3, compile=True)
-    assert graphs
-    torch.testing.assert_close(snapshot(compiled), snapshot(plain))
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

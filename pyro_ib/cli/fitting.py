@@ -1,5 +1,6 @@
 """``fit`` and ``sweep``: train, compare with a control and a baseline, and fill the run's folder."""
 
+import os
 import shutil
 import warnings
 from typing import Any
@@ -31,6 +32,8 @@ POSTERIOR_BYTES = 5e7
 
 def run(job: Job) -> None:
     checks.device(job.device)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
+        raise ValueError("the command runs in one process; under torchrun, call fit from a script")
     folder.require_free(job)
     if (job.out / folder.METRICS).exists():
         say(f"The run in {job.out} has finished already.")

@@ -17,6 +17,8 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
+from pyro_ib.distributions import kernels
+
 
 class GaussianMixture(TorchDistribution):
     """One mixture, shared by the whole batch.
@@ -53,5 +55,11 @@ class GaussianMixture(TorchDistribution):
             - 0.5 * loc.shape[-1] * math.log(2 * math.pi)
         )
         weight = torch.cat([-0.5 * precision, loc * precision], -1)
-        density = torch.nn.functional.linear(torch.cat([z * z, z], -1), weight, constant).logsumexp(-1)
+        powers = torch.cat([z * z, z], -1)
+        if z.ndim > 1 and kernels.pays(z, math.prod(z.shape[:-1]) * len(weight)):
+            density = kernels.LogSumExpOfProduct.apply(powers.flatten(0, -2), weight, constant).view(
+                z.shape[:-1]
+            )
+        else:
+            density = torch.nn.functional.linear(powers, weight, constant).logsumexp(-1)
         return density.expand(torch.broadcast_shapes(density.shape, self.batch_shape))

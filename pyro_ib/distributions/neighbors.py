@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.distributions import register_kl
 from torch.nn.functional import logsigmoid
 
+from pyro_ib.distributions import kernels
+
 
 class Ragged(Protocol):
     """Candidates sorted by the node that may draw them, which ``row`` names."""
@@ -111,6 +113,15 @@ class CategoricalNeighbors(Neighbors):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self.shape(torch.Size(sample_shape))
+        if (
+            self.temperature == 1
+            and len(shape) == 2
+            and kernels.pays(self.logits, self.draws * shape.numel())
+        ):
+            noise = kernels.uniform((self.draws, shape[1], shape[0]), self.logits.dtype)
+            return kernels.SoftDraws.apply(
+                self.logits.expand(shape), noise, self.sets.row, self.sets.row_starts
+            )
         if self.temperature is not None:
             gumbel = self._uniform((self.draws, *shape)).clamp_(min=1e-20).log_().neg_().log_().neg_()
             return _softmax((self.logits + gumbel) / self.temperature, self.sets).sum(0)
@@ -140,14 +151,15 @@ class CategoricalNeighbors(Neighbors):
         return (value * self.logits - (value + 1).lgamma()).sum((-2, -1)) + orders
 
     def divergences(self, prior: Neighbors) -> Tensor:
-        return self.draws * self.probs * (self.logits - prior.logits)
+        return self.probs * (self.logits - prior.logits) * self.draws
 
 
 @register_kl(BernoulliNeighbors, BernoulliNeighbors)
 @register_kl(CategoricalNeighbors, CategoricalNeighbors)
 def _kl(posterior: Neighbors, prior: Neighbors) -> Tensor:
     batch = torch.broadcast_shapes(posterior.batch_shape, prior.batch_shape)
-    return posterior.divergences(prior).sum((-2, -1)).expand(batch)
+    shares, counted = posterior.divergences(prior), getattr(posterior.sets, "counted", None)
+    return (shares if counted is None else shares * counted).sum((-2, -1)).expand(batch)
 
 
 def _below_peak(logits: Tensor, sets: Ragged) -> Tensor:
@@ -162,6 +174,10 @@ def _softmax(logits: Tensor, sets: Ragged) -> Tensor:
 
 
 def _log_softmax(logits: Tensor, sets: Ragged) -> Tensor:
+    if logits.ndim == 2 and logits.T.is_contiguous() and kernels.pays(logits, logits.numel()):
+        low, high = logits.detach().T.aminmax()
+        if high - low < 50:
+            return kernels.LogSoftmax.apply(logits.T, sets.row, sets.row_starts).T
     logits = _below_peak(logits, sets)
     return logits - sets.row_sums(logits.exp()).gather(-1, sets.row.expand(logits.shape)).log()
 

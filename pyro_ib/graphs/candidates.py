@@ -22,6 +22,8 @@ class Candidates(Pattern):
 
     kind: Tensor
     evidence: Tensor | None
+    counted: Tensor | None = None
+    """In a minibatch, whether a candidate's node is one that the rates are measured on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,13 @@ class Graph(Bundle):
     places: Tensor
     """Where each of the user's edges is among the first hop's candidates, or -1."""
     y: Tensor | None = None
+    counted: Tensor | None = None
+    """In a minibatch, the nodes that the rates are measured on, which are ``share`` of the whole graph's."""
+    share: float = 1.0
+
+    def measured(self) -> Any:
+        """Count the nodes that a rate is a mean over."""
+        return self.nodes if self.counted is None else self.counted.sum()
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,11 @@ class Patches(Bundle):
     links: SparseRows
     batch: Tensor
     members: Pattern
+    own: Tensor | None = None
+    """In a minibatch, the rows of ``x`` that are its ``nodes``. The others are their surroundings."""
+
+    def kept(self, rows: Tensor) -> Tensor:
+        return rows if self.own is None else rows[self.own]
 
 
 @dataclass(frozen=True)

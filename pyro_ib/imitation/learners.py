@@ -19,7 +19,7 @@ from pyro_ib.buildable import describe
 from pyro_ib.files import pack, write_atomically
 from pyro_ib.imitation.agent import PPO_DEFAULTS, Agent, Environment, Steps, copies
 from pyro_ib.imitation.demonstrations import Demonstrations, flattened, read
-from pyro_ib.inference.trainer import Tally
+from pyro_ib.inference.tally import Tally, entries_of
 from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.methods.vairl import LearntReward
 from pyro_ib.methods.vdb import VDB
@@ -127,7 +127,7 @@ class Learner(Agent, ABC):
             self._optimizer.zero_grad()
             terms.loss.backward()
             self._optimizer.step()
-            tally.add_terms(terms, batch)
+            tally.add(entries_of(terms, batch))
         return {**tally.means(), "beta": pair.beta["z"]}
 
 

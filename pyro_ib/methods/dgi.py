@@ -10,7 +10,7 @@ patches, the sites ``z`` and ``z_corrupted`` add β times their mean KL from a p
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from pyro_ib import checks
 from pyro_ib.distributions.codes import code_law
 from pyro_ib.graphs.patches import PatchPreparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
+from pyro_ib.graphs.sampling import PatchSampler
 from pyro_ib.guides.dgi import Corruption, DGIGuide, GCNEncoder
 from pyro_ib.inference.traces import traced
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
@@ -88,14 +89,33 @@ class DGI(Pair):
         with self._evaluating():
             return self.guide.law(self.guide.patches(graph))
 
-    def encode(self, data: Any, smooth: int = 0) -> Tensor:
+    def encode(
+        self,
+        data: Any,
+        smooth: int = 0,
+        *,
+        batch_size: int | None = None,
+        fanout: Sequence[int | None] | None = None,
+    ) -> Tensor:
         """Return the patches H, or their means, [nodes, latent].
 
         Args:
             smooth: If it is k > 0, return H + Â^k H, which helps where linked nodes are alike.
+            batch_size: Encode this many nodes at a time, as ``fit`` does, and return the result on the CPU.
         """
-        graph = self._inputs(data)[0]
-        patches = spread = self.posterior(graph).mean
+        if batch_size is None:
+            graph = self._inputs(data)[0]
+            patches = self.posterior(graph).mean
+        else:
+            sampler = self._sampler(data, fanout)
+            graph, patches = (
+                sampler.graph,
+                torch.empty(len(sampler.seeds), self._arguments["latent"], dtype=self._dtype),
+            )
+            with self._evaluating():
+                for nodes in sampler.ranges(batch_size):
+                    patches[nodes] = self.guide.patches(sampler.batch(nodes).to(self._device)).cpu()
+        spread = patches
         for _ in range(checks.count("smooth", smooth, least=0)):
             spread = graph.links.pattern.times(graph.links.values, spread)
         return patches + spread if smooth else patches
@@ -124,6 +144,14 @@ class DGI(Pair):
 
     def _inputs(self, data: Any) -> Inputs:
         return (self.guide.prepare(data, self.guide.like),)
+
+    def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+        if fanout is None:
+            fanout = () if isinstance(self.guide.encoder, GCNEncoder) else (10,)
+        return None if held_out else PatchSampler(self.guide.prepare(data, self.guide.like.cpu()), fanout)
+
+    def _observed(self, *inputs: Any) -> int:
+        return inputs[0].nodes
 
     def _labelled(self, *inputs: Any) -> int:
         return inputs[0].nodes

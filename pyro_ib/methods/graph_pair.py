@@ -1,6 +1,6 @@
 """What both forms of GIB do once built: predict, weigh edges, measure their rates, export draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,21 +15,24 @@ from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.evidence import KINDS
+from pyro_ib.graphs.sampling import CandidateSampler
 from pyro_ib.guides.gib import GIBGuide
 from pyro_ib.inference.traces import Site, traced
 from pyro_ib.information.bounds import (
     Bounds,
     Figure,
     Kind,
-    divergence,
     frequency_surprise,
     mean_and_error,
     relevance,
 )
+from pyro_ib.methods.graph_export import by_edge, graph_variables, node_rates
 from pyro_ib.models.gib import GIBModel
-from pyro_ib.pair import CHAINS, Inputs, Pair, Variable
+from pyro_ib.pair import Inputs, Pair, Variable
 
 UNIT = "nats per node"
+FANOUT = (5,)
+Fanout = Sequence[int | None] | None
 
 
 @dataclass(frozen=True)
@@ -57,28 +60,53 @@ class GraphPair(Pair):
     model: GIBModel
     guide: GIBGuide
 
-    def predict(self, data: Any, draws: int | None = None, *, seed: int = 0) -> Tensor:
+    def predict(
+        self,
+        data: Any,
+        draws: int | None = None,
+        *,
+        batch_size: int | None = None,
+        fanout: Fanout = None,
+        seed: int = 0,
+    ) -> Tensor:
         """Return probabilities, [nodes, classes].
 
         Args:
             draws: How many draws of the neighbours and codes to average over. By default there is
                 one pass through their means, which is exactly repeatable.
+            batch_size: Predict this many nodes at a time, from surroundings sampled as in ``fit``.
         """
-        graph = self._graph(data)
-        with self._evaluating(seed):
+
+        def chances(graph: Graph) -> Tensor:
             if draws is None:
                 return self._at_means(graph)[0]["y"]["fn"].probs
             runs = (self._run(graph)[0]["y"]["fn"].probs for _ in range(checks.count("draws", draws)))
             return sum(runs, torch.zeros(())) / draws
 
-    def encode(self, data: Any) -> Tensor:
+        return self._for_nodes(chances, data, batch_size, fanout, seed)
+
+    def encode(self, data: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
         """Return the means of the last Gaussian code, [nodes, latent]."""
-        plan, graph = self.model.plan, self._graph(data)
+        plan = self.model.plan
         if not plan.xib:
             raise ValueError("this pair has no code to return, because xib_layers is empty")
-        with self._evaluating():
+
+        def means(graph: Graph) -> Tensor:
             sites = self._at_means(graph)[1]
-        return plan.joined([sites[name]["value"] for name in plan.code_sites(plan.encoded)])
+            return plan.joined([sites[name]["value"] for name in plan.code_sites(plan.encoded)])
+
+        return self._for_nodes(means, data, batch_size, fanout, 0)
+
+    def _for_nodes(
+        self, compute: Callable[[Graph], Tensor], data: Any, batch_size: int | None, fanout: Fanout, seed: int
+    ) -> Tensor:
+        with self._evaluating(seed):
+            if batch_size is None:
+                return compute(self._graph(data))
+            whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self._dtype))
+            sampler = CandidateSampler(whole, FANOUT if fanout is None else fanout)
+            parts = (sampler.around(nodes, nodes).to(self._device) for nodes in sampler.ranges(batch_size))
+            return torch.cat([compute(part)[part.counted] for part in parts])
 
     def edge_probabilities(self, data: Any, layer: int | None = None) -> Tensor:
         """Return the chance that each edge's target draws its source, in the order of ``edge_index``.
@@ -86,12 +114,7 @@ class GraphPair(Pair):
         It is the mean over heads and, unless one is named, over layers.
         """
         graph = self._graph(data)
-        return self._by_edge(graph, self._inclusion(graph, layer)[0])
-
-    def _by_edge(self, graph: Graph, chances: Tensor) -> Tensor:
-        # Only a self-loop can be no candidate; it is then always kept, or never.
-        loop = chances.new_full([1], float(self.model.plan.prepare.with_evidence))
-        return torch.cat([chances, loop])[graph.places]
+        return by_edge(self.model.plan, graph, self._inclusion(graph, layer)[0])
 
     def doubted_edges(self, data: Any, count: int | None = 20) -> pd.DataFrame:
         """Return the ``count`` least likely edges, or all, indexed by their place in ``edge_index``."""
@@ -137,7 +160,7 @@ class GraphPair(Pair):
                 log_p = log_p + model["y"]["fn"].logits / draws
                 for name, site in guide.items():
                     key = (name[:3], int(name.split("_")[1]))
-                    rates[key] = rates.get(key, 0.0) + _node_rates(site, model[name]) / draws
+                    rates[key] = rates.get(key, 0.0) + node_rates(site, model[name]) / draws
         counted = {(term, layer): layer in getattr(plan, term) for term, layer in rates}
         rows = [(*key, *mean_and_error(rate), counted[key]) for key, rate in rates.items()]
         layers = pd.DataFrame(rows, columns=["term", "layer", "rate", "standard_error", "counted"])
@@ -204,6 +227,21 @@ class GraphPair(Pair):
             raise ValueError("the graph needs a val_mask, the labelled nodes on which models are compared")
         return self.bounds(data, data.val_mask)
 
+    def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+        prepare, like = self.model.plan.prepare, torch.empty(0, dtype=self._dtype)
+        if held_out and getattr(data, "val_mask", None) is None:
+            return None
+        with pyro.validation_enabled(True):
+            mask = (
+                reading.node_mask("val_mask", data.val_mask, reading.node_count(data)) if held_out else None
+            )
+            graph = prepare(data, like) if mask is None else prepare.labelled(data, mask, like)
+        sampler = CandidateSampler(graph, FANOUT if fanout is None else fanout)
+        return None if held_out and not len(sampler.seeds) else sampler
+
+    def _observed(self, *inputs: Any) -> Tensor:
+        return (inputs[0].y >= 0).sum()
+
     def _labelled(self, *inputs: Any) -> int:
         return 0 if inputs[0].y is None else int((inputs[0].y >= 0).sum())
 
@@ -213,56 +251,4 @@ class GraphPair(Pair):
         return {"error": wrong, "log_loss": torch.nn.functional.nll_loss(log_p, y, ignore_index=-1)}
 
     def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        graph = inputs[0]
-        lists = (
-            ["candidate"]
-            if len(graph.hops) == 1
-            else [f"candidate_hop{t + 1}" for t in range(len(graph.hops))]
-        )
-        for dim, hop in zip(lists, graph.hops, strict=True):
-            for name, values in {"target": hop.row, "source": hop.column, "kind": hop.kind}.items():
-                yield Variable("constant_data", dim.replace("candidate", name), (dim,), values, dim)
-        plan = self.model.plan
-        dims: dict[str, tuple[str, ...]] = {
-            name: ("draw", "node", "code_head", "latent") for n in plan.xib for name in plan.code_sites(n)
-        }
-        for number in range(1, plan.depth + 1):
-            for name, dim in zip(plan.neighbor_sites(number), lists, strict=True):
-                dims[name] = ("draw", f"head_{number}", dim)
-        known = None if graph.y is None or not (graph.y >= 0).any() else (graph.y >= 0).nonzero()[:, 0]
-        total = torch.zeros(())
-        for _ in range(draws):
-            model, guide = self._run(graph)
-            for name, site in guide.items():
-                whole = isinstance(site["fn"], Neighbors) and plan.sampling.temperature is None
-                for group, value in (("posterior", site["value"]), ("prior", model[name]["fn"].sample())):
-                    yield Variable(group, name, dims[name], (value.short() if whole else value)[None], "draw")
-            yield Variable("posterior_predictive", "y", ("draw", "node"), model["y"]["value"][None], "draw")
-            blind = self.model(replace(graph, y=None))
-            yield Variable("prior_predictive", "y", ("draw", "node"), blind[None], "draw")
-            yield Variable(
-                CHAINS, "probability", ("draw", "node", "class"), model["y"]["fn"].probs[None], "draw"
-            )
-            rates = torch.stack([_node_rates(site, model[name]) for name, site in guide.items()]).sum(0)
-            total = total + rates
-            yield Variable(CHAINS, "rate", ("draw", "node"), rates[None], "draw")
-            drawn = [
-                guide[plan.neighbor_sites(n + 1)[0]]["value"].clamp(max=1).mean(0) for n in range(plan.depth)
-            ]
-            edges = self._by_edge(graph, torch.stack(drawn).mean(0))
-            yield Variable(CHAINS, "edge_drawn", ("draw", "edge"), edges[None], "draw")
-            if known is not None:
-                fit = model["y"]["fn"].logits[known, graph.y[known]].double()
-                yield Variable("log_likelihood", "y", ("draw", "node"), fit[None], "draw")
-        yield Variable("constant_data", "rate", ("node",), total / draws, "node")
-        if known is not None:
-            yield Variable("observed_data", "y", ("node",), graph.y[known], "node")
-            for group in ("log_likelihood", "observed_data"):
-                yield Variable(group, "node", ("node",), known, "node")
-
-
-def _node_rates(site: Site, prior: Site) -> Tensor:
-    law = site["fn"]
-    if isinstance(law, Neighbors):
-        return law.sets.row_sums(law.divergences(prior["fn"]).sum(0))
-    return divergence(law, prior["fn"], site["value"])
+        return graph_variables(self.model, self.guide, inputs[0], draws)

@@ -170,6 +170,9 @@ class VIB(Budgeted):
     def _labelled(self, *inputs: Any) -> int:
         return 0 if inputs[1] is None else int(self.model.likelihood.labelled(inputs[1]).sum())
 
+    def _observed(self, *inputs: Any) -> Tensor:
+        return self.model.likelihood.labelled(inputs[1]).sum()
+
     def _recipe(self) -> Recipe:
         # A Gaussian likelihood gains without limit by memorising its targets, so it needs the larger β.
         beta = 0.1 if isinstance(self.model.likelihood, GaussianLikelihood) else 0.01

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pyro_ib.distributions import kernels
 from pyro_ib.nn.sparse import Pattern, SparseRows, dropout
 
 RESTART = -1.7
@@ -44,7 +45,12 @@ class NodeLinear(nn.Module):
         weight = self.gain * weight
         if isinstance(x, Tensor):
             return dropout(x - self.loc, dropped) @ weight
-        return x.pattern.times(dropout(x.values, dropped), weight) - self.loc @ weight
+        product = x.pattern.times(dropout(x.values, dropped), weight)
+        return (
+            product
+            if kernels.pays(product, product.numel()) and not self.loc.any()
+            else product - self.loc @ weight
+        )
 
     def adapt(self, x: Tensor | SparseRows) -> None:
         """Standardise dense columns, and give rows a mean length of 1."""

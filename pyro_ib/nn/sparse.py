@@ -4,6 +4,7 @@ The product is an embedding bag, its gradient for the dense side is the transpos
 gradient for the entries is one dot product each. No tensor of size entries × width is made.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
+
+from pyro_ib.distributions import kernels
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,15 @@ class Pattern(Bundle):
         parts = (row, matrix.indices, matrix.indptr[:-1], order, row[order], column_starts)
         return cls(*(torch.tensor(part, dtype=torch.long) for part in parts))
 
+    @classmethod
+    def of_sorted(cls, row: Tensor, column: Tensor, rows: int, columns: int) -> "Pattern":
+        """Return the pattern of entries that are in order of their rows."""
+        ordered, order = column.sort(stable=True)
+        starts = (
+            torch.searchsorted(each, torch.arange(count)) for each, count in ((row, rows), (ordered, columns))
+        )
+        return cls(row, column, next(starts), order, row[order], next(starts))
+
     def __len__(self) -> int:
         return len(self.row)
 
@@ -92,6 +104,25 @@ def _bags(index: Tensor, starts: Tensor, entries: Tensor, dense: Tensor) -> Tens
     )
 
 
+def _sampled_products(left: Tensor, right: Tensor, pattern: Pattern, copies: int) -> Tensor:
+    """Return ``left @ right.T`` where the pattern has entries, [copies, entries]."""
+    if copies == 1 and (live := left.any(1)).sum() < len(left) / 4:
+        # In a last layer, only the labelled nodes have a gradient.
+        some = live.index_select(0, pattern.row).nonzero()[:, 0]
+        products = (left[pattern.row[some]] * right[pattern.column[some]]).sum(1)
+        return left.new_zeros(len(pattern)).index_copy_(0, some, products)[None]
+    starts = nn.functional.pad(
+        _tiled(pattern.row_starts, copies, len(pattern)), (0, 1), value=copies * len(pattern)
+    )
+    columns = _tiled(pattern.column, copies, len(pattern.column_starts))
+    with warnings.catch_warnings(action="ignore"):  # torch calls its CSR support beta.
+        mask = torch.sparse_csr_tensor(
+            starts, columns, left.new_zeros(len(columns)), (len(left), len(right)), check_invariants=False
+        )
+        torch.sparse.sampled_addmm(mask, left, right.T, beta=0, out=mask)
+    return mask.values().view(copies, -1)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, entries: Tensor, dense: Tensor, pattern: Pattern) -> Tensor:
@@ -104,7 +135,9 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         (entries, dense), pattern, upstream = ctx.saved_tensors, ctx.pattern, upstream.contiguous()
         copies, for_entries, for_dense = len(entries), None, None
-        if ctx.needs_input_grad[0]:
+        if ctx.needs_input_grad[0] and kernels.pays(dense, entries.numel()):
+            for_entries = _sampled_products(upstream, dense, pattern, copies)
+        elif ctx.needs_input_grad[0]:
             for_entries = torch.ops.aten._embedding_bag_per_sample_weights_backward(
                 upstream,
                 dense,
@@ -114,7 +147,7 @@ class _Product(torch.autograd.Function):
                 0,
             ).view_as(entries)
         if ctx.needs_input_grad[1]:
-            transposed = entries.index_select(1, pattern.by_column)
+            transposed = torch.stack([each.index_select(0, pattern.by_column) for each in entries])
             for_dense = _bags(pattern.rows_by_column, pattern.column_starts, transposed, upstream)
         return for_entries, for_dense, None
 
@@ -131,4 +164,6 @@ def dropout(values: Tensor, share: float) -> Tensor:
     """Dropout by uniform noise, which the CPU draws several times faster than Bernoulli noise."""
     if not share:
         return values
-    return values * torch.rand_like(values).ge_(share).div_(1 - share)
+    large = kernels.pays(values, values.numel() // 10)
+    noise = kernels.uniform(values.shape, values.dtype) if large else torch.rand_like(values)
+    return values * noise.ge_(share).div_(1 - share)

@@ -1,0 +1,175 @@
+"""Three ways to get a loss's gradients: by running Pyro, by replaying a recording of it, or compiled.
+
+``torch.compile`` cannot follow Pyro's handlers. ``make_fx`` records the forward and backward pass as one
+graph of tensor operations with no Pyro left in it. Weights, buffers and β are read afresh at each replay.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from pyro.poutine.runtime import _PYRO_STACK
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from pyro_ib.inference.batches import has_rows
+from pyro_ib.inference.tally import Entries, table_of
+from pyro_ib.pair import Inputs, Pair
+from pyro_ib.rng import seeded
+
+Mode = Literal["plain", "replayed", "compiled"]
+Objective = Callable[[Inputs], tuple[Tensor, Entries, dict[str, Tensor]]]
+"""Returns the loss, the history's figures, and scalars that the trainer needs."""
+MOST_SHAPES = 4
+"""Batches of any further shape run plainly."""
+WORTH_RECORDING = 400
+"""The steps for each shape of batch after which a recording has paid for itself."""
+
+
+@dataclass
+class Outcome:
+    names: tuple[str, ...]
+    table: Tensor
+    scalars: dict[str, Tensor]
+    failed: Tensor
+    """1 if the loss or a gradient is not finite."""
+
+
+def replayable(pair: Pair, sample: Inputs) -> bool:
+    """Whether a step on table rows is made of the library's layers alone, which do the same every time."""
+    modules = list(pair.modules())
+    given = [value for value in pair._arguments.values() if callable(value)]
+    return (
+        has_rows(sample)
+        and sample[0].ndim == 2
+        and not _PYRO_STACK
+        and not torch.is_anomaly_enabled()
+        and all(
+            type(each).__module__.startswith(("pyro_ib.", "torch.nn.modules.")) for each in modules + given
+        )
+        and not any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in modules)
+        and not any(parameter._backward_hooks for parameter in pair.parameters())
+    )
+
+
+class Step:
+    """Leaves an objective's gradients in ``grad``, and ``None`` on the parameters that it does not reach."""
+
+    def __init__(self, pair: Pair, objective: Objective, mode: Mode) -> None:
+        self.pair, self.objective, self.mode = pair, objective, mode
+        self.parameters = [parameter for parameter in pair.parameters() if parameter.requires_grad]
+        self.recordings: dict[Any, Callable[[Inputs], Outcome]] = {}
+
+    def __call__(self, inputs: Inputs) -> Outcome:
+        if self.mode == "plain":
+            return self._plain(inputs)
+        key = tuple((part.shape, part.dtype) if isinstance(part, Tensor) else part for part in inputs)
+        if key not in self.recordings and len(self.recordings) < MOST_SHAPES:
+            self.recordings[key] = self._recorded(inputs)
+        return self.recordings.get(key, self._plain)(inputs)
+
+    def _plain(self, inputs: Inputs) -> Outcome:
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss, entries, scalars = self.objective(inputs)
+        loss.backward()
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        detached = {name: value.detach() for name, value in scalars.items()}
+        return Outcome(tuple(entries), table_of(entries), detached, _failed(loss, gradients))
+
+    def _recorded(self, example: Inputs) -> Callable[[Inputs], Outcome]:
+        places = [place for place, part in enumerate(example) if isinstance(part, Tensor)]
+        names: list[Any] = []
+
+        def function(*tensors: Tensor) -> list[Tensor | None]:
+            given = dict(zip(places, tensors, strict=True))
+            loss, entries, scalars = self.objective(
+                tuple(given.get(i, part) for i, part in enumerate(example))
+            )
+            found = torch.autograd.grad(loss, self.parameters, allow_unused=True)
+            gradients = [
+                g if g is None else _laid_out(g, p) for g, p in zip(found, self.parameters, strict=True)
+            ]
+            names[:] = tuple(entries), tuple(scalars)
+            failed = _failed(loss, [each for each in gradients if each is not None])
+            return [table_of(entries), failed, *(each.detach() for each in scalars.values()), *gradients]
+
+        graph = self._traced(function, [example[place].clone() for place in places])
+        run = graph.forward if self.mode == "replayed" else _compiled(graph, self.pair._device)
+
+        def replay(inputs: Inputs) -> Outcome:
+            with torch.no_grad():
+                table, failed, *rest = run(*[inputs[place] for place in places])
+            for parameter, gradient in zip(self.parameters, rest[len(names[1]) :], strict=True):
+                parameter.grad = gradient
+            return Outcome(names[0], table, dict(zip(names[1], rest, strict=False)), failed)
+
+        return replay
+
+    def _traced(self, function: Callable[..., Any], example: list[Tensor]) -> torch.fx.GraphModule:
+        """Recording runs the step, so the random stream and any running statistics are put back."""
+        buffers = [(buffer, buffer.clone()) for buffer in self.pair.buffers()]
+        try:
+            with seeded(self.pair._device, 0):
+                graph = make_fx(function)(*example)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())[:160]
+            raise ValueError(
+                f"the step cannot be compiled, as when a module branches on a tensor's value ({reason}); "
+                "use compile=False"
+            ) from error
+        finally:
+            for buffer, before in buffers:
+                buffer.copy_(before)
+        for node in list(graph.graph.nodes):
+            if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+                node.replace_all_uses_with(node.args[0])
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        return graph
+
+
+def _compiled(graph: torch.fx.GraphModule, device: torch.device) -> Callable[..., Any]:
+    # torch's own generator keeps the noise, and so the fit, the same as without compiling.
+    options: Any = {
+        "fallback_random": True,
+        "triton.cudagraphs": device.type == "cuda",
+        "size_asserts": False,
+    }
+    return torch.compile(graph, fullgraph=True, dynamic=False, options=options)
+
+
+def _laid_out(gradient: Tensor, parameter: Tensor) -> Tensor:
+    """Fused Adam reads a gradient in its parameter's order."""
+    return (
+        gradient if gradient.stride() == parameter.stride() else torch.empty_like(parameter).copy_(gradient)
+    )
+
+
+def _failed(loss: Tensor, gradients: list[Tensor]) -> Tensor:
+    size = torch.stack([loss.detach(), *torch._foreach_norm(gradients)]).sum()
+    return (size - size != 0).float()
+
+
+@contextmanager
+def in_bfloat16(pair: Pair) -> Iterator[None]:
+    """Run the guide's stacks of layers in bfloat16. Their heads, and so every KL, stay in float32."""
+    stacks = [module for module in pair.guide.modules() if isinstance(module, nn.Sequential)]
+
+    def lowered(forward: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+        def run(x: Tensor) -> Any:
+            with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+                output = forward(x)
+            return output.float() if isinstance(output, Tensor) else output
+
+        return run
+
+    for stack in stacks:
+        vars(stack)["forward"] = lowered(stack.forward)
+    try:
+        yield
+    finally:
+        for stack in stacks:
+            del vars(stack)["forward"]

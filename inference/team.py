@@ -1,0 +1,78 @@
+"""The processes that share a fit under ``torchrun``. Alone, every method here does nothing."""
+
+import atexit
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def joined(cls, device: torch.device) -> tuple["Team", torch.device]:
+        """Join the running process group, or ``torchrun``'s, and return this rank's device too."""
+        if not dist.is_available() or not (dist.is_initialized() or "TORCHELASTIC_RUN_ID" in os.environ):
+            return cls(), device
+        if device.type == "cuda":
+            index = (
+                int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+                if device.index is None
+                else device.index
+            )
+            torch.cuda.set_device(device := torch.device("cuda", index))
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        return cls(dist.get_rank(), dist.get_world_size()), device
+
+    def agreed(self, value: T) -> T:
+        """Return the first rank's value."""
+        box: list[Any] = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+    def require_same(self, settings: dict[str, Any]) -> None:
+        """Raise on every rank unless all were asked for one fit."""
+        if self.size > 1:
+            everyone: list[Any] = [None] * self.size
+            dist.all_gather_object(everyone, settings)
+            if different := [
+                name for name in settings if any(each.get(name) != everyone[0].get(name) for each in everyone)
+            ]:
+                raise ValueError(
+                    f"the processes were given different {', '.join(different)}; "
+                    "for a separate fit in each, pass distributed=False"
+                )
+
+    def copy_first(self, module: nn.Module) -> None:
+        """Give every rank the first one's weights and buffers."""
+        for tensor in module.state_dict().values() if self.size > 1 else ():
+            dist.broadcast(tensor, 0)
+
+    def add_up(self, tensors: list[Tensor]) -> None:
+        """Replace each tensor by its sum over the ranks, in one message."""
+        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        dist.all_reduce(flat)
+        for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+            tensor.copy_(total.view_as(tensor))
+
+    def part(self, items: Tensor) -> Tensor:
+        """Return this rank's share of a batch. One of under two items a rank goes to all whole."""
+        return (
+            items
+            if len(items) < 2 * self.size or self.size == 1
+            else items.tensor_split(self.size)[self.rank]
+        )
+
+
+ALONE = Team()

@@ -1,0 +1,137 @@
+"""Minibatches of a large graph: some seed nodes, all their neighbours, and a sample of those further out.
+
+A seed keeps its whole neighbourhood, so its neighbour rate is that of the full graph. Only seeds are scored.
+The graph is prepared once, whole, and stays on the CPU.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyro_ib import checks
+from pyro_ib.graphs.candidates import Candidates, Graph
+from pyro_ib.graphs.evidence import SELF
+from pyro_ib.graphs.patches import Patches
+from pyro_ib.nn.sparse import Pattern, SparseRows
+
+
+class Rows:
+    """Picks out the entries of some of a pattern's rows, in time that does not depend on its size."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern, self.sizes = pattern, pattern.row_sizes()
+
+    def entries(self, rows: Tensor, most: int | None = None) -> tuple[Tensor, Tensor]:
+        """Return places in ``rows`` and their entries: all, or ``most`` at even steps from a random start."""
+        sizes = self.sizes[rows]
+        taken = sizes if most is None else sizes.clamp(max=most)
+        owner = torch.repeat_interleave(taken)
+        rank = torch.arange(len(owner)) - (taken.cumsum(0) - taken)[owner]
+        if most is not None:
+            start = (torch.rand(len(rows), dtype=torch.float64) * sizes).long()
+            rank = (rank * sizes[owner] + start[owner]) // taken[owner]
+        return owner, self.pattern.row_starts[rows][owner] + rank
+
+
+class Sampler(ABC):
+    """``seeds`` are the nodes that an epoch passes over."""
+
+    seeds: Tensor
+
+    def __init__(self, graph: Any, patterns: Sequence[Pattern], fanout: Sequence[int | None]) -> None:
+        if not isinstance(fanout, Sequence):
+            raise ValueError(f"fanout must be a sequence such as (10, 5), not {fanout!r}")
+        self.fanout = [None if most is None else checks.count("each fanout", most) for most in fanout]
+        self.graph, self.links = graph, [Rows(pattern) for pattern in patterns]
+        self.features = Rows(graph.x.pattern) if isinstance(graph.x, SparseRows) else None
+        self.places = torch.empty(graph.nodes, dtype=torch.long)
+
+    @abstractmethod
+    def batch(self, seeds: Tensor) -> Any:
+        """Return the prepared subgraph on which ``seeds`` are trained."""
+
+    def ranges(self, batch_size: int) -> Iterator[Tensor]:
+        """Yield all the nodes in order."""
+        yield from torch.arange(self.graph.nodes).split(checks.count("batch_size", batch_size))
+
+    def _around(self, seeds: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the nodes reached, in order, and each pattern's entries. ``places`` numbers them."""
+        nodes = frontier = seeds.unique()
+        found: list[list[Tensor]] = [[] for _ in self.links]
+        for most in (None, *self.fanout):
+            reached = []
+            for rows, entries in zip(self.links, found, strict=True):
+                entries.append(rows.entries(frontier, most)[1])
+                reached.append(rows.pattern.column[entries[-1]])
+            new = torch.cat(reached).unique()
+            frontier = new[nodes[torch.searchsorted(nodes, new).clamp(max=len(nodes) - 1)] != new]
+            nodes = torch.cat([nodes, frontier]).sort().values
+        self.places[nodes] = torch.arange(len(nodes))
+        return nodes, [torch.cat(entries) for entries in found]
+
+    def _features(self, nodes: Tensor) -> Tensor | SparseRows:
+        x = self.graph.x
+        if self.features is None:
+            return x[nodes]
+        owner, entries = self.features.entries(nodes)
+        pattern = Pattern.of_sorted(
+            owner, x.pattern.column[entries], len(nodes), len(x.pattern.column_starts)
+        )
+        return SparseRows(pattern, x.values[entries])
+
+
+class CandidateSampler(Sampler):
+    """For GIB. Labelled nodes are the seeds, and as many uniformly drawn nodes measure the rates."""
+
+    def __init__(self, graph: Graph, fanout: Sequence[int | None]) -> None:
+        super().__init__(graph, graph.hops, fanout)
+        self.seeds = torch.zeros(0, dtype=torch.long) if graph.y is None else (graph.y >= 0).nonzero()[:, 0]
+        self.loops = [(hop.kind == SELF).nonzero()[:, 0] for hop in graph.hops]
+
+    def batch(self, seeds: Tensor) -> Graph:
+        return self.around(seeds, torch.randint(self.graph.nodes, seeds.shape).unique())
+
+    def around(self, seeds: Tensor, measured: Tensor) -> Graph:
+        graph = self.graph
+        nodes, found = self._around(torch.cat([seeds, measured]))
+        counted = torch.zeros(len(nodes), dtype=torch.bool).index_fill_(0, self.places[measured], True)
+        hops = []
+        for hop, entries, loops in zip(graph.hops, found, self.loops, strict=True):
+            entries = (torch.cat([entries, loops[nodes]]) if len(loops) else entries).unique()
+            row, column = self.places[hop.row[entries]], self.places[hop.column[entries]]
+            evidence = None if hop.evidence is None else hop.evidence[entries]
+            pattern = Pattern.of_sorted(row, column, len(nodes), len(nodes))
+            hops.append(
+                Candidates(**vars(pattern), kind=hop.kind[entries], evidence=evidence, counted=counted[row])
+            )
+        y = (
+            None
+            if graph.y is None
+            else torch.full_like(nodes, -1).index_put_((self.places[seeds],), graph.y[seeds])
+        )
+        share = len(measured) / graph.nodes
+        return Graph(len(nodes), self._features(nodes), tuple(hops), graph.places[:0], y, counted, share)
+
+
+class PatchSampler(Sampler):
+    """For DGI. Every node is a seed, and a graph's summary is taken over its seeds in the batch."""
+
+    def __init__(self, graph: Patches, fanout: Sequence[int | None]) -> None:
+        super().__init__(graph, [graph.links.pattern], fanout)
+        self.seeds = torch.arange(graph.nodes)
+
+    def batch(self, seeds: Tensor) -> Patches:
+        graph, (rows,) = self.graph, self.links
+        nodes, (entries,) = self._around(seeds)
+        edges = self.places[torch.stack([rows.pattern.column[entries], rows.pattern.row[entries]])]
+        owner, own = rows.entries(seeds)
+        pattern = Pattern.of_sorted(owner, self.places[rows.pattern.column[own]], len(seeds), len(nodes))
+        graphs, batch = graph.batch[seeds].unique(return_inverse=True)
+        ordered, order = batch.sort(stable=True)
+        members = Pattern.of_sorted(ordered, order, len(graphs), len(seeds))
+        links = SparseRows(pattern, graph.links.values[own])
+        x, edges = self._features(nodes), edges[:, edges[0] != edges[1]]
+        return Patches(len(seeds), x, edges, links, batch, members, self.places[seeds])

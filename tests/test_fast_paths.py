@@ -1,0 +1,137 @@
+"""Every fast path gives what the plain one does."""
+
+import copy
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+
+import pyro_ib as ib
+from pyro_ib.distributions import kernels
+from pyro_ib.inference import steps
+from tests.helpers import blobs, communities, fit, one_line_error, small_vib, snapshot
+from tests.test_contract import CASES, Case, as_data
+
+ALL = {
+    **CASES,
+    "vgan": Case(lambda: ib.VGAN(4, hidden=(8,), gradient_penalty=0.1), lambda: blobs()[:1]),
+    "vib-budget": Case(lambda: small_vib(max_rate=1.0, dropout=0.2), blobs),
+    "discrete": Case(lambda: ib.DiscreteIB([[3, 1], [1, 3]]), lambda: [None]),
+}
+
+
+def both_ways(case, **fast):
+    plain, data = case.build(), as_data(case.inputs())
+    # Seven rows a batch leave batches of two sizes, and the schedule moves β at every step.
+    options = {"epochs": 3, **({"batch_size": 7} if isinstance(case.inputs()[0], torch.Tensor) else {})}
+    options |= {} if plain._arguments.get("max_rate") else {"beta": ib.Anneal(0.01, 0.3)}
+    other = copy.deepcopy(plain)
+    histories = fit(plain, data, **options), fit(other, data, **options, **fast)
+    torch.testing.assert_close(*(torch.tensor(each.to_numpy()) for each in histories), rtol=2e-3, atol=1e-4)
+    torch.testing.assert_close(snapshot(other), snapshot(plain), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_recorded_step_is_the_plain_one(name, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(steps, "_compiled", lambda graph, _: graphs.append(graph) or graph.forward)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the critic is at chance|the rate ended")
+        both_ways(ALL[name], compile=True)
+    assert 1 <= len(graphs) <= 4
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_a_compiled_step_is_the_plain_one():
+    both_ways(Case(small_vib, lambda: blobs(14)), compile=True)
+
+
+def test_a_long_fit_is_replayed_unless_a_module_is_the_users(monkeypatch):
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return super().forward(x)
+
+    recorded, original, own = [], steps.make_fx, Counting(4, 4)
+    monkeypatch.setattr(steps, "make_fx", lambda function: recorded.append(1) or original(function))
+    for pair in (small_vib(), small_vib(encoder=own)):
+        fit(pair, blobs(), epochs=20, batch_size=3)
+    assert (len(recorded), own.calls >= 400) == (1, True)
+
+
+def test_a_replayed_step_that_is_not_finite_is_never_applied():
+    pair = small_vib(None)
+    with pytest.raises(FloatingPointError):
+        fit(pair, blobs(), epochs=400, learning_rate=1e12)
+    assert all(parameter.isfinite().all() for parameter in pair.parameters())
+
+
+def test_a_module_that_branches_on_values_is_named():
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x if x.sum() > 0 else -x)
+
+    with one_line_error("cannot be compiled"):
+        fit(small_vib(encoder=Branching(4, 4)), blobs(), compile=True)
+
+
+def test_bfloat16_reaches_the_layers_and_not_the_rate():
+    plain, low, seen = small_vib(), small_vib(), set()
+    for name, layer in (("body", low.guide.encoder.body[1]), ("head", low.guide.encoder.head)):
+        layer.register_forward_hook(
+            lambda m, _, out, name=name: seen.add((name, out.dtype)) if m.training else None
+        )
+    histories = fit(plain, blobs(), epochs=20), fit(low, blobs(), epochs=20, bfloat16=True)
+    assert seen == {("body", torch.bfloat16), ("head", torch.float32)}
+    torch.testing.assert_close(*(torch.tensor(each.to_numpy()) for each in histories), rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("gib", "dgi", "vib-mixture"))])
+def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
+    """Both paths are handed one noise: that of SoftDraws is the plain one's, with heads last."""
+    pair, inputs = CASES[name].build().double(), CASES[name].inputs()
+    if name.startswith(("gib", "dgi")):
+        x = inputs[0].x * (torch.rand(60, 4) < 0.2)
+        inputs = [communities(x=x.abs(), train_mask=torch.arange(60) < 6)]
+
+    def noise(shape, dtype):
+        if len(shape) != 3:
+            return torch.rand(shape, dtype=dtype)
+        return torch.rand(shape[0], shape[2], shape[1], dtype=dtype).mT.contiguous()
+
+    results = []
+    for least in (10**9, 0):
+        monkeypatch.setattr(kernels, "LEAST", least)
+        monkeypatch.setattr(kernels, "BLOCK", 64)
+        monkeypatch.setattr(kernels, "uniform", noise)
+        torch.manual_seed(0)
+        loss = ib.BetaELBO(0.3).differentiable_loss(pair.model, pair.guide, *inputs)
+        results.append([loss, *torch.autograd.grad(loss, list(pair.parameters()))])
+    torch.testing.assert_close(*results)
+
+
+def test_the_quick_noise_is_uniform_inside_its_ends_and_follows_the_seed():
+    torch.manual_seed(0)
+    noise = kernels.uniform((3, 100_001), torch.float32)
+    assert 0 < noise.min() < noise.max() < 1
+    assert stats.kstest(noise.ravel().numpy(), "uniform").pvalue > 0.01
+    torch.manual_seed(0)
+    assert torch.equal(noise, kernels.uniform((3, 100_001), torch.float32))
+
+
+def test_the_device_checks_need_only_the_core_libraries():
+    absent = ["safetensors", "arviz", "xarray", "matplotlib", "duckdb", "typer", "pytest", "h5py"]
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+        "from benchmarks import cuda\n"
+        "assert len(cuda.agreement('cpu')) == 8"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[1])
