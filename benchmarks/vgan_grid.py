@@ -1,4 +1,4 @@
-"""The discriminator's constraint at several budgets, and VGAN on a grid of 25 Gaussians."""
+"""The discriminator's constraint at several budgets, and VGAN on mixtures of Gaussians."""
 
 from argparse import Namespace
 
@@ -43,11 +43,22 @@ def generation(arguments: Namespace, settings: dict, seed: int) -> dict[str, flo
     return {**quality(pair.sample(10_000)), "rate": last["rate"], "β": last["beta"]}
 
 
+def clusters(arguments: Namespace, columns: int, seed: int) -> dict[str, float]:
+    torch.manual_seed(100 + seed)
+    centres, pair = 2 * torch.randn(8, columns), ib.VGAN(columns)
+    real = centres[torch.randint(8, (6400,))] + 0.3 * torch.randn(6400, columns)
+    ib.fit(pair, real, seed=seed, device=arguments.device, progress=False)
+    distance, nearest = torch.cdist(pair.sample(10_000).cpu(), centres).min(1)
+    counts = nearest[distance < 0.3 * (columns**0.5 + 2)].bincount(minlength=8)
+    return {"modes": (counts >= 125).sum().item(), "near one (%)": counts.sum().item() / 100}
+
+
 def main() -> None:
     arguments = options(__doc__, seeds=3, data=False).parse_args()
     torch.set_num_threads(arguments.threads)
     by_case(arguments, "vgan_grid", "VDB alone", constraint, {budget: budget for budget in BUDGETS})
-    by_case(arguments, "vgan_grid", "The grid", generation, variants("VGAN", "GAN", 0.01))
+    by_case(arguments, "vgan_grid", "The grid", generation, variants("VGAN", "GAN", 1.0))
+    by_case(arguments, "vgan_grid", "Eight clusters, by columns", clusters, {10: 10})
 
 
 if __name__ == "__main__":

@@ -129,6 +129,13 @@ def test_vgan_learns_a_shifted_gaussian_in_any_unit_and_samples_once_saved(tmp_p
     assert len(ib.plots.plot_samples(samples, x).collections[1].get_offsets()) == 2000
 
 
+@pytest.mark.parametrize("columns", [1, 3, 40])
+def test_a_tables_generator_starts_at_half_the_datas_spread(columns):
+    x, pair = torch.randn(2000, 2) @ torch.randn(2, columns) + 7, ib.VGAN(columns)
+    fit(pair, x, epochs=1, batch_size=2000, learning_rate=1e-9)
+    torch.testing.assert_close(pair.sample(4000).std(0), x.std(0) / 2, rtol=0.15, atol=0)
+
+
 def test_vgan_makes_images_of_any_size_in_the_datas_range():
     x, pair = 255 * torch.rand(8, 3, 7, 10), ib.VGAN((3, 7, 10), gradient_penalty=0.1)
     fit(pair, x, epochs=2)

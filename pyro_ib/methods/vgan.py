@@ -29,7 +29,7 @@ class VGAN(VDB):
         hidden: The generator's dense widths: three of 128 for tables, one for images. The default
             discriminator has the first two.
         generator: Your own module from [rows, noise] to rows like the data. It is never reset.
-        gradient_penalty: By default 0.01 for tables and 1 for images; without one, a mode may be lost.
+        gradient_penalty: With a much smaller one, modes are lost.
 
     The other arguments are those of ``VDB``.
     """
@@ -44,7 +44,7 @@ class VGAN(VDB):
         hidden: Sequence[int] | None = None,
         generator: nn.Module | None = None,
         encoder: nn.Module | None = None,
-        gradient_penalty: float | None = None,
+        gradient_penalty: float = 1.0,
         step_size: float | None = None,
     ) -> None:
         Discriminator.__init__(self, locals())
@@ -54,9 +54,7 @@ class VGAN(VDB):
             "noise", (min(shape[0], 64) + SIGNS if table else 32) if noise is None else noise
         )
         hidden = [128] * (3 if table else 1) if hidden is None else hidden
-        if gradient_penalty is None:
-            gradient_penalty = 0.01 if table else 1.0
-        self._arguments.update(noise=noise, hidden=hidden, gradient_penalty=gradient_penalty)
+        self._arguments.update(noise=noise, hidden=hidden)
         if generator is None:
             widths = checks.layer_widths(shape, hidden)
             generator = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,8 +63,21 @@ class RowGenerator(nn.Module):
         noise = torch.cat([0.1 * noise[:, : self.smooth], noise[:, self.smooth :].sign()], 1)
         return self.unit.loc + self.unit.scale * self.layers(noise)
 
+    @torch.no_grad()
     def adapt(self, x: Tensor) -> None:
+        """Start at half the data's spread along its main axes. From one point, only near modes are found."""
         self.unit.adapt(x)
+        first: Any = self.layers[0]
+        last: Any = self.layers[-1]
+        real = self.unit(x[torch.randint(len(x), (1000,))].to(last.weight))
+        made = self.unit(self(torch.randn(1000, first.in_features).to(real)))
+        (_, wanted, to), (_, found, away) = (
+            torch.linalg.svd(rows - rows.mean(0), full_matrices=False) for rows in (real, made)
+        )
+        gains = 0.5 * wanted / found.clamp(min=0.05 * found[0])
+        turn = (to.T * gains)[:, :SIGNS] @ away[:SIGNS]
+        last.weight.copy_(turn @ last.weight)
+        last.bias.copy_(turn @ (last.bias - made.mean(0)))
 
 
 class ImageGenerator(nn.Module):
