@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -37,6 +37,9 @@ class Figure:
         amount = f"{self.value:.3f}{error} {self.unit}"
         return f"{self.quantity}: {amount} ({self.kind}{ceiling})"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
 
 @dataclass(frozen=True)
 class Bounds:
@@ -47,6 +50,9 @@ class Bounds:
 
     def __str__(self) -> str:
         return "\n".join(str(figure) for figure in (self.rate, self.relevance) if figure is not None)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def mean_and_error(values: Tensor) -> tuple[float, float]:

@@ -30,5 +30,5 @@ def draw_reliability(table: pd.DataFrame, intervals: bool, ax: Axes | None) -> A
     ax.errorbar(table["stated"], table["observed"], errors, fmt="o-", label="observed ± standard error")
     names = ("level of the interval", "share of targets inside") if intervals else ("confidence", "accuracy")
     ax.set(xlabel=names[0], ylabel=names[1], xlim=(0, 1.03), ylim=(-0.03, 1.03))
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(frameon=False, loc="best")
     return ax
