@@ -116,7 +116,8 @@ def test_the_mean_of_drawn_edges_is_their_probability():
 
 @pytest.mark.parametrize("tail", [0.2, 0.9])
 def test_k_hat_finds_a_known_tail_and_is_arvizs(tail):
-    logs = -tail * np.log(np.random.default_rng(0).random(4000))
+    # The tail is 3 √3600 draws, a whole number: the two lines of ArviZ round a fraction differently.
+    logs = -tail * np.log(np.random.default_rng(0).random(3600))
     found = assembled(
         {
             "posterior": {"w": (("chain", "draw"), logs[None])},

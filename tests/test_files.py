@@ -28,6 +28,7 @@ SAVED_AS = {
     "tabs": text(sep="\t"),
     "bom and crlf": "\ufeff" + text(lineterminator="\r\n"),
     "empty rows": "\n" + text().replace("\n", "\n\n,,,,,,\n", 3) + "\n\n",
+    "dashes": text().replace("\n", "\n,-,-,,-,,\n", 1),
     "title": "Sales\nMade on 3 May\n\n" + text(),
     "padded title": "Sales,,,,,,\nMade,today,,,,,\n" + text(),
     "upper case": text().upper(),

@@ -169,7 +169,7 @@ def _framed(name: str, cells: pd.DataFrame, header: Any, names: set[str]) -> Tab
     grid = cells.to_numpy(object, na_value=None)
     filled = (grid != "") & (grid != None)  # noqa: E711 (cell by cell)
     filled[:, :1] &= np.array([not (cell or "").isspace() for cell in grid[:, :1].ravel()], bool)[:, None]
-    kept = filled.any(1)
+    kept = (filled & (grid != "-")).any(1)  # A row of dashes is a rule, or says that there are no units.
     if not kept.any():
         return Table(name, pd.DataFrame(), False)
     grid, filled = grid[kept], filled[kept]
