@@ -137,6 +137,8 @@ def _compiled(graph: torch.fx.GraphModule, device: torch.device) -> Callable[...
         "fallback_random": True,
         "triton.cudagraphs": device.type == "cuda",
         "size_asserts": False,
+        # Inductor's rule for indexing by a random permutation raises unless the permutation is sliced.
+        "pattern_matcher": not any("randperm" in str(node.target) for node in graph.graph.nodes),
     }
     return torch.compile(graph, fullgraph=True, dynamic=False, options=options)
 

@@ -48,8 +48,10 @@ def test_a_recorded_step_is_the_plain_one(name, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-def test_a_compiled_step_is_the_plain_one():
-    both_ways(Case(small_vib, lambda: blobs(14)), compile=True)
+@pytest.mark.filterwarnings("ignore:the critic is at chance")
+@pytest.mark.parametrize("case", [Case(small_vib, lambda: blobs(14)), CASES["dgi"]], ids=["vib", "dgi"])
+def test_a_compiled_step_is_the_plain_one(case):
+    both_ways(case, compile=True)
 
 
 def test_a_long_fit_is_replayed_unless_a_module_is_the_users(monkeypatch):
