@@ -61,8 +61,8 @@ def budget(arguments: Namespace, case: tuple[str, float], seed: int) -> dict[str
 def gaussian(arguments: Namespace) -> None:
     torch.manual_seed(0)
     shares, (x, noise) = torch.tensor([0.9, 0.6]), torch.randn(2, 40_000, 2)
-    y, pair = shares.sqrt() * x + (1 - shares).sqrt() * noise, ib.VIB(2, outputs=2, latent=4, hidden=(32,))
-    settings = {"epochs": 30, "batch_size": 500, "learning_rate": 0.01, "particles": 1, "progress": False}
+    y, pair = shares.sqrt() * x + (1 - shares).sqrt() * noise, ib.VIB(2, outputs=2, latent=2, hidden=(32,))
+    settings = {"epochs": 30, "batch_size": 500, "learning_rate": 0.03, "particles": 1, "progress": False}
     curve = ib.sweep(
         pair, (x, y), [0.03, 0.1, 0.3, 0.5, 0.7], seeds=arguments.seeds, validation=0.5, **settings
     ).curve

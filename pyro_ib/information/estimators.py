@@ -26,7 +26,7 @@ class CeilingWarning(UserWarning):
     """An estimate says more about the number of rows than about the layer."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class KernelBounds(Bounds):
     """``rate`` is the upper bound, and ``rate_lower`` the lower."""
 

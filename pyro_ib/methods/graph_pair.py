@@ -35,7 +35,7 @@ FANOUT = (5,)
 Fanout = Sequence[int | None] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GraphBounds(Bounds):
     """``rate`` sums the layers in S_A and S_X. ``layers`` has every layer's AIB and XIB, counted or not."""
 
