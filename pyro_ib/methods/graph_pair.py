@@ -215,12 +215,16 @@ class GraphPair(Pair):
         return (self.model.plan.prepare(data, next(self.parameters())),)
 
     def _held_out(self, data: Any) -> Inputs | None:
+        graph = self._validation_graph(data, next(self.parameters()))
+        return None if graph is None else (graph,)
+
+    def _validation_graph(self, data: Any, like: Tensor) -> Graph | None:
         if getattr(data, "val_mask", None) is None:
             return None
         mask = reading.node_mask("val_mask", data.val_mask, reading.node_count(data))
         with pyro.validation_enabled(True):
-            graph = self.model.plan.prepare.labelled(data, mask, next(self.parameters()))
-        return (graph,) if self._labelled(graph) else None
+            graph = self.model.plan.prepare.labelled(data, mask, like)
+        return graph if self._labelled(graph) else None
 
     def _measure(self, data: Any) -> Bounds:
         if getattr(data, "val_mask", None) is None:
@@ -228,22 +232,16 @@ class GraphPair(Pair):
         return self.bounds(data, data.val_mask)
 
     def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
-        prepare, like = self.model.plan.prepare, torch.empty(0, dtype=self._dtype)
-        if held_out and getattr(data, "val_mask", None) is None:
-            return None
+        like = torch.empty(0, dtype=self._dtype)
         with pyro.validation_enabled(True):
-            mask = (
-                reading.node_mask("val_mask", data.val_mask, reading.node_count(data)) if held_out else None
-            )
-            graph = prepare(data, like) if mask is None else prepare.labelled(data, mask, like)
-        sampler = CandidateSampler(graph, FANOUT if fanout is None else fanout)
-        return None if held_out and not len(sampler.seeds) else sampler
+            graph = self._validation_graph(data, like) if held_out else self.model.plan.prepare(data, like)
+        return None if graph is None else CandidateSampler(graph, FANOUT if fanout is None else fanout)
 
     def _observed(self, *inputs: Any) -> Tensor:
         return (inputs[0].y >= 0).sum()
 
     def _labelled(self, *inputs: Any) -> int:
-        return 0 if inputs[0].y is None else int((inputs[0].y >= 0).sum())
+        return 0 if inputs[0].y is None else int(self._observed(*inputs))
 
     def _scores(self, *inputs: Any) -> dict[str, Tensor]:
         y, log_p = inputs[0].y, self._at_means(inputs[0])[0]["y"]["fn"].logits

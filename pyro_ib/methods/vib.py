@@ -168,7 +168,7 @@ class VIB(Budgeted):
         return self._checked(*data)
 
     def _labelled(self, *inputs: Any) -> int:
-        return 0 if inputs[1] is None else int(self.model.likelihood.labelled(inputs[1]).sum())
+        return 0 if inputs[1] is None else int(self._observed(*inputs))
 
     def _observed(self, *inputs: Any) -> Tensor:
         return self.model.likelihood.labelled(inputs[1]).sum()

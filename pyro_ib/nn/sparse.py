@@ -52,19 +52,16 @@ class Pattern(Bundle):
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> "Pattern":
         row = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        order = np.argsort(matrix.indices, kind="stable")
-        column_starts = np.searchsorted(matrix.indices[order], np.arange(matrix.shape[1]))
-        parts = (row, matrix.indices, matrix.indptr[:-1], order, row[order], column_starts)
-        return cls(*(torch.tensor(part, dtype=torch.long) for part in parts))
+        column = torch.tensor(matrix.indices, dtype=torch.long)
+        return cls.of_sorted(torch.tensor(row, dtype=torch.long), column, *matrix.shape)
 
     @classmethod
     def of_sorted(cls, row: Tensor, column: Tensor, rows: int, columns: int) -> "Pattern":
         """Return the pattern of entries that are in order of their rows."""
         ordered, order = column.sort(stable=True)
-        starts = (
-            torch.searchsorted(each, torch.arange(count)) for each, count in ((row, rows), (ordered, columns))
-        )
-        return cls(row, column, next(starts), order, row[order], next(starts))
+        row_starts = torch.searchsorted(row, torch.arange(rows))
+        column_starts = torch.searchsorted(ordered, torch.arange(columns))
+        return cls(row, column, row_starts, order, row[order], column_starts)
 
     def __len__(self) -> int:
         return len(self.row)
