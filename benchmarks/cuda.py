@@ -51,7 +51,8 @@ def agreement(device: str) -> pd.DataFrame:
     """Fit each method on both devices in float64 with one noise, and raise unless the weights end alike."""
     rows = {}
     for name, (pair, data) in cases().items():
-        pair.double()._as_built, weights = b"", []
+        pair.double()._mark(True)  # Its first weights would be drawn on each device, and differ.
+        weights = []
         for where in ("cpu", device):
             twin = copy.deepcopy(pair)
             with CPUNoise(), mock.patch("pyro_ib.distributions.kernels.LEAST", 10**12):

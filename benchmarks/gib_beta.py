@@ -13,7 +13,7 @@ from benchmarks import graphs
 from benchmarks.common import options, print_table, remembered, summary
 from benchmarks.gib_robustness import accuracy, trained
 
-DEFAULTS = ib.GIB(1, 2)._recipe().beta
+DEFAULTS = ib.GIB(1, 2).recipe.beta
 
 
 def measure(arguments: Namespace, model: str, term: str, beta: float, seed: int) -> dict[str, float]:

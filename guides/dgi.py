@@ -60,7 +60,6 @@ class DGIGuide(Program):
     Given a ``deviation`` layer both are Gaussian, each at half weight in the rate ``patches``.
     """
 
-    role = "guide"
     like: Tensor
 
     def __init__(
@@ -85,7 +84,7 @@ class DGIGuide(Program):
             pyro.poutine.scale(scale=0.5),
         ):
             for name, patches in zip(("z", "z_corrupted"), both, strict=True):
-                pyro.sample(name, self.law(patches), infer={"rate": "patches"})
+                pyro.sample(name, self.law(patches), infer={"rate": "patches", "hidden": name != "z"})
 
     def law(self, patches: Tensor) -> TorchDistribution:
         """Return each node's posterior, which is a point unless the patches are Gaussian."""

@@ -12,7 +12,6 @@ from pyro_ib.program import Program
 class DiscreteGuide(Program):
     r""":math:`t \sim q(t \mid x)`, a table. The site is enumerated, so the loss has no noise."""
 
-    role = "guide"
     weights: Tensor
     groups: Tensor
 

@@ -25,7 +25,6 @@ class GIBGuide(Program):
     It never reads a label.
     """
 
-    role = "guide"
     one_rate = False
 
     def __init__(
@@ -51,18 +50,24 @@ class GIBGuide(Program):
         for number, (layer, scorer) in enumerate(zip(self._all_layers, self.scorers, strict=True), 1):
             messages: Any = layer.messages(state) if attends or number <= plan.encoded else None
             draws = []
-            for name, hop, logits in zip(
-                plan.neighbor_sites(number), graph.hops, scorer(messages, graph.hops), strict=True
+            for name, dim, hop, logits in zip(
+                plan.neighbor_sites(number),
+                plan.candidate_dims,
+                graph.hops,
+                scorer(messages, graph.hops),
+                strict=True,
             ):
                 posterior = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
                 per = self._authors_count(graph, hop) if plan.authors_units else graph.measured()
+                infer = {"rate": aib, "per": per, "dims": [f"head_{number}", dim]}
                 with pyro.poutine.mask(mask=number in plan.aib):
-                    draws.append(beside_nodes(pyro.sample(name, posterior, infer={"rate": aib, "per": per})))
+                    draws.append(beside_nodes(pyro.sample(name, posterior, infer=infer)))
             if number <= plan.encoded or (attends and number < plan.depth):
                 state = layer.gather(messages, graph.hops, draws)
             if number in plan.xib:
                 laws = zip(plan.code_sites(number), self.coders[str(number)](state), strict=True)
-                infer = {"rate": xib, "per": graph.measured() * (layer.heads if plan.authors_units else 1)}
+                per = graph.measured() * (layer.heads if plan.authors_units else 1)
+                infer = {"rate": xib, "per": per, "dims": ["code_head", "latent"]}
                 with nodes, nullcontext() if graph.counted is None else pyro.poutine.mask(mask=graph.counted):
                     state = plan.joined([pyro.sample(name, law, infer=infer) for name, law in laws])
 

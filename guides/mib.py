@@ -37,8 +37,6 @@ class MIBGuide(Program):
     augmenting the first.
     """
 
-    role = "guide"
-
     def __init__(self, encoders: Sequence[ViewEncoder], augment: Callable[[Tensor], Tensor] | None) -> None:
         super().__init__()
         self.encoders: Any = nn.ModuleList(encoders)
@@ -46,10 +44,6 @@ class MIBGuide(Program):
 
     def views(self, view_1: Any, view_2: Any) -> tuple[Tensor, Tensor | None]:
         """Check a user's views."""
-        if view_2 is None and self.augment is None:
-            raise ValueError(
-                "this pair needs two views, (view_1, view_2); MIB(features) augments a single one"
-            )
         first = self.encoders[0].rows(view_1, "view_1")
         second = None if view_2 is None else self.encoders[-1].rows(view_2, "view_2")
         if second is not None and len(first) != len(second):
@@ -63,7 +57,10 @@ class MIBGuide(Program):
         device = self.encoders[0].standardize.loc.device
         first = first.to(device)
         if second is None:
-            assert self.augment is not None
+            if self.augment is None:
+                raise ValueError(
+                    "this pair needs two views, (view_1, view_2); MIB(features) augments a single one"
+                )
             first, second = self.augment(first.clone()), self.augment(first.clone())
         views = [first, second.to(device)]
         if len(self.encoders) == 1:
@@ -79,7 +76,13 @@ class MIBGuide(Program):
             with pyro.poutine.mask(mask=False):
                 for view, (loc, scale) in enumerate(posteriors, 1):
                     both = torch.cat([loc, scale.log()], -1)
-                    pyro.sample(f"posterior_{view}", Delta(both, event_dim=1, validate_args=False))
+                    pyro.sample(
+                        f"posterior_{view}",
+                        Delta(both, event_dim=1, validate_args=False),
+                        infer={"hidden": True},
+                    )
             with pyro.poutine.scale(scale=0.5):
                 for view, (loc, scale) in enumerate(posteriors, 1):
-                    pyro.sample(f"z{view}", diagonal_normal(loc, scale), infer={"rate": "skl"})
+                    pyro.sample(
+                        f"z{view}", diagonal_normal(loc, scale), infer={"rate": "skl", "dims": ["latent"]}
+                    )

@@ -6,25 +6,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-import pyro
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
-from pyro_ib.inference.team import ALONE
-from pyro_ib.pair import Inputs, Pair
+from pyro_ib.inference.processes import ALONE
+from pyro_ib.inputs import Inputs, joined, leaves, moved, rows_in, select
+from pyro_ib.pair import Pair
 
 SAMPLE_ROWS, SAMPLE_SEEDS = 20_000, 2000
 """About how many rows, or seed nodes, a pair may read its scaling from."""
+Batch = tuple[Inputs, Tensor | None]
+"""The arguments of the model and the guide, and the rows' weights."""
 
 
 class Batches(ABC):
-    """An epoch's inputs for the model and guide, on the device."""
+    """An epoch's batches, on the device."""
 
     generators: tuple[torch.Generator, ...] = ()
     """Random streams of the user's that decide the order of the rows."""
-    team = ALONE
-    """The processes among which each batch is shared out."""
+    processes = ALONE
+    """Those among which each batch is shared out."""
+    mean_weight = 1.0
+    """What the rows' weights were divided by."""
 
     def start(self, epoch: int) -> None:  # noqa: B027 (most kinds have nothing to do)
         """Learn which epoch comes next."""
@@ -34,7 +38,7 @@ class Batches(ABC):
         """Count the batches in an epoch."""
 
     @abstractmethod
-    def __iter__(self) -> Iterator[Inputs]:
+    def __iter__(self) -> Iterator[Batch]:
         """Yield one epoch."""
 
     @abstractmethod
@@ -47,31 +51,34 @@ class Batches(ABC):
 
 
 class InMemory(Batches):
-    """Rows cut into batches of nearly equal size, or anything else as one batch."""
+    """Rows cut into batches of nearly equal size or, without a ``batch_size``, anything as one batch."""
 
-    def __init__(self, inputs: Inputs, batch_size: int | None, device: torch.device, shuffle: bool) -> None:
-        self.inputs = _moved(inputs, device)
-        self.device, self.shuffle = device, shuffle
-        self.count = math.ceil(len(inputs[0]) / batch_size) if batch_size else 1
+    def __init__(self, data: Batch, batch_size: int | None, device: torch.device, shuffle: bool) -> None:
+        self.inputs, self.weights = moved(data, device)
+        if self.weights is not None:
+            self.mean_weight = self.weights.mean().item()
+            self.weights = self.weights / self.mean_weight
+        self.device, self.shuffle, self.rows = device, shuffle, rows_in(self.inputs) if batch_size else 0
+        self.count = math.ceil(self.rows / batch_size) if self.rows and batch_size else 1
 
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[Inputs]:
-        if not has_rows(self.inputs) or self.count == self.team.size == 1:
-            yield self.inputs
+    def __iter__(self) -> Iterator[Batch]:
+        if not self.rows or self.count == self.processes.size == 1:
+            yield self.inputs, self.weights
             return
-        order = (torch.randperm if self.shuffle else torch.arange)(len(self.inputs[0]), device=self.device)
+        order = (torch.randperm if self.shuffle else torch.arange)(self.rows, device=self.device)
         for rows in order.tensor_split(self.count):
-            yield select(self.inputs, self.team.part(rows))
+            yield select((self.inputs, self.weights), self.processes.part(rows))
 
     def sample(self) -> Inputs:
-        if not has_rows(self.inputs) or len(self.inputs[0]) <= SAMPLE_ROWS:
+        if self.rows <= SAMPLE_ROWS:
             return self.inputs
-        return select(self.inputs, torch.randperm(len(self.inputs[0]))[:SAMPLE_ROWS])
+        return select(self.inputs, torch.randperm(self.rows)[:SAMPLE_ROWS])
 
     def identity(self) -> str:
-        return f"{self.count} batches of {_digest(self.inputs)}"
+        return f"{self.count} batches of {_digest((self.inputs, self.weights))}"
 
 
 class Sampled(Batches):
@@ -85,15 +92,15 @@ class Sampled(Batches):
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[Inputs]:
+    def __iter__(self) -> Iterator[Batch]:
         for seeds in self._shuffled().tensor_split(self.count):
-            yield (self.sampler.batch(self.team.part(seeds)).to(self.device),)
+            yield (self.sampler.batch(self.processes.part(seeds)).to(self.device),), None
 
     def sample(self) -> Inputs:
         return (self.sampler.batch(self._shuffled()[:SAMPLE_SEEDS]).to(self.device),)
 
     def identity(self) -> str:
-        return f"{self.count} batches of {_digest((self.sampler.graph,))} with fanout {self.sampler.fanout}"
+        return f"{self.count} batches of {_digest(self.sampler.graph)} with fanout {self.sampler.fanout}"
 
     def _shuffled(self) -> Tensor:
         return self.sampler.seeds[torch.randperm(len(self.sampler.seeds))]
@@ -121,56 +128,45 @@ class Loaded(Batches):
         for sampler in self.sharded:
             sampler.set_epoch(epoch)
 
-    def __iter__(self) -> Iterator[Inputs]:
+    def __iter__(self) -> Iterator[Batch]:
         batch = None
         for batch in self.loader:
-            inputs = checked(self.pair, batch)
-            if self.team.size > 1 and has_rows(inputs) and not self.sharded:
-                inputs = select(inputs, self.team.part(torch.arange(len(inputs[0]))))
-            yield _moved(inputs, self.device)
+            inputs = self.pair._checked(batch)
+            if self.processes.size > 1 and rows_in(inputs) and not self.sharded:
+                inputs = select(inputs, self.processes.part(torch.arange(rows_in(inputs))))
+            yield moved(inputs, self.device), None
         if batch is None:
             raise ValueError("the DataLoader yields no batch; it must start again for every epoch")
 
     def sample(self) -> Inputs:
-        batches, rows = [], 0
-        for batch in self:
-            if not has_rows(batch):
+        """Batches that are padded to other lengths than the first are passed over."""
+        batches: list[Inputs] = []
+        for batch, _ in self:
+            if not rows_in(batch):
                 return batch
             batches.append(batch)
-            rows += len(batch[0])
-            if rows >= SAMPLE_ROWS:
+            if len(batches) * rows_in(batches[0]) >= SAMPLE_ROWS:
                 break
-        return joined(batches)
+        return joined([batch for batch in batches if _row_shapes(batch) == _row_shapes(batches[0])])
 
 
-def checked(pair: Pair, data: Any) -> Inputs:
-    """Return a user's data as the pair's inputs, checked whether or not Pyro's validation is on."""
-    with pyro.validation_enabled(True):
-        return pair._inputs(data)
+def gathered(pair: Pair, data: Any) -> Inputs:
+    """Return all of a user's data as the pair's inputs."""
+    batches = [pair._checked(batch) for batch in (data if isinstance(data, DataLoader) else [data])]
+    if not batches or (len(batches) > 1 and not rows_in(batches[0])):
+        raise ValueError(f"the DataLoader yields {len(batches)} batches; give rows, or a single graph")
+    return joined(batches) if len(batches) > 1 else batches[0]
 
 
-def has_rows(inputs: Inputs) -> bool:
-    """Whether the inputs are tensors that can be cut into batches."""
-    return bool(inputs) and isinstance(inputs[0], Tensor)
+def _row_shapes(batch: Inputs) -> list[torch.Size]:
+    return [part.shape[1:] for part in leaves(batch) if isinstance(part, Tensor)]
 
 
-def select(inputs: Inputs, rows: Tensor) -> Inputs:
-    """Return the given rows of each tensor."""
-    return tuple(None if part is None else part.index_select(0, rows.to(part.device)) for part in inputs)
-
-
-def joined(batches: list[Inputs]) -> Inputs:
-    """Return batches of rows as one."""
-    return tuple(None if parts[0] is None else torch.cat(parts) for parts in zip(*batches, strict=True))
-
-
-def _digest(inputs: Inputs) -> str:
+def _digest(value: Any) -> str:
     digest = hashlib.sha256()
-    for part in inputs:
-        for tensor in () if part is None else (part,) if isinstance(part, Tensor) else part.tensors():
-            digest.update(tensor.detach().cpu().numpy().tobytes())
+    for part in leaves(value):
+        part = part.to_dict() if hasattr(part, "to_dict") else part
+        for each in part.tensors() if hasattr(part, "tensors") else leaves(part):
+            dense = each.detach().cpu().to_dense().numpy() if isinstance(each, Tensor) else None
+            digest.update(repr(each).encode() if dense is None else dense.tobytes())
     return digest.hexdigest()[:16]
-
-
-def _moved(inputs: Inputs, device: torch.device) -> Inputs:
-    return tuple(None if part is None else part.to(device) for part in inputs)

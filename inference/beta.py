@@ -4,6 +4,7 @@ A policy keeps β in a tensor on the device, and moves it after each step withou
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -155,6 +156,14 @@ class Budget(DualAscent):
         growth = (pace * excess + 5 * (excess - before)).exp()
         self.value.copy_(((self.value + 1e-5) * growth - 1e-5).clamp(0, 2))
         self.memory.copy_(torch.stack([step + 1, first, excess]))
+
+
+def reaching(default: Any, beta: float) -> Any:
+    """Return a way to arrive at ``beta`` that follows the schedule, if any, of a pair's default."""
+    policy = next(iter(default.values()), None) if isinstance(default, dict) else default
+    if isinstance(policy, Anneal) and beta > policy.start:
+        return Anneal(**{**policy._arguments, "end": beta})
+    return beta
 
 
 def as_policy(beta: float | nn.Module) -> BetaPolicy:

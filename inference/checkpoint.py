@@ -52,10 +52,21 @@ class Checkpoint:
 
     def require(self, settings: dict[str, Any], folder: Path) -> None:
         """Raise unless this checkpoint was written under ``settings``."""
-        wanted = json.loads(json.dumps(settings))
-        different = [name for name in wanted if wanted[name] != self.settings.get(name, wanted[name])]
+        wanted, saved = json.loads(json.dumps(settings)), dict(self.settings)
+        for each in (wanted, saved):
+            each["model"] = [each["model"][0], sorted(map(str, each["model"][1]))]
+        different = [name for name in wanted if not _same(wanted[name], saved.get(name, wanted[name]))]
         if different:
             raise ValueError(
                 f"the checkpoint in {folder} is of a run with different {', '.join(different)}; "
                 "repeat that run's arguments, or choose another folder"
             )
+
+
+def _same(wanted: Any, saved: Any) -> bool:
+    """An argument that the checkpoint's release did not have is passed over."""
+    if isinstance(wanted, dict) and isinstance(saved, dict):
+        return all(name in wanted and _same(wanted[name], value) for name, value in saved.items())
+    if isinstance(wanted, list) and isinstance(saved, list):
+        return len(wanted) == len(saved) and all(map(_same, wanted, saved))
+    return wanted == saved

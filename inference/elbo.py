@@ -5,10 +5,9 @@ r"""The objective of every method: distortion plus β-weighted rates, in nats pe
 
 The terms are read off the Pyro traces. Sites say the rest in their ``infer`` dict: ``"rate"`` is
 the name k of the rate that a guide site belongs to (by default the site's own name), and
-``"per"`` is its denominator n (by default the size of its outermost plate, or 1 outside plates).
-A guide site with ``"enumerate": "parallel"`` is summed over exactly.
-A latent site under ``mask=False`` belongs to no rate. An observed site may add ``"figures"``, a
-dict of scalars that are logged and play no part in the loss.
+``"per"`` is its denominator n (by default the number of rows). A latent site under ``mask=False``
+belongs to no rate. An observed site may add ``"figures"``, a dict of scalars that are logged and
+play no part in the loss.
 """
 
 import copy
@@ -21,13 +20,16 @@ import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
 from pyro.infer import ELBO
+from pyro.infer.util import MultiFrameTensor
 from pyro.util import check_site_shape
 from torch import Tensor
 
 from pyro_ib import checks
-from pyro_ib.inference.beta import BetaPolicy, as_policy
-from pyro_ib.inference.traces import Site, denominator, enumerated, expectation, prior_site, traced
-from pyro_ib.information.bounds import divergence
+from pyro_ib.inference.beta import BetaPolicy, Constant, as_policy
+from pyro_ib.inference.portions import Counting, Portion
+from pyro_ib.tracing.costs import costs, needs_score, require_drawn
+from pyro_ib.tracing.enumeration import expectation, require_parallel
+from pyro_ib.tracing.sites import Site, Sites, enumerated, traced
 
 Beta = float | BetaPolicy | Mapping[str, float | BetaPolicy]
 
@@ -49,13 +51,14 @@ class Terms:
 
 
 class BetaELBO(ELBO):
-    """The negative ELBO with a weight on each rate.
+    """The negative ELBO for each row, with a weight on each rate.
 
-    At β = 1 it is ``TraceMeanField_ELBO`` divided by the number of items. A KL is exact where one
-    is registered, and otherwise log q − log r at the draw.
+    At β = 1, times the number of rows, it is ``TraceMeanField_ELBO`` where that is valid,
+    ``TraceEnum_ELBO`` where sites are enumerated, and otherwise ``Trace_ELBO``.
 
     Args:
-        beta: A number or a policy, which every rate gets a copy of, or a dict of them by rate name.
+        beta: A number or a policy, which every rate of the rows gets a copy of, or a dict of them by rate
+            name. A global latent, one outside the rows' plate, keeps β = 1 unless the dict names it.
         num_particles: Draws for each item.
         vectorize_particles: Whether to draw them in one pass, along a new leftmost plate.
         max_plate_nesting: The depth of the model's plates; found by a trial run if not given.
@@ -74,9 +77,12 @@ class BetaELBO(ELBO):
             vectorize_particles=vectorize_particles and num_particles > 1,
             max_plate_nesting=max_plate_nesting,
         )
-        self._enumerates = False
+        self._enumerates: bool | None = None
         self._shared = None if isinstance(beta, Mapping) else as_policy(beta)
+        self._named = list(beta) if isinstance(beta, Mapping) else []
         self._policies: dict[str, BetaPolicy] = {}
+        self._local: list[str] = []
+        """The rates that are not global."""
         for name, each in beta.items() if isinstance(beta, Mapping) else ():
             self._adopt(name, as_policy(each))
 
@@ -87,33 +93,7 @@ class BetaELBO(ELBO):
 
     def terms(self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any) -> Terms:
         """Evaluate the objective and its parts, with gradients. β does not move."""
-        distortion: Any = 0.0
-        observed: Any = 0.0
-        rates: dict[str, Tensor] = {}
-        sites: dict[str, Tensor] = {}
-        figures: dict[str, Tensor] = {}
-        for model_sites, guide_sites in self._get_traces(model, guide, args, kwargs):
-            observed = 0.0
-            for site in model_sites.values():
-                if site["is_observed"]:
-                    distortion = distortion - self._per_item(
-                        site["fn"].log_prob(site["value"]), site, guide_sites
-                    )
-                    observed = observed + denominator(site)
-                    figures.update(site["infer"].get("figures", {}))
-            for name, site in guide_sites.items():
-                prior = prior_site(site, model_sites)
-                if prior["mask"] is False:
-                    continue
-                share = self._per_item(divergence(site["fn"], prior["fn"], site["value"]), prior, guide_sites)
-                rate = site["infer"].get("rate", name)
-                rates[rate], sites[name] = rates.get(rate, 0.0) + share, sites.get(name, 0.0) + share
-        betas = self._betas_for(rates)
-        # At β = 0 a rate is left out, even an infinite one.
-        loss = sum((betas[name] * rate.where(betas[name] > 0, 0) for name, rate in rates.items()), distortion)
-        if not isinstance(loss, Tensor):
-            raise ValueError("the model and guide hold no sample site to take a loss from")
-        return Terms(loss, distortion + torch.zeros_like(loss), rates, betas, sites, observed, figures)
+        return self._terms(model, guide, args, kwargs, Portion())
 
     def differentiable_loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
         """Return the loss for a torch optimiser. With gradients on, this counts as a step for β."""
@@ -136,6 +116,45 @@ class BetaELBO(ELBO):
             loss.backward()
         return loss.item()
 
+    def _terms(self, model: Any, guide: Any, args: Any, kwargs: Any, portion: Portion) -> Terms:
+        totals: dict[str | None, Tensor] = {}
+        sites: dict[str, Tensor] = {}
+        figures: dict[str, Tensor] = {}
+        local: dict[str, None] = {}
+        observed: Any = 0.0
+        scores = []
+        for model_sites, guide_sites in self._get_traces(model, guide, args, kwargs):
+            require_drawn(model_sites, guide_sites, (*args, *kwargs.values()))
+            counting, observed, shares = Counting(model_sites, args, portion), 0.0, []
+            blind = [site for site in guide_sites.values() if needs_score(site)]
+            for name, rate, values, site in costs(model_sites, guide_sites, exact=not blind):
+                items = counting.items(site)
+                values = counting.weighted(self._scaled(values, site, guide_sites), site)
+                divisor = (
+                    items.clamp(min=1) if isinstance(items, Tensor) else items or 1
+                ) * self.num_particles
+                share = values.sum() / divisor
+                totals[rate] = totals[rate] + share if rate in totals else share
+                shares += [(rate, site, values.detach() / divisor)] if blind else []
+                if rate is None:
+                    figures.update(site["infer"].get("figures", {}))
+                    observed = observed if counting.is_global(site) else observed + items
+                else:
+                    sites[name] = sites[name] + share if name in sites else share
+                    local |= {} if counting.is_global(site) else {rate: None}
+            scores += [(blind, shares, guide_sites)] if blind else []
+        if not totals:
+            raise ValueError("the model and guide hold no sample site to take a loss from")
+        rates = {name: total for name, total in totals.items() if name is not None}
+        distortion = totals[None] if None in totals else torch.zeros_like(next(iter(rates.values())))
+        self._local, loss = list(local), distortion
+        betas = self._betas_for(rates)
+        for name, total in rates.items():
+            loss = loss + _times(betas[name], total)
+        for blind, shares, guide_sites in scores:
+            loss = loss + _score_term(blind, shares, betas, guide_sites)
+        return Terms(loss, distortion, rates, betas, sites, observed, figures)
+
     def _advance(self, terms: Terms) -> None:
         for name, rate in terms.rates.items():
             self._policies[name]._update(rate.detach())
@@ -145,39 +164,65 @@ class BetaELBO(ELBO):
         self._policies[name] = copy.deepcopy(policy) if policy in self._policies.values() else policy
 
     def _betas_for(self, rates: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        if self._shared is None and self._policies.keys() != rates.keys():
-            raise ValueError(f"beta names the rates {list(self._policies)}, but the guide has {list(rates)}")
+        if self._shared is None and not set(self._local) <= set(self._named) <= rates.keys():
+            raise ValueError(f"beta names the rates {self._named}, but the guide has {list(rates)}")
         betas = {}
         for name, rate in rates.items():
-            if self._shared is not None and name not in self._policies:
-                self._adopt(name, self._shared)
+            if name not in self._policies:
+                self._adopt(name, self._shared if self._shared and name in self._local else Constant(1.0))
             policy = self._policies[name]
             if policy.value.device != rate.device:
                 policy.to(rate.device)
             betas[name] = policy.value.to(rate.dtype, copy=True)
         return betas
 
-    def _per_item(self, values: Tensor, site: Site, guide_sites: Mapping[str, Site]) -> Tensor:
+    def _scaled(self, values: Tensor, site: Site, guide_sites: Sites) -> Tensor:
         if self._enumerates:
             values = expectation(values, site, guide_sites)
         if pyro.infer.is_validation_enabled():
             check_site_shape({**site, "log_prob": values}, self.max_plate_nesting)
-        items = denominator(site)
-        items = items.clamp(min=1) if isinstance(items, Tensor) else items or 1
-        return scale_and_mask(values, site["scale"], site["mask"]).sum() / (items * self.num_particles)
+        return scale_and_mask(values, site["scale"], site["mask"])
 
     def _guess_max_plate_nesting(self, model: Any, guide: Any, args: Any, kwargs: Any) -> None:
         # Pyro's checks here read values back from the device; shapes are checked at each step instead.
         with pyro.validation_enabled(False), torch.no_grad():
             super()._guess_max_plate_nesting(model, guide, args, kwargs)
 
-    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[dict[str, Site], ...]:
+    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Sites, Sites]:
         if self._enumerates:
-            guide = poutine.enum(guide, first_available_dim=-1 - int(self.max_plate_nesting))
-        sites = traced(model, guide, *args, **kwargs)
-        if not self._enumerates and any(map(enumerated, sites[1].values())):
-            if self.max_plate_nesting == float("inf"):
-                self._guess_max_plate_nesting(model, guide, args, kwargs)
-            self._enumerates = True
-            return self._get_trace(model, guide, args, kwargs)
-        return sites
+            first = -1 - int(self.max_plate_nesting)
+            both = traced(poutine.enum(model), poutine.enum(guide, first), *args, **kwargs)
+            require_parallel([*both[0].values(), *both[1].values()])
+            return both
+        stream = torch.get_rng_state() if self._enumerates is None else None
+        both = traced(model, guide, *args, **kwargs)
+        self._enumerates = any(enumerated(site) for sites in both for site in sites.values())
+        if not self._enumerates:
+            return both
+        if stream is not None:  # So the first step draws what Pyro's own would.
+            torch.set_rng_state(stream)
+        if self.max_plate_nesting == float("inf"):
+            self._guess_max_plate_nesting(model, guide, args, kwargs)
+        return self._get_trace(model, guide, args, kwargs)
+
+
+def _times(beta: Tensor, rate: Tensor) -> Tensor:
+    """At β = 0 a rate is left out, even an infinite one."""
+    return beta * rate.where(beta > 0, 0)
+
+
+def _score_term(blind: list[Site], shares: list[Any], betas: dict[str, Tensor], guide: Sites) -> Tensor:
+    """Return a zero whose gradient is the score-function estimate, with each row blamed for its own cost."""
+    if summed := [name for name, site in guide.items() if enumerated(site)]:
+        raise ValueError(
+            f"the guide enumerates {summed[0]!r} and samples {blind[0]['name']!r}, which has no rsample; "
+            "enumerate both, or neither"
+        )
+    blame = MultiFrameTensor()
+    for rate, site, values in shares:
+        blame.add((site["cond_indep_stack"], values if rate is None else _times(betas[rate], values)))
+    total: Any = 0.0
+    for site in blind:
+        parts = site["fn"].score_parts(site["value"]).scale_and_mask(mask=site["mask"])
+        total = total + (parts.score_function * blame.sum_to(site["cond_indep_stack"])).sum()
+    return total - total.detach()

@@ -3,20 +3,26 @@
 import json
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.data import DataLoader
+from torch.distributions import Bernoulli, Categorical
 
 from pyro_ib import checks
-from pyro_ib.inference.batches import checked, has_rows, joined
-from pyro_ib.pair import CHAINS, Inputs, Pair, Variable, require_pair
+from pyro_ib.inference.batches import gathered
+from pyro_ib.inputs import Inputs
+from pyro_ib.pair import Pair, require_pair
+from pyro_ib.protocols import CHAINS, Exports
+from pyro_ib.tracing.draws import Draws, Pass, Variable
+from pyro_ib.tracing.sites import base, is_point
 from pyro_ib.version import __version__
 
 Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]
+KNOWN = "known"
 
 
 def to_arviz(
@@ -36,7 +42,7 @@ def to_arviz(
     probabilities and rates. R-hat then shows whether they agree.
 
     Args:
-        data: As for ``fit``; targets are optional.
+        data: As for ``fit``; targets are optional. Sites become variables, and plates dimensions.
         coords: Your names along ``row``, ``node``, ``class`` or any other dimension. Rows are named
             after a DataFrame's index by default.
         max_bytes: The most that the result may take. Draws are cut to fit, with a warning.
@@ -50,69 +56,105 @@ def to_arviz(
         raise ValueError("chains need at least two fits of one method")
     draws, batch_size = checks.count("draws", draws), checks.count("batch_size", batch_size)
 
-    def wanted(piece: Variable) -> bool:
-        if chains:
-            return piece.group in (CHAINS, "observed_data")
-        return piece.group != CHAINS or piece.name == "probability"
+    def read(run: Pass) -> Iterator[Variable]:
+        for piece in (*variables(run), *(run.pair.variables(run) if isinstance(run.pair, Exports) else ())):
+            if chains and piece.group in (CHAINS, KNOWN, "observed_data", "posterior_predictive"):
+                yield piece._replace(group="posterior") if piece.group == CHAINS else piece
+            elif not chains and (piece.group != CHAINS or piece.name == "probability"):
+                yield piece._replace(group="posterior_predictive") if piece.group == CHAINS else piece
 
     inputs = [gathered(each, data) for each in pairs]
-    with pairs[0]._evaluating(seed):
-        sizes = [
-            p.values.nbytes
-            for p in pairs[0]._variables(inputs[0], 1, batch_size)
-            if wanted(p) and "draw" in p.dims
-        ]
-    if not sizes:
-        raise ValueError(
-            "patches that are points have no draws to compare; build the pairs with gaussian=True"
-        )
-    most = int(checks.number("max_bytes", max_bytes, positive=True) / (sum(sizes) * len(pairs)))
+    size, random = _size_of_a_draw(pairs[0], inputs[0], batch_size, read)
+    if chains and not random:
+        raise ValueError("codes that are points have no draws to compare; build the pairs with gaussian=True")
+    most = int(checks.number("max_bytes", max_bytes, positive=True) / (size * len(pairs)))
     if not most:
         raise ValueError(f"a single draw would pass max_bytes={max_bytes:g}; give fewer rows, or raise it")
-    if most < draws and getattr(pairs[0].model, "stochastic", True):
+    if most < draws and random:
         warnings.warn(
             f"drew {most} times and not {draws}, to stay within max_bytes={max_bytes:g}", stacklevel=2
         )
     drawn = [
-        collect(each, its, min(draws, most), batch_size, seed + chain, wanted)
+        Draws(each, its, min(draws, most) if random else 1, seed + chain, batch_size=batch_size).collect(read)
         for chain, (each, its) in enumerate(zip(pairs, inputs, strict=True))
     ]
-    groups = drawn[0]
-    if chains:
-        if len({tuple(values.shape for _, values in each[CHAINS].values()) for each in drawn}) > 1:
-            raise ValueError("the fits predict different targets, so they cannot be chains of one posterior")
-        for name, (dims, _) in groups[CHAINS].items():
-            groups["posterior"][name] = dims, np.concatenate([each[CHAINS][name][1] for each in drawn])
-        del groups[CHAINS]
-    elif CHAINS in groups:
-        groups["posterior_predictive"] |= groups.pop(CHAINS)
+    if len({tuple((key, each.values.shape) for key, each in fit.items()) for fit in drawn}) > 1:
+        raise ValueError("the fits predict different targets, so they cannot be chains of one posterior")
     first = data[0] if isinstance(data, tuple | list) and data else data
-    names = {"row": first.index} if isinstance(first, pd.DataFrame) else {}
+    names = {pairs[0].item: first.index} if isinstance(first, pd.DataFrame) else {}
+    groups = _groups(drawn, pairs[0].item)
+    names = names if any(pairs[0].item in dims for g in groups.values() for dims, _ in g.values()) else {}
     return assembled(groups, pairs[0], {**names, **(coords or {})})
 
 
-def gathered(pair: Pair, data: Any) -> Inputs:
-    """Return all of a user's data as the pair's inputs."""
-    batches = [checked(pair, batch) for batch in (data if isinstance(data, DataLoader) else [data])]
-    if not batches or (len(batches) > 1 and not has_rows(batches[0])):
-        raise ValueError(f"the DataLoader yields {len(batches)} batches; give rows, or a single graph")
-    return joined(batches) if len(batches) > 1 else batches[0]
+def variables(run: Pass) -> Iterator[Variable]:
+    """Yield what the traces of one pass hold. What a law cannot draw is left out."""
+    for name, site in run.latents.items():
+        compact = getattr(site["fn"], "compact", lambda value: value)
+        yield (drawn := run.variable("posterior", site, compact(site["value"])))
+        if run.structure.rows and run.pair.item not in drawn.dims and "per" not in site["infer"]:
+            yield drawn._replace(group=CHAINS)
+        with suppress(NotImplementedError):
+            if name in run.prior:
+                yield run.variable("prior", site, compact(run.prior[name]["value"]))
+    for name, site in run.model.items():
+        if name not in run.guide and site["infer"].get("enumerate") and not site["is_observed"]:
+            yield run.variable("posterior", site, site["value"])
+    for name, site in run.model.derived.items():
+        own = [f"{name}_dim_{axis}" for axis in range(site["value"].ndim)]
+        dims = [run.pair.item, *own[1:]] if name in run.structure.per_batch else own
+        yield Variable("posterior", name, ("draw", *dims), site["value"][None])
+    if rate := run.rate(exact=True):
+        yield rate._replace(group="constant_data", averaged=True)
+        yield (run.rate(exact=False) or rate)._replace(group=CHAINS)
+    for name, site in run.targets.items():
+        with suppress(NotImplementedError):
+            yield run.variable("posterior_predictive", site, site["fn"].sample())
+            yield run.variable("prior_predictive", site, run.prior[name]["fn"].sample())
+        if site["is_observed"]:
+            fit, (y, known) = run.log_likelihood(site), run.observed(site)
+            yield fit._replace(values=fit.values.double())
+            values = y.values.where(known.values, torch.nan) if y.values.is_floating_point() else y.values
+            yield from (y._replace(group="observed_data", values=values), known._replace(group=KNOWN))
+    if target := run.target:
+        chances = isinstance(base(target["fn"]), Categorical | Bernoulli)
+        with suppress(NotImplementedError):
+            yield run.expected(CHAINS, target)._replace(name="probability" if chances else "mean")
 
 
-def collect(
-    pair: Pair, inputs: Inputs, draws: int, batch_size: int, seed: int, wanted: Callable[[Variable], bool]
-) -> Groups:
-    """Join a pair's pieces into whole variables. Those with draws get a leading axis of one chain."""
-    pieces: dict[tuple[str, str], list[Variable]] = defaultdict(list)
-    with pair._evaluating(seed):
-        for piece in filter(wanted, pair._variables(inputs, draws, batch_size)):
-            pieces[piece.group, piece.name].append(piece._replace(values=piece.values.detach().cpu()))
+def _size_of_a_draw(pair: Pair, inputs: Inputs, batch_size: int, read: Any) -> tuple[float, bool]:
+    """Return its bytes, judged by the first batch, and whether a second draw would differ."""
+    source = Draws(pair, inputs, 1, batch_size=batch_size)
+    with pair._evaluating():
+        run = next(iter(source))
+        scale = source.rows / run.rows.stop if source.rows else 1
+        pieces = [each for each in read(run) if "draw" in each.dims and not each.averaged]
+        random = bool(run.targets) or not all(map(is_point, run.latents.values())) or bool(run.rate())
+    return max(
+        1, sum(each.values.nbytes * (scale if pair.item in each.dims else 1) for each in pieces)
+    ), random
+
+
+def _groups(fits: list[dict[tuple[str, str], Variable]], item: str) -> Groups:
+    """Make chains of the fits. Observations and their likelihoods are kept for the labelled items alone."""
+    known = [each.values for (group, _), each in fits[0].items() if group == KNOWN and item in each.dims]
+    labelled = torch.stack([each.reshape(len(each), -1).any(-1) for each in known]).any(0) if known else None
     groups: Groups = defaultdict(dict)
-    while pieces:
-        parts = pieces.pop(next(iter(pieces)))
-        group, name, dims, _, along = parts[0]
-        values = torch.cat([part.values for part in parts], dims.index(along)).numpy()
-        groups[group][name] = (("chain", *dims), values[None]) if "draw" in dims else (dims, values)
+    for group, name in [key for key in fits[0] if key[0] != KNOWN]:
+        parts = [fit.pop((group, name)) for fit in fits]
+        dims, values = parts[0].dims, parts[0].values
+        if "draw" in dims:
+            dims = ("chain", *dims)
+            values = torch.stack([part.values for part in parts]) if len(parts) > 1 else values[None]
+        if group in ("log_likelihood", "observed_data") and labelled is not None and item in dims:
+            if not labelled.any():
+                continue
+            places = labelled.nonzero()[:, 0]
+            values, groups[group][item] = (
+                values.index_select(dims.index(item), places),
+                ((item,), places.numpy()),
+            )
+        groups[group][name] = dims, values.numpy()
     return groups
 
 

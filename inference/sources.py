@@ -4,59 +4,85 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pyro_ib import checks
-from pyro_ib.inference.batches import Batches, InMemory, Loaded, Sampled, checked, has_rows, select
-from pyro_ib.pair import Inputs, Pair, Recipe
+from pyro_ib.inference.batches import Batch, Batches, InMemory, Loaded, Sampled
+from pyro_ib.inputs import Inputs, rows_in, select
+from pyro_ib.pair import Pair
+from pyro_ib.protocols import HasRival, SamplesGraphs, SplitsGraphs
 
 
 def batches_for(
     pair: Pair,
     data: Any,
     validation: Any,
-    recipe: Recipe,
+    weights: tuple[Any, Any],
     batch_size: int | None,
     fanout: Any,
     device: torch.device,
 ) -> tuple[Batches, Batches | None]:
-    """Return the training and validation batches."""
-
-    def in_memory(inputs: Inputs, name: str) -> Batches:
-        if not pair._labelled(*inputs):
-            raise ValueError(f"the {name} data has no labels: it is empty, or every target is missing")
-        return InMemory(inputs, recipe.batch_size, device, shuffle=name == "training")
-
-    if (
-        batch_size is not None
-        and not isinstance(data, DataLoader)
-        and (sampler := pair._sampler(data, fanout))
-    ):
-        if isinstance(validation, int | float | DataLoader):
+    """Return the training and validation batches. ``weights`` are those of the rows of each."""
+    loaded, share = isinstance(data, DataLoader), isinstance(validation, int | float)
+    if weights[1] is not None and (share or validation is None or isinstance(validation, DataLoader)):
+        raise ValueError("validation_weight applies to validation data that is given as arrays")
+    if batch_size is not None and not loaded and isinstance(pair, SamplesGraphs):
+        if share or isinstance(validation, DataLoader):
             raise ValueError("a sampled graph is validated on its val_mask, or on another graph")
-        scored = pair._sampler(data if validation is None else validation, fanout, held_out=True)
+        _weights((), weights[0]), _weights((), weights[1])
+        sampler = pair.sampler(data, fanout)
+        scored = pair.sampler(data if validation is None else validation, fanout, held_out=True)
         if scored is None and validation is not None:
-            scored = pair._sampler(validation, fanout)
+            scored = pair.sampler(validation, fanout)
         return Sampled(sampler, batch_size, device), scored and Sampled(scored, batch_size, device)
     if fanout is not None:
         raise ValueError("fanout applies to a graph that is given a batch_size")
-    inputs = None if isinstance(data, DataLoader) else checked(pair, data)
-    sliceable = inputs is not None and has_rows(inputs)
-    if batch_size is not None and not sliceable:
+
+    inputs = () if loaded else pair._checked(data)
+    whole, rows = (inputs, _weights(inputs, weights[0])), rows_in(inputs)
+    if batch_size is not None and not rows:
         raise ValueError("batch_size applies to arrays and to one graph; a DataLoader has its own")
+    size = batch_size or pair.recipe.batch_size or rows
+    if rows and not isinstance(pair, HasRival) and (tied := pair._structure(inputs).tied):
+        if validation is not None or (batch_size or rows) < rows:
+            raise ValueError(f"this pair takes no validation data or batch_size, because {tied}")
+        size = 0
+
+    def in_memory(part: Batch, name: str) -> Batches:
+        return InMemory(part, size, device, shuffle=name == "training")
+
     held_out: Batches | None = None
-    if isinstance(validation, int | float):
-        if inputs is None or not sliceable:
+    if share:
+        if not rows:
             raise ValueError("a share can be held out of arrays only; pass the validation data itself")
-        order = torch.randperm(len(inputs[0]))
-        cut = math.ceil(checks.number("validation", validation, positive=True, below=1) * len(order))
-        if cut == len(order):
-            raise ValueError(f"validation={validation} leaves none of the {len(order)} rows to train on")
-        held_out, inputs = in_memory(select(inputs, order[:cut]), "validation"), select(inputs, order[cut:])
+        whole, part = split(whole, validation, torch.randperm(rows))
+        held_out = in_memory(part, "validation")
     elif isinstance(validation, DataLoader):
         held_out = Loaded(validation, pair, device)
     elif validation is not None:
-        held_out = in_memory(pair._held_out(validation) or checked(pair, validation), "validation")
-    elif inputs is not None and (own := pair._held_out(data)):
-        held_out = in_memory(own, "validation")
-    return Loaded(data, pair, device) if inputs is None else in_memory(inputs, "training"), held_out
+        own = _own_validation(pair, validation) or pair._checked(validation)
+        held_out = in_memory((own, _weights(own, weights[1])), "validation")
+    elif not loaded and (own := _own_validation(pair, data)):
+        held_out = in_memory((own, None), "validation")
+    return Loaded(data, pair, device) if loaded else in_memory(whole, "training"), held_out
+
+
+def split(rows: Any, share: float, order: Tensor) -> tuple[Any, Any]:
+    """Return the rows to train on, and the first ``share`` of ``order`` to validate on."""
+    cut = math.ceil(checks.number("validation", share, positive=True, below=1) * len(order))
+    if cut == len(order):
+        raise ValueError(f"validation={share} leaves none of the {len(order)} rows to train on")
+    return select(rows, order[cut:]), select(rows, order[:cut])
+
+
+def _own_validation(pair: Pair, data: Any) -> Inputs:
+    return (isinstance(pair, SplitsGraphs) and pair.held_out(data)) or ()
+
+
+def _weights(inputs: Inputs, weights: Any) -> Tensor | None:
+    if weights is None:
+        return None
+    if not rows_in(inputs):
+        raise ValueError("sample_weight applies to arrays; a DataLoader can take a WeightedRandomSampler")
+    return checks.weights("sample_weight", weights, rows_in(inputs), "row")

@@ -1,7 +1,6 @@
 """``sweep``: fit one method at several β and seeds, and choose among the fits on held-out data."""
 
 import copy
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable
@@ -16,10 +15,13 @@ import torch
 from tqdm import tqdm
 
 from pyro_ib import checks
-from pyro_ib.inference.batches import checked, has_rows, select
+from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.fit import fit
+from pyro_ib.inference.sources import split
 from pyro_ib.information.bounds import Bounds
+from pyro_ib.inputs import rows_in
 from pyro_ib.pair import Pair, require_pair
+from pyro_ib.protocols import Measures
 from pyro_ib.rng import seeded
 
 BETAS = (0.0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
@@ -83,14 +85,15 @@ def sweep(
         return made  # type: ignore[return-value]
 
     trial = built(seeds[0])
-    data, validation = _split(trial, data, validation)
+    data, validation = _split(trial, data, validation, options)
     measured_on = data if validation is None else validation
     with warnings.catch_warnings(action="ignore"):
-        trial._measure(measured_on)  # What cannot be measured fails before any training.
+        _measure(trial, measured_on)  # What cannot be measured fails before any training.
     rows, fits = [], []
     for beta, seed in tqdm(list(product(betas, seeds)), disable=not progress, unit="fit"):
         each = built(seed)
-        policy = each._reaching(beta) if term is None else {term: each._reaching(beta)}
+        policy = reaching(each.recipe.beta, beta)
+        policy = policy if term is None else {term: policy}
         folder = None if checkpoint is None else Path(checkpoint, f"beta-{beta!r}-seed-{seed}")
         with warnings.catch_warnings():
             # The large β of a sweep are meant to leave nothing, and an interrupt is passed on below.
@@ -107,7 +110,7 @@ def sweep(
             )
             if history.attrs["stopped"] == "interrupted":
                 raise KeyboardInterrupt
-            bounds = each._measure(measured_on)
+            bounds = _measure(each, measured_on)
         assert bounds.relevance is not None
         rate, relevance = bounds.rate, bounds.relevance
         rows.append((beta, seed, rate.value, rate.standard_error, relevance.value, relevance.standard_error))
@@ -133,17 +136,36 @@ def chosen(curve: pd.DataFrame) -> float:
     return float(curve.loc[curve["relevance"] >= top["relevance"] - top["relevance_error"], "rate"].idxmin())
 
 
-def _split(pair: Pair, data: Any, validation: Any) -> tuple[Any, Any]:
-    """Hold out the same rows for every fit."""
+def _measure(pair: Pair, data: Any) -> Bounds:
+    if pair.recipe.monitor is None:
+        raise ValueError(
+            "no held-out figure ranks this pair's fits; fit one for each beta and compare samples"
+        )
+    bounds = (
+        pair.measure(data) if isinstance(pair, Measures) else pair.bounds(*_as_x_and_y(pair._checked(data)))
+    )
+    if bounds.relevance is None:
+        raise ValueError("a sweep compares fits by what they say of a target, so its data needs labels")
+    return bounds
+
+
+def _as_x_and_y(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return inputs if len(inputs) in (1, 2) else (inputs,) if inputs else ()
+
+
+def _split(pair: Pair, data: Any, validation: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    """Hold out the same rows for every fit, with their weights."""
     if isinstance(validation, torch.utils.data.DataLoader):
         raise ValueError("a sweep measures its validation data whole, so give arrays and not a DataLoader")
     if not isinstance(validation, int | float | None):
         return data, validation
     loader = isinstance(data, torch.utils.data.DataLoader)
-    if not loader and not has_rows(inputs := checked(pair, data)):
+    if not loader and not rows_in(inputs := pair._checked(data)):
         return data, None
     if loader or validation is None:
         raise ValueError("a sweep needs validation data, or arrays and a share of them to hold out")
-    order = torch.randperm(len(inputs[0]), generator=torch.Generator().manual_seed(0))
-    cut = math.ceil(checks.number("validation", validation, positive=True, below=1) * len(order))
-    return select(inputs, order[cut:]), select(inputs, order[:cut])
+    order = torch.randperm(rows_in(inputs), generator=torch.Generator().manual_seed(0))
+    if options.get("sample_weight") is not None:
+        weights = checks.weights("sample_weight", options["sample_weight"], len(order), "row")
+        options["sample_weight"], options["validation_weight"] = split(weights, validation, order)
+    return split(inputs, validation, order)

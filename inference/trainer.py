@@ -2,50 +2,84 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pyro_ib.inference.batches import Batches, has_rows
+from pyro_ib import checks
+from pyro_ib.inference import modes
+from pyro_ib.inference.batches import Batch, Batches
 from pyro_ib.inference.beta import DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
-from pyro_ib.inference.steps import Mode, Step
-from pyro_ib.inference.tally import Entries, Tally, entries_of
-from pyro_ib.inference.team import ALONE, Team
-from pyro_ib.pair import Inputs, Pair, Recipe
+from pyro_ib.inference.gradients import Mode, Step
+from pyro_ib.inference.history import Entries, Means, entries_of
+from pyro_ib.inference.portions import Portion
+from pyro_ib.inference.processes import Processes
+from pyro_ib.inputs import Inputs, rows_in
+from pyro_ib.pair import Pair, evaluated
+from pyro_ib.protocols import GroupsParameters, HasRival, Scores
+from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
 
 CHECK_EVERY = 100
 """Steps between two looks at the guard against non-finite values. Each look waits for the device."""
 
 
+def training_inputs(pair: Pair, inputs: Inputs) -> Inputs:
+    """Return the arguments of the model and the guide for a batch of the data."""
+    return pair.against_rival(*inputs) if hasattr(type(pair), "against_rival") else inputs  # type: ignore[operator]
+
+
+def parameter_groups(pair: Pair, sample: Inputs, recipe: Recipe, encoder_rate: float | None) -> list[Any]:
+    """Return Adam's groups. With a rate of its own, the encoder gets its own part of each."""
+    groups = (
+        pair.parameter_groups(*sample)
+        if isinstance(pair, GroupsParameters)
+        else [{"params": list(pair.parameters())}]
+    )
+    if encoder_rate is None:
+        return groups
+    pace = checks.number("encoder_learning_rate", encoder_rate, positive=True) / recipe.learning_rate
+    guide = set(pair.guide.parameters()) if isinstance(pair.guide, nn.Module) else set()
+    encoder = guide & {each for module in pair._users_modules() for each in module.parameters()} or guide
+    return [
+        {**group, "params": [each for each in group["params"] if (each in encoder) == own], **changes}
+        for group in groups
+        for own, changes in ((False, {}), (True, {"pace": pace}))
+    ]
+
+
 class Trainer:
-    """Steps a pair with Adam, for a run of ``steps`` steps on data with about ``labelled`` targets."""
+    """Steps a pair with Adam, for a run of ``steps`` steps."""
 
     def __init__(
         self,
         pair: Pair,
         elbo: BetaELBO,
+        portion: Portion,
         recipe: Recipe,
         steps: int,
-        labelled: int,
-        mode: Mode = "plain",
-        team: Team = ALONE,
+        groups: list[Any],
+        mode: Mode,
+        processes: Processes,
     ) -> None:
-        self.pair, self.elbo, self.recipe, self.steps, self.team = pair, elbo, recipe, steps, team
-        rival = pair._rival()
+        self.pair, self.elbo, self.portion, self.recipe = pair, elbo, portion, recipe
+        self.steps, self.processes = steps, processes
+        rival = pair.rival if isinstance(pair, HasRival) else None
         self.player = Step(pair, self._objective, mode)
         self.rival = None if rival is None else Step(pair, self._rival_objective, mode)
         self.smoothed = [
             each for each in (pair if rival is None else rival).parameters() if each.requires_grad
         ]
-        self.optimizer = torch.optim.Adam(pair._parameter_groups(labelled), fused=True)
+        self.optimizer = torch.optim.Adam(groups, fused=True)
         self.average = [parameter.detach().clone() for parameter in self.smoothed] if recipe.average else []
-        self.second_pass = recipe.drops_inputs and any(
-            isinstance(p, DualAscent) for p in elbo._policies.values()
-        )
+        # Dropout raises the rate in training, so a budget is held on a pass without it.
+        self.budgeted = [name for name, policy in elbo._policies.items() if isinstance(policy, DualAscent)]
+        self.second_pass = bool(self.budgeted) and modes.has_dropout(pair.guide)
+        self.statistics = modes.with_statistics(pair)
         self.step = self.noise_seed = 0
         # This rank's share of a batch's targets, and of its rows.
         self.shares = torch.ones(2, dtype=pair._dtype, device=pair._device)
@@ -55,11 +89,16 @@ class Trainer:
 
     def epoch(self, batches: Batches, on_step: Any) -> dict[str, float]:
         """Train on each batch, and return the epoch's means."""
-        self.pair.train()
+        if not self.step or not self.pair.training or self.player.stale():
+            modes.start_training(self.pair)
+            for step in filter(None, (self.player, self.rival)):
+                step.refresh()
         buffers = [(buffer, buffer.clone()) for buffer in self.pair.buffers()]
-        tally, scalars = Tally(), {}
-        for inputs in batches:
-            scalars = self._step(inputs, tally) if self.team.size == 1 else self._shared_step(inputs, tally)
+        means, scalars = Means(), {}
+        for batch in batches:
+            # One row has no spread, so it is normalised by the running statistics.
+            with evaluated(*self.statistics) if self.statistics and rows_in(batch[0]) == 1 else nullcontext():
+                scalars = (self._step if self.processes.size == 1 else self._shared_step)(batch, means)
             on_step()
             if self.step % CHECK_EVERY == 0 and self.failed:
                 break
@@ -71,35 +110,31 @@ class Trainer:
                 "the loss or its gradient became non-finite (NaN or infinite), so training stopped before "
                 "that step reached the weights; try a smaller learning_rate, or rescale the data"
             )
-        self.team.copy_first(self.pair)  # Running statistics differ between ranks.
+        self.processes.copy_first(self.pair)  # Running statistics differ between ranks.
         betas = {name: scalars[f"beta {name}"].item() for name in self.elbo._policies}
         self.pair.beta = betas
         named = {"beta" if len(betas) == 1 else f"beta_{name}": beta for name, beta in betas.items()}
-        return {**tally.means(), **named}
+        return {**means.read(), **named}
 
-    def _shared_step(self, inputs: Inputs, tally: Tally) -> dict[str, Tensor]:
-        self.shares[0], self.shares[1] = (
-            self.pair._observed(*inputs),
-            len(inputs[0]) if has_rows(inputs) else 1,
-        )
-        self.team.add_up([totals := self.shares.clone()])
+    def _shared_step(self, batch: Batch, means: Means) -> dict[str, Tensor]:
+        self.shares[0], self.shares[1] = self.pair.labelled(*batch[0]), rows_in(batch[0]) or 1
+        self.processes.add_up([totals := self.shares.clone()])
         self.shares /= totals.clamp(min=1)
         # All ranks draw the same order of rows, and each its own noise.
-        with seeded(self.pair._device, self.noise_seed, self.step, self.team.rank):
-            return self._step(inputs, tally)
+        with seeded(self.pair._device, self.noise_seed, self.step, self.processes.rank):
+            return self._step(batch, means)
 
-    def _step(self, inputs: Inputs, tally: Tally) -> dict[str, Tensor]:
+    def _step(self, batch: Batch, means: Means) -> dict[str, Tensor]:
         learning_rate = self._learning_rate()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group.get("pace", 1.0)
-        scalars = self._descend(self.player, inputs, tally)
+        scalars = self._descend(self.player, batch, means)
         for name, policy in self.elbo._policies.items():
             policy._update(scalars[f"rate {name}"])
         if self.rival is not None:
-            scalars = {
-                name: value.clone() for name, value in scalars.items()
-            }  # CUDA graphs reuse their outputs.
-            self._descend(self.rival, inputs, tally)
+            # CUDA graphs reuse their outputs.
+            scalars = {name: value.clone() for name, value in scalars.items()}
+            self._descend(self.rival, batch, means)
         self.step += 1
         if self.average:
             # Early on the memory is shorter, so that the random start is soon forgotten.
@@ -108,41 +143,42 @@ class Trainer:
                 torch._foreach_lerp_(self.average, list(self.smoothed), 1 / memory)
         return scalars
 
-    def _descend(self, step: Step, inputs: Inputs, tally: Tally) -> dict[str, Tensor]:
+    def _descend(self, step: Step, batch: Batch, means: Means) -> dict[str, Tensor]:
         """Step the parameters that an objective reaches. Adam leaves the other player's alone."""
-        outcome = step(inputs)
-        if self.team.size > 1:
+        outcome = step(batch)
+        if self.processes.size > 1:
             gradients = [each.grad for each in step.parameters if each.grad is not None]
             rates = [value for name, value in outcome.scalars.items() if name.startswith("rate ")]
-            self.team.add_up([*gradients, *rates, outcome.table, outcome.failed])
+            self.processes.add_up([*gradients, *rates, outcome.table, outcome.failed])
         self.failed.masked_fill_(outcome.failed.bool(), 1)
         self.optimizer.step()
-        tally.add_table(outcome.names, outcome.table)
+        means.add_table(outcome.names, outcome.table)
         return outcome.scalars
 
-    def _objective(self, inputs: Inputs) -> tuple[Tensor, Entries, dict[str, Tensor]]:
-        terms = self._terms(inputs)
+    def _objective(self, batch: Batch) -> tuple[Tensor, Entries, dict[str, Tensor]]:
+        terms = self._terms(batch)
         loss, rates = terms.loss, terms.rates
         if self.second_pass:
-            with torch.no_grad():
-                self.pair.eval()
-                rates = self._terms(inputs).rates
-                self.pair.train()
-            terms.figures["rate_without_dropout"] = torch.stack([*rates.values()]).sum()
-        if self.team.size > 1:
+            with torch.no_grad(), evaluated(self.pair):
+                rates = self._terms(batch).rates
+            terms.figures["rate_without_dropout"] = torch.stack([rates[name] for name in self.budgeted]).sum()
+        if self.processes.size > 1:
             loss = self.shares[0] * terms.distortion + self.shares[1] * (loss - terms.distortion)
             rates = {name: self.shares[1] * rate for name, rate in rates.items()}
-        scalars = {f"rate {k}": v for k, v in rates.items()} | {
-            f"beta {k}": v for k, v in terms.betas.items()
-        }
-        return loss, entries_of(terms, inputs), scalars
+        scalars = {f"rate {name}": rate for name, rate in rates.items()}
+        scalars |= {f"beta {name}": beta for name, beta in terms.betas.items()}
+        return loss, entries_of(terms, batch[0]), scalars
 
-    def _rival_objective(self, inputs: Inputs) -> tuple[Tensor, Entries, dict[str, Tensor]]:
-        loss = self.pair._rival_loss(*inputs)
-        return self.shares[1] * loss, {"generator_loss": (loss, len(inputs[0]))}, {}
+    def _rival_objective(self, batch: Batch) -> tuple[Tensor, Entries, dict[str, Tensor]]:
+        loss = self.pair.rival_loss(*batch[0])  # type: ignore[operator]
+        return self.shares[1] * loss, {"generator_loss": (loss, rows_in(batch[0]) or 1)}, {}
 
-    def _terms(self, inputs: Inputs) -> Terms:
-        return self.elbo.terms(self.pair.model, self.pair.guide, *self.pair._training_inputs(*inputs))
+    def _terms(self, batch: Batch) -> Terms:
+        inputs, weights = batch
+        portion = self.portion if weights is None else replace(self.portion, weights=weights.to(self.shares))
+        return self.elbo._terms(
+            self.pair.model, self.pair.guide, training_inputs(self.pair, inputs), {}, portion
+        )
 
     def _learning_rate(self) -> float:
         if not self.recipe.cosine:
@@ -152,21 +188,28 @@ class Trainer:
 
     def validate(self, batches: Batches, seed: int) -> dict[str, float]:
         """Return the validation means. Every call draws the same noise, so that epochs compare."""
-        tally = Tally()
-        with self.pair._evaluating(seed):
-            for inputs in batches:
-                entries = entries_of(self._terms(inputs), inputs) if self.recipe.monitor == "loss" else {}
-                weight = self.pair._observed(*inputs)
-                tally.add(
-                    entries | {name: (score, weight) for name, score in self.pair._scores(*inputs).items()}
+        means, pair = Means(), self.pair
+        with pair._evaluating(seed):
+            for batch in batches:
+                entries = (
+                    entries_of(self._terms(batch), batch[0]) if self.recipe.monitor in ("loss", None) else {}
                 )
-        return {f"val_{name}": mean for name, mean in tally.means().items()}
+                if isinstance(pair, Scores):
+                    weight = pair.labelled(*batch[0])
+                    entries |= {name: (score, weight) for name, score in pair.scores(*batch[0]).items()}
+                if self.recipe.monitor not in (*entries, None):
+                    raise ValueError(
+                        f"the recipe monitors {self.recipe.monitor!r}, which scores does not give"
+                    )
+                means.add(entries)
+        return {f"val_{name}": mean for name, mean in means.read().items()}
 
     def keep_average(self) -> None:
-        """Put the averaged weights, if there are any, into the pair for good."""
+        """Put the averaged weights, if there are any, into the pair for good. Frozen ones stay."""
         with torch.no_grad():
             for parameter, average in zip(self.smoothed, self.average, strict=False):
-                parameter.copy_(average)
+                if parameter.requires_grad:
+                    parameter.copy_(average)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:

@@ -6,13 +6,18 @@ and never differentiated.
 
 import math
 import warnings
+from collections.abc import Mapping
 
 import pyro
 import torch
 from pyro import distributions as dist
 from torch import Tensor, nn
 
+from pyro_ib.protocols import Finding
+from pyro_ib.tracing.sites import Site
+
 NWJ, INFONCE = "nwj_lower_bound", "infonce_lower_bound"
+LEAST_GAIN = 0.02
 CHANCE = 2 * math.log(2)
 """The distortion of a Jensen-Shannon critic that cannot tell the two apart."""
 
@@ -28,10 +33,10 @@ def jensen_shannon(joint: Tensor, shuffled: Tensor, items: pyro.plate) -> None:
         figures = {NWJ: joint.mean() + 1 - shuffled.clamp(max=50).exp().mean()}
     with items:
         law = dist.Bernoulli(logits=joint, validate_args=False)
-        pyro.sample("joint", law, obs=joint.new_ones(items.size), infer={"figures": figures})
+        pyro.sample("joint", law, obs=joint.new_ones(items.size), infer={"figures": figures, "hidden": True})
         law = dist.Bernoulli(logits=shuffled, validate_args=False).to_event(1)
         with pyro.poutine.scale(scale=1 / others):
-            pyro.sample("shuffled", law, obs=joint.new_zeros(items.size, others))
+            pyro.sample("shuffled", law, obs=joint.new_zeros(items.size, others), infer={"hidden": True})
 
 
 def info_nce(scores: Tensor, items: pyro.plate) -> None:
@@ -40,13 +45,33 @@ def info_nce(scores: Tensor, items: pyro.plate) -> None:
     figures = {INFONCE: math.log(items.size) + law.logits.detach().diagonal(0, -2, -1).mean()}
     with items:
         pyro.sample(
-            "joint", law, obs=torch.arange(items.size, device=scores.device), infer={"figures": figures}
+            "joint",
+            law,
+            obs=torch.arange(items.size, device=scores.device),
+            infer={"figures": figures, "hidden": True},
         )
+
+
+def critic_finding(gain: float, advice: str | None = None) -> Finding:
+    """Return the check that a critic's loss is ``gain`` nats below that of guessing."""
+    if gain >= LEAST_GAIN:
+        return Finding("critic", gain, f"The critic does {gain:.2f} nats better than guessing.")
+    advice = (
+        advice or "Check that the inputs belong together, or try a smaller beta, more rows or more epochs."
+    )
+    return Finding("critic", gain, "The critic is at chance.", advice)
+
+
+def critic_gain(model: Mapping[str, Site]) -> float:
+    """Return how far the loss of a critic's sites is below that of guessing."""
+    sites = [site for site in model.values() if site["is_observed"]]
+    loss = -sum(site["scale"] * site["fn"].log_prob(site["value"]).mean().item() for site in sites)
+    return (CHANCE if len(sites) > 1 else math.log(len(sites[0]["value"]))) - loss
 
 
 def warn_at_chance(gain: float, where: str) -> None:
     """Warn if a critic's loss is less than 0.02 nats below that of guessing."""
-    if gain < 0.02:
+    if gain < LEAST_GAIN:
         warnings.warn(
             f"the critic is at chance on {where}, so the codes show no shared information; check that "
             "the inputs belong together, or try a smaller beta, more rows or more epochs",

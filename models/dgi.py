@@ -20,7 +20,6 @@ class DGIModel(Program):
     Unless the patches are ``stochastic``, their sites are masked and the prior only gives them a shape.
     """
 
-    role = "model"
     like: Tensor
 
     def __init__(

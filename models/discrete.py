@@ -12,7 +12,6 @@ from pyro_ib.program import Program
 class DiscreteModel(Program):
     r""":math:`t \sim r(t)` for each value of x, then every value of y is observed with weight p(x, y)."""
 
-    role = "model"
     joint: Tensor
 
     def __init__(self, joint: Tensor, clusters: int) -> None:
@@ -29,5 +28,5 @@ class DiscreteModel(Program):
             with pyro.plate("y_values", labels, dim=-1), weighted(self.joint):
                 every_y = torch.arange(labels, device=t.device).expand(values, -1)
                 law = Categorical(logits=self.decoder[t], validate_args=False)
-                pyro.sample("y", law, obs=every_y, infer={"per": 1})
+                pyro.sample("y", law, obs=every_y, infer={"per": 1, "hidden": True})
         return t

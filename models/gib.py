@@ -22,8 +22,6 @@ class GIBModel(Program):
     It reads the features only if S_X is empty.
     """
 
-    role = "model"
-
     def __init__(
         self,
         plan: Plan,

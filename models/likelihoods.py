@@ -8,10 +8,13 @@ import pyro
 import torch
 from pyro import distributions as dist
 from torch import Tensor, nn
+from torch.distributions.constraints import Constraint, is_dependent
 
 from pyro_ib import checks
-from pyro_ib.information.bounds import frequency_surprise
+from pyro_ib.distributions.codes import pyro_law
 from pyro_ib.nn.scaling import Standardize
+from pyro_ib.pair import evaluated
+from pyro_ib.tracing.sites import base
 
 
 class Likelihood(nn.Module, ABC):
@@ -19,18 +22,23 @@ class Likelihood(nn.Module, ABC):
 
     dims: tuple[str, ...] = ()
     """The name of a target's own axis, if it has one."""
+    classes = 0
+    """The number of classes, if a target is one of them."""
 
     def forward(self, z: Tensor, known: Tensor | None = None) -> dist.TorchDistribution:
         law = self.entries(z)
-        return (law if known is None else law.mask(known)).to_event(len(self.dims))
+        return (law if known is None else law.mask(known)).to_event(len(self.dims) - law.event_dim)
 
     def observe(self, z: Tensor, y: Tensor | None) -> Tensor:
         """Hold the site ``y``, whose cost is counted per labelled row."""
         if y is None:
-            return pyro.sample("y", self(z))
-        known = self.known(y)
-        # Even a masked entry must be a valid value, or its gradient is NaN.
-        return pyro.sample("y", self(z, known), obs=y.where(known, 0), infer={"per": self.labelled(y).sum()})
+            return pyro.sample("y", self(z), infer={"dims": self.dims})
+        known, infer = self.known(y), {"per": self.labelled(y).sum(), "dims": self.dims}
+        return pyro.sample("y", self(z, known), obs=self.filled(y, known), infer=infer)
+
+    def filled(self, y: Tensor, known: Tensor) -> Tensor:
+        """Even a masked entry must be a valid value, or its gradient is NaN."""
+        return y.where(known, 0)
 
     def labelled(self, y: Tensor) -> Tensor:
         """Return which rows have any target, [rows]."""
@@ -40,19 +48,8 @@ class Likelihood(nn.Module, ABC):
         """Return which entries of ``y`` are present."""
         return ~y.isnan()
 
-    def mean(self, z: Tensor) -> Tensor:
-        """Return class probabilities or expected values."""
-        return self.entries(z).mean
-
     def adapt(self, y: Tensor) -> None:
         """Read the targets' unit off the training data."""
-
-    def entropy(self, y: Tensor) -> tuple[Tensor, bool]:
-        """Return -log p(y) for complete rows, under a law fitted to them, and whether its mean errs low.
-
-        Frequencies understate a discrete entropy on average, so a lower bound built on them stays one.
-        """
-        return frequency_surprise(y), True
 
     @abstractmethod
     def entries(self, z: Tensor) -> dist.TorchDistribution:
@@ -68,16 +65,13 @@ class CategoricalLikelihood(Likelihood):
 
     def __init__(self, latent: int, classes: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(latent, classes)
+        self.linear, self.classes = nn.Linear(latent, classes), classes
 
     def entries(self, z: Tensor) -> dist.TorchDistribution:
         return dist.Categorical(logits=self.linear(z), validate_args=False)
 
     def known(self, y: Tensor) -> Tensor:
         return y >= 0
-
-    def mean(self, z: Tensor) -> Tensor:
-        return self.linear(z).softmax(-1)
 
     def targets(self, y: Any, rows: int) -> Tensor:
         return checks.labels(y, rows, self.linear.out_features)
@@ -135,13 +129,6 @@ class GaussianLikelihood(Likelihood):
     def adapt(self, y: Tensor) -> None:
         self.unit.adapt(y.reshape(len(y), -1))
 
-    def entropy(self, y: Tensor) -> tuple[Tensor, bool]:
-        """Use the Gaussian with the targets' covariance, whose entropy errs high for any other law."""
-        centred = (y.double() - y.double().mean(0)).reshape(len(y), -1)
-        covariance = centred.T @ centred / len(y)
-        distance = (centred @ torch.linalg.pinv(covariance) * centred).sum(-1)
-        return 0.5 * (distance + torch.logdet(2 * math.pi * covariance)), False
-
     def targets(self, y: Any, rows: int) -> Tensor:
         dtype = self.linear.weight.dtype
         if self.dims:
@@ -151,6 +138,87 @@ class GaussianLikelihood(Likelihood):
         if checks.reads_values(values):
             checks.refuse(values.isinf(), values, "y", "targets must be finite, or NaN where unknown")
         return values
+
+
+class OwnLikelihood(Likelihood):
+    """A user's module from codes to a distribution. A row's target is known, or missing, as a whole."""
+
+    like: Tensor
+
+    def __init__(self, latent: int, decoder: nn.Module) -> None:
+        super().__init__()
+        self.decoder = decoder
+        like = next(decoder.parameters(), torch.empty(0))
+        self.register_buffer("like", like.new_zeros(()), persistent=False)
+        try:
+            with evaluated(decoder), torch.no_grad():
+                law = self.entries(like.new_zeros(2, latent))
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0]
+            raise ValueError(
+                f"the likelihood cannot take a code of {latent}; give latent= ({reason})"
+            ) from error
+        self.shape = tuple(law.event_shape)
+        self.dims = ("output",) if len(self.shape) == 1 else tuple(f"y_dim_{i}" for i in range(law.event_dim))
+        self.classes = law.param_shape[-1] if isinstance(law, torch.distributions.Categorical) else 0
+        support = getattr(type(base(law)), "support", None)
+        self.support = support if isinstance(support, Constraint) and not is_dependent(support) else None
+
+    def entries(self, z: Tensor) -> dist.TorchDistribution:
+        law = pyro_law(self.decoder(z), "likelihood")
+        return law.to_event(max(0, len(law.batch_shape) - (z.ndim - 1)))
+
+    def known(self, y: Tensor) -> Tensor:
+        return y >= 0 if self.classes else ~y.isnan().reshape(len(y), -1).any(-1)
+
+    def filled(self, y: Tensor, known: Tensor) -> Tensor:
+        first = y.index_select(0, known.int().argmax()[None])
+        return y.where(
+            known.view(-1, *[1] * len(self.shape)),
+            first.clamp(min=0) if self.classes else first.nan_to_num(1),
+        )
+
+    def targets(self, y: Any, rows: int) -> Tensor:
+        if self.classes:
+            return checks.labels(y, rows, self.classes)
+        values = checks.tensor("y", y).to(self.like.dtype)
+        if values.shape[:1] != (rows,) or values.numel() != rows * math.prod(self.shape):
+            raise ValueError(
+                f"y must have shape {[rows, *self.shape]}, as the likelihood has, not {list(values.shape)}"
+            )
+        values = values.reshape(rows, *self.shape)
+        if self.support is not None and not self.support.event_dim and checks.reads_values(values):
+            bad = ~self.support.check(values) & ~values.isnan()
+            checks.refuse(
+                bad, values, "y", f"the likelihood's support is {self.support}; NaN marks the unknown"
+            )
+        return values
+
+
+def chosen_likelihood(
+    latent: int, num_classes: int | None, multilabel: bool, outputs: int, own: nn.Module | None = None
+) -> Likelihood:
+    """Return the likelihood that a method's arguments ask for."""
+    if own is not None:
+        if not isinstance(own, nn.Module):
+            raise TypeError(
+                f"likelihood must be a module that returns a distribution, not {type(own).__name__}"
+            )
+        found = OwnLikelihood(latent, own)
+        if multilabel or outputs != 1 or num_classes not in (None, found.classes):
+            raise ValueError(
+                "your likelihood sets the kind of target, so leave num_classes, multilabel and outputs out"
+            )
+        return found
+    if num_classes is None:
+        if multilabel:
+            raise ValueError("multilabel=True needs num_classes, the number of labels")
+        return GaussianLikelihood(latent, checks.count("outputs", outputs))
+    if outputs != 1:
+        raise ValueError("outputs is for regression, so it needs num_classes=None")
+    if multilabel:
+        return MultiLabelLikelihood(latent, checks.count("num_classes", num_classes))
+    return CategoricalLikelihood(latent, checks.count("num_classes", num_classes, least=2))
 
 
 def _matrix(y: Any, rows: int, columns: int, dtype: torch.dtype) -> Tensor:

@@ -19,8 +19,6 @@ class MIBModel(Program):
     ``posterior_2``, as means and log deviations, so that no view is encoded twice.
     """
 
-    role = "model"
-
     def __init__(self, latent: int, contrastive: bool, sharpness: float) -> None:
         super().__init__()
         self.contrastive = contrastive

@@ -22,8 +22,6 @@ class VDBModel(Program):
         penalty: The weight of the mean squared gradient of ``at_mean``, a logit, on real rows.
     """
 
-    role = "model"
-
     def __init__(
         self, latent: int, head: nn.Module, penalty: float, at_mean: Callable[[Tensor], Tensor]
     ) -> None:
@@ -37,8 +35,10 @@ class VDBModel(Program):
         y = None if y is None else sources(y, len(x)).to(like)
         if self.penalty and y is not None and torch.is_grad_enabled():
             cost = self.penalty * self._steepness(x, y)
-            with pyro.poutine.infer_config(config_fn=lambda _: {"figures": {"penalty": cost.detach()}}):
-                pyro.sample("gradient_penalty", dist.Unit(-cost, validate_args=False), obs=x.new_empty(0))
+            infer = {"per": 1, "figures": {"penalty": cost.detach()}}
+            pyro.sample(
+                "gradient_penalty", dist.Unit(-cost, validate_args=False), obs=x.new_empty(0), infer=infer
+            )
         with pyro.plate("rows", len(x), dim=-1), weighted(None if y is None else equal_mix(y)):
             law = dist.Bernoulli(logits=self.head(pyro.sample("z", self.prior()), x), validate_args=False)
             # The two classes' mean losses are added, where their rates are averaged.

@@ -1,9 +1,10 @@
 """Checks of users' arguments and arrays. Each failure is one line that names the cause."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyro
@@ -11,6 +12,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from pyro_ib.inputs import leaves
+
+T = TypeVar("T")
 MOST_PAIRED = 8192
 
 
@@ -76,6 +80,36 @@ def tensor(name: str, value: Any) -> Tensor:
         raise ValueError(f"{name} must be a rectangular array of numbers, with no text in it") from None
 
 
+def argument(name: str, value: Any, dtype: torch.dtype) -> Any:
+    """Return an array, or each in a dict, as a tensor with fractions in ``dtype``. A graph stays."""
+    if isinstance(value, Mapping):
+        return {key: argument(f"{name}[{key!r}]", part, dtype) for key, part in value.items()}
+    if value is None or isinstance(value, str | Real) or hasattr(value, "edge_index"):
+        return value
+    found = tensor(name, value)
+    return found.to(dtype) if found.is_floating_point() else found
+
+
+def equal_rows(value: T) -> T:
+    """Return nested arrays, having checked that all have the same rows."""
+    lengths = [len(part) for part in leaves(value) if isinstance(part, Tensor) and part.ndim]
+    if len(set(lengths)) > 1 or 0 in lengths:
+        raise ValueError(
+            f"the arrays must all have the same number of rows, and not be empty; they have {lengths}"
+        )
+    return value
+
+
+class IgnoredArgumentWarning(UserWarning):
+    """An argument has no effect beside the others."""
+
+
+def unused(reason: str, **changed: bool) -> None:
+    """Warn of each argument that was changed from its default to no effect."""
+    for name in filter(changed.get, changed):
+        warnings.warn(f"{name} has no effect {reason}", IgnoredArgumentWarning, stacklevel=3)
+
+
 def reads_values(values: Tensor) -> bool:
     """Whether to check what a tensor holds. That waits for the device, so it follows Pyro's switch."""
     return pyro.infer.is_validation_enabled() and not values.is_meta
@@ -99,6 +133,19 @@ def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "
     if reads_values(x):
         refuse(~x.isfinite(), x, name, "features must be finite, with no NaN; fill or drop missing values")
     return x
+
+
+def weights(name: str, value: Any, count: int, each: str) -> Tensor:
+    """Return ``count`` finite weights in float64, none of them negative and not all zero."""
+    found = torch.zeros(()) if isinstance(value, str) else tensor(name, value).detach().double()
+    if found.shape != (count,):
+        raise ValueError(
+            f"{name} must have shape [{count}], a weight for each {each}, not {list(found.shape)}"
+        )
+    refuse(~found.isfinite() | (found < 0), found, name, "weights must be finite and not negative")
+    if not found.any():
+        raise ValueError(f"{name} must not be all zero")
+    return found
 
 
 def paired_rows(view: Any) -> int:

@@ -12,6 +12,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -34,6 +35,8 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         epochs: By default, as many as make about 2,500 steps, from 5 to 80.
         validation: The share of rows that choose the epoch and set the width of intervals. If that is
             under 10 rows, none is held out, and intervals are too narrow.
+        device: Where to train.
+        random_state: Decides the held-out rows and the fit.
 
     Attributes:
         pair_: The fitted ``VIB``, on the CPU in float64.
@@ -83,10 +86,12 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
         return X.set_axis(getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])]), axis=1)
 
-    def _fit(self, X: Any, y: np.ndarray, classes: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """Fit, and return the held-out rows."""
+    def _fit(self, X: Any, y: np.ndarray, classes: int | None, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Fit, and return the held-out rows. Rows of weight 0 take no part."""
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
+        if weights is not None:
+            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
         if self.beta is not None and self.max_rate is not None:
             raise ValueError("give beta or max_rate, not both")
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -107,6 +112,11 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             k: v for k, v in given.items() if v is not None
         }
         validation = None if few else (x[held_out], y[held_out])
+        if weights is not None:
+            settings |= {
+                "sample_weight": weights[train],
+                "validation_weight": None if few else weights[held_out],
+            }
         self.history_ = fit(pair, (x[train], y[train]), validation=validation, progress=False, **settings)
         if self.history_.attrs["stopped"] == "interrupted":
             raise KeyboardInterrupt
@@ -116,16 +126,44 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
 
 class VIBClassifier(ClassifierMixin, _Bottleneck):
-    __doc__ = f"A classifier with a Gaussian bottleneck. {_Bottleneck.__doc__}"
+    __doc__ = f"""A classifier with a Gaussian bottleneck. {_Bottleneck.__doc__}
+    ``class_weight`` is a dict by label, or ``"balanced"``, and multiplies the rows' weights.
+    """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to labels of any type."""
+    def __init__(
+        self,
+        beta: float | None = None,
+        *,
+        max_rate: float | None = None,
+        latent: int = 16,
+        epochs: int | None = None,
+        validation: float = tabular.VALIDATION,
+        device: str = "cpu",
+        random_state: Any = None,
+        class_weight: Any = None,
+    ) -> None:
+        super().__init__(
+            beta,
+            max_rate=max_rate,
+            latent=latent,
+            epochs=epochs,
+            validation=validation,
+            device=device,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to labels of any type. A row counts as ``sample_weight`` rows."""
         y = validate_data(self, y=y)
         check_classification_targets(y)
+        weights = _weights(sample_weight, len(y))
+        if self.class_weight is not None:
+            weights = compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)
         self.classes_, y = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class; at least 2 are needed")
-        self._fit(X, y, len(self.classes_))
+        self._fit(X, y, len(self.classes_), weights)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -142,10 +180,10 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
 class VIBRegressor(RegressorMixin, _Bottleneck):
     __doc__ = f"A regressor with a Gaussian bottleneck. {_Bottleneck.__doc__}"
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to one numeric target."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to one numeric target. A row counts as ``sample_weight`` rows, though not in the intervals."""
         y = validate_data(self, y=y, y_numeric=True).astype(float)
-        held_out = self._fit(X, y, None)
+        held_out = self._fit(X, y, None, _weights(sample_weight, len(y)))
         self._scores = tabular.residual_scores(self.pair_, *held_out)
         return self
 
@@ -159,3 +197,7 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
         """Return lower and upper ends, [rows, 2], that hold about ``level`` of new targets."""
         x = self.prepare(X)
         return tabular.intervals(self.pair_, x, self._scores, level)
+
+
+def _weights(given: Any, rows: int) -> np.ndarray | None:
+    return None if given is None else checks.weights("sample_weight", given, rows, "row").numpy()

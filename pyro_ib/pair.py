@@ -1,198 +1,302 @@
-"""What ``fit``, ``to_arviz`` and ``save`` ask of a method. Only the library's methods implement it."""
+"""``Pair``: a model and its guide, which is all that the rest of the library asks of a method."""
 
-import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import copy
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from numbers import Number
+from typing import Any, Self
 
 import pyro
 import torch
+from pyro.distributions import TorchDistribution
+from pyro.infer.autoguide import AutoGuide
+from pyro.nn import PyroModule
 from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.buildable import Buildable
 from pyro_ib.information.bounds import Bounds
+from pyro_ib.inputs import Inputs, blanks, mapped, moved, rows_in, select
+from pyro_ib.program import Program, announce
+from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
-
-Inputs = tuple[Any, ...]
-"""The arguments of a model and its guide: tensors with a row for each item, or one whole graph."""
-CHAINS = "identifiable"
-"""The group of draws that mean the same in every fit, whatever rotation its code has."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A method's defaults for ``fit``."""
-
-    beta: Any
-    learning_rate: float
-    epochs: tuple[int, int]
-    """The fewest and most epochs. Between them, a run is as long as it takes to make ``steps``."""
-    steps: int = 0
-    batch_size: int | None = None
-    particles: int = 1
-    cosine: bool = True
-    """Whether the learning rate warms up and then falls to zero, or stays constant."""
-    average: float = 0.0
-    """The share of the run that the moving average of the weights remembers; 0 for no average."""
-    patience: float = 0.25
-    """The share of the run after which validation that has not improved stops it."""
-    monitor: str = "loss"
-    """The validation figure to minimise: ``loss``, or one of the pair's scores."""
-    until_flat: int | None = None
-    """Without ``epochs`` or validation data, stop after this many epochs with no lower training loss."""
-    ties_go_on: float = -1e30
-    """At or below this figure, a later epoch wins a tie."""
-    validate_every: int = 1
-    wait_for_beta: bool = True
-    """Whether an epoch can be the best only once β has reached its final value."""
-    drops_inputs: bool = False
-    """Whether dropout raises the rate in training, so that a budget must be held on a pass without it."""
-    keep_last: bool = False
-    """Whether validation is only reported, because no figure of it says which epoch is best."""
+from pyro_ib.tracing.draws import Draws, Pass, Variable
+from pyro_ib.tracing.measuring import Measured
+from pyro_ib.tracing.sites import Site, traced
+from pyro_ib.tracing.structure import Structure, broadcasts, read_structure
 
 
-class Variable(NamedTuple):
-    """A piece of one variable in one ArviZ group. Pieces are joined along the dimension ``along``."""
-
-    group: str
-    name: str
-    dims: tuple[str, ...]
-    values: Tensor
-    along: str
+class NoSiteError(ValueError):
+    """A pair lacks the code or the target that a call is about."""
 
 
-class Pair(Buildable, ABC):
-    """A model and its guide, which share a signature and own all the parameters."""
+class Pair(Buildable):
+    """Any Pyro model and guide, as a bottleneck that every call of the library takes.
 
-    model: nn.Module
-    guide: nn.Module
-    _plate_nesting = 1
+    Sites in the plate of the data's rows belong to each row, and latent sites outside it are global. In the
+    calls below, ``x`` is the first argument of the model and the guide, or a tuple of their first few.
 
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        super().__init__(arguments)
+    Args:
+        model: A ``Program``, an ``nn.Module`` or a ``PyroModule``, or a function with no parameters.
+        guide: The same, or an ``AutoGuide``. It takes the model's arguments.
+        recipe: The defaults for ``fit``.
+        max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
+        code: The site that ``encode`` and ``posterior`` return; by default the guide's last for each row.
+        target: The site that ``predict`` and ``bounds`` are about; by default the model's last observed one.
+
+    Attributes:
+        beta: Each rate's β in the epoch that ``fit`` kept; empty before a fit.
+    """
+
+    model: Any
+    guide: Any
+    item = "row"
+    """What a place in the rows' plate is called, in units and in ArviZ."""
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        guide: Callable[..., Any],
+        recipe: Recipe | None = None,
+        *,
+        max_rate: float | None = None,
+        code: str | None = None,
+        target: str | None = None,
+    ) -> None:
+        super().__init__(locals())
+        for role, part in (("guide", guide), ("model", model)):
+            if not callable(part) or isinstance(part, type):
+                raise TypeError(f"the {role} must be an instance of a module, or a function, not {part!r}")
+            setattr(self, role, part)
+            if isinstance(part, Program):
+                part._role = role
+            elif isinstance(part, nn.Module) and not isinstance(part, PyroModule):
+                part.register_forward_pre_hook(partial(announce, role))
+        if not isinstance(recipe, Recipe | None):
+            raise TypeError(f"recipe must be an ib.Recipe, not {type(recipe).__name__}")
+        self.recipe, self.code, self.target = recipe or Recipe(), code, target
+        self.max_rate = None if max_rate is None else checks.number("max_rate", max_rate, positive=True)
         self.beta: dict[str, float] = {}
-        """Each rate's β in the epoch that ``fit`` kept; empty before a fit."""
-        self._as_built = b""
+        self._fitted = False
+        self._outline: Any = None
+        """The shapes of the rows that it was fitted to."""
+        self._first_weights: dict[str, list[Tensor]] = {}
+        self._layouts: dict[Any, Any] = {}
 
-    @abstractmethod
-    def _inputs(self, data: Any) -> Inputs:
-        """Check a user's data and return it as arguments for the model and the guide."""
+    def prepare(self, data: Any) -> Inputs:
+        """Check a user's data, and return it as the arguments of the model and the guide.
 
-    @abstractmethod
-    def _labelled(self, *inputs: Any) -> int:
-        """Count the items that have something to learn from."""
+        Arrays become tensors. Fractions take the pair's dtype, and integers stay integers. A dict whose keys
+        are the model's arguments is spread over them; any other is one argument.
+        """
+        if isinstance(data, Mapping):
+            names = list(inspect.signature(getattr(self.model, "forward", self.model)).parameters)
+            data = (
+                tuple(data[name] for name in names[: len(data)]) if {*names[: len(data)]} == {*data} else data
+            )
+        parts = () if data is None else tuple(data) if isinstance(data, tuple | list) else (data,)
+        inputs = tuple(checks.argument(f"array {n}", part, self._dtype) for n, part in enumerate(parts, 1))
+        return checks.equal_rows(inputs)
 
-    @abstractmethod
-    def _recipe(self) -> Recipe:
-        """Return the defaults for ``fit``."""
+    def labelled(self, *inputs: Any) -> Tensor | int:
+        """Count the items that the distortion is a mean over."""
+        if not self._structure(inputs).counts:
+            return rows_in(inputs) or 1
+        with self._evaluating():
+            sites = traced(self.model, self.guide, *inputs)[0].values()
+        return sum(site["infer"].get("per", 0) for site in sites if site["is_observed"])
 
-    @abstractmethod
-    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        """Yield what ``to_arviz`` exports, a batch at a time."""
+    def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
+        """Return probabilities [rows, classes], or predictive means, averaged over draws of the latents."""
+        return self._averaged(lambda run: run.expected("", _present(run.target, "target")), x, draws, seed)
 
-    def _held_out(self, data: Any) -> Inputs | None:
-        """Return the validation inputs that ``data`` itself carries, if any."""
-        return None
+    def encode(self, x: Any) -> Tensor:
+        """Return the code's posterior means, [rows, latent]. Without a closed form, draws estimate them."""
+        return self._averaged(lambda run: run.expected("", _present(run.code, "code")), x, 256, 0)
 
-    def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
-        """Return what cuts a graph into minibatches, or ``None`` if the data has no such part."""
-        return None
+    def posterior(self, x: Any) -> TorchDistribution:
+        """Return q(z | x) with batch shape [rows], given one draw of whatever the guide draws before it."""
+        inputs = self._completed(self._given(x))[0]
+        with self._evaluating():
+            return _present(Draws.once(self, inputs).code, "code")["fn"]
 
-    def _observed(self, *inputs: Any) -> Tensor | int:
-        """Count what the distortion is a mean over, without waiting for the device."""
-        return len(inputs[0]) if inputs and isinstance(inputs[0], Tensor) else 1
+    def bounds(
+        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+    ) -> Bounds:
+        """Return an upper bound on what the code keeps of ``x`` and, given ``y``, a lower bound on I(Z;Y).
 
-    def _adapt(self, *inputs: Any) -> None:
-        """Set whatever is read off a sample of the training data before the first step."""
+        They hold for new data only if these rows were not trained on. Global latents are not counted.
 
-    def _training_inputs(self, *inputs: Any) -> Inputs:
-        """Return the arguments of the model and the guide for a batch of the data."""
-        return inputs
+        Args:
+            entropy: H(Y) in nats, if you know it. Without it, a Gaussian likelihood gives an estimate,
+                which is a lower bound only when Y is Gaussian.
+        """
+        return Measured(self, self._given(x, y), checks.count("draws", draws), seed).bounds(entropy)
 
-    def _rival(self) -> nn.Module | None:
-        """Return the second player, if any. It steps after the pair, and its weights alone are averaged."""
-        return None
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Copying an AutoGuide makes it, and its copy, forget their model.
+        automatic = [(m, m._model, m.master) for m in self.modules() if isinstance(m, AutoGuide)]
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        try:
+            twin.__setstate__(copy.deepcopy(self.__dict__, memo))
+        finally:
+            for guide, model, master in automatic:
+                guide._model, guide.master = model, master
+        for guide, model, _ in automatic:
+            memo[id(guide)]._model = copy.deepcopy(model, memo)
+        return twin
 
-    def _rival_loss(self, *inputs: Any) -> Tensor:
-        """Return the second player's loss for a batch."""
-        raise NotImplementedError
+    def _given(self, x: Any, y: Any = None) -> Inputs:
+        several = isinstance(x, tuple) and bool(x) and not isinstance(x[0], tuple | list | Number)
+        return self._checked((*(x if several else (x,)), *(() if y is None else (y,))))
 
-    def _scores(self, *inputs: Any) -> dict[str, Tensor]:
-        """Return validation figures other than the objective, as means over labelled items."""
-        return {}
+    def _checked(self, data: Any) -> Inputs:
+        """Return ``prepare(data)``, whose checks run whether or not Pyro's validation is on."""
+        with pyro.validation_enabled(True):
+            return self.prepare(data)
 
-    def _review(self, row: Mapping[str, float]) -> None:
-        """Warn of whatever the history's row for the kept epoch shows to have gone wrong."""
+    def _averaged(self, read: Callable[[Pass], Variable], x: Any, draws: int, seed: int) -> Tensor:
+        def mean(inputs: Inputs) -> Tensor:
+            return Draws(self, inputs, checks.count("draws", draws), seed, shared=True, blind=True).mean(read)
 
-    def _measure(self, data: Any) -> Bounds:
-        """Return the rate and the relevance on held-out data, by which ``sweep`` compares fits."""
-        return self.bounds(*self._inputs(data))  # type: ignore[operator]
+        inputs, *others = self._completed(self._given(x))
+        few = slice(8)
+        if others and not mean(select(inputs, few)).allclose(mean(select(others[0], few)), equal_nan=True):
+            raise ValueError("the result depends on an argument that was left out; give x as a tuple with it")
+        return mean(inputs)
 
-    def _reaching(self, beta: float) -> Any:
-        """Return the method's way of arriving at a final β."""
-        return beta
+    def _completed(self, inputs: Inputs) -> list[Inputs]:
+        """Return the inputs if they run. A model that needs its targets gets two sets of blanks."""
+        try:
+            self._structure(inputs)
+        except Exception as error:
+            given = 1 + max((place for place, part in enumerate(inputs) if part is not None), default=-1)
+            if len(self._outline or ()) <= given:
+                raise error from None
+            filled = (blanks(self._outline[given:], rows_in(inputs), fill) for fill in (0, 1))
+            return [self._checked((*inputs[:given], *rest)) for rest in filled]
+        return [inputs]
 
-    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
-        """Return the parameter groups for Adam. A group's ``pace`` multiplies its learning rate."""
-        return [{"params": list(self.parameters())}]
+    def _structure(self, inputs: Inputs) -> Structure:
+        key = repr(mapped(type, inputs))
+        if key not in self._layouts or self._layouts[key].tied:
+            with self._evaluating():
+                self._layouts[key] = read_structure(self, inputs)
+        return self._layouts[key]
 
-    def _groups_by_decay(
-        self, decays: list[tuple[list[Any], float]], otherwise: float
-    ) -> list[dict[str, Any]]:
-        named = {parameter for parameters, _ in decays for parameter in parameters}
-        rest = [parameter for parameter in self.parameters() if parameter not in named]
-        return [{"params": group, "weight_decay": decay} for group, decay in [*decays, (rest, otherwise)]]
+    @property
+    def _tied(self) -> bool:
+        """Whether a run so far has shown that the rows cannot be cut."""
+        return any(getattr(each, "tied", None) for each in self._layouts.values())
+
+    def _broadcasts(self, inputs: Inputs) -> bool:
+        key = repr(mapped(type, inputs)), "broadcasts"
+        if key not in self._layouts:
+            with self._evaluating():
+                self._layouts[key] = broadcasts(self, inputs, self._structure(inputs))
+        return self._layouts[key]
+
+    def _moved(self, inputs: Inputs) -> Inputs:
+        return moved(inputs, self._device)
+
+    @property
+    def _like(self) -> Tensor:
+        floats = (
+            each for each in itertools.chain(self.parameters(), self.buffers()) if each.is_floating_point()
+        )
+        return next(floats, torch.empty(0))
 
     @property
     def _device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._like.device
 
     @property
     def _dtype(self) -> torch.dtype:
-        return next(self.parameters()).dtype
+        return self._like.dtype
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Run without Pyro's checks of values, and keep ``PyroModule``s out of the global store."""
+        contexts = [each._pyro_context for each in self.modules() if isinstance(each, PyroModule)]
+        for context in contexts:
+            vars(context).setdefault("param_state", {"params": {}, "constraints": {}})
+        local = pyro.settings.context(module_local_params=True) if contexts else nullcontext()
+        with pyro.validation_enabled(False), local:
+            yield
 
     @contextmanager
     def _evaluating(self, seed: int = 0) -> Iterator[None]:
-        """Run with no dropout, gradients or checks of values, on a random stream of its own."""
-        modes = [(module, module.training) for module in self.modules()]
+        """Run with no dropout or gradients, on a random stream of its own."""
         stream = seeded(self._device, checks.count("seed", seed, least=0))
-        self.eval()
-        try:
-            with torch.no_grad(), pyro.validation_enabled(False), stream:
-                yield
-        finally:
-            for module, mode in modes:
-                module.training = mode
+        with evaluated(self), torch.no_grad(), self._running(), stream:
+            yield
 
-    def _own_modules(self) -> list[nn.Module]:
-        given = [value for value in self._arguments.values() if isinstance(value, nn.Module)]
-        users = {part for module in given for part in module.modules()}
-        return [module for module in self.modules() if module not in users]
+    @property
+    def _trained(self) -> bool:
+        return self._fitted or any(getattr(part, "_trained", False) for part in (self.model, self.guide))
 
-    def _fingerprint(self) -> bytes:
-        digest = hashlib.sha256()
-        for module in self._own_modules():
-            for parameter in module.parameters(recurse=False):
-                if not parameter.is_meta:
-                    digest.update(parameter.detach().to("cpu", torch.float32).numpy().tobytes())
-        return digest.digest()
+    def _mark(self, trained: bool) -> None:
+        self._fitted = trained
+        for part in (self.model, self.guide):
+            if isinstance(part, Program):
+                part._trained = trained
 
-    def _untouched(self) -> bool:
-        """Whether the library's own layers still hold the weights that they were built with."""
-        return self._fingerprint() == self._as_built
+    def _users_modules(self) -> list[nn.Module]:
+        return [value for value in self._arguments.values() if isinstance(value, nn.Module)]
+
+    def _built_from(self, arguments: Mapping[str, Any], **resolved: Any) -> None:
+        """Record a method's own arguments for ``save``, and let the first ``fit`` draw its layers afresh."""
+        self._record({**arguments, **resolved})
+        users = {layer for module in self._users_modules() for layer in module.modules()}
+        self._first_weights = {
+            path: [each.detach().clone() for each in _tensors(layer)]
+            for path, layer in self.named_modules()
+            if layer not in users and hasattr(layer, "reset_parameters")
+        }
 
     def _redraw(self) -> None:
-        """Draw the library's own layers afresh, leaving the user's modules and frozen layers alone."""
-        for module in self._own_modules():
-            reset = getattr(module, "reset_parameters", None)
-            if reset and all(parameter.requires_grad for parameter in module.parameters(recurse=False)):
-                reset()
+        """Draw the library's layers from the current stream, but for those that are frozen or were edited."""
+        for path, layer in self.named_modules():
+            first, now = self._first_weights.get(path), _tensors(layer)
+            same = (
+                first
+                and len(first) == len(now)
+                and all(a.to(b).equal(b) for a, b in zip(first, now, strict=True))
+            )
+            if same and all(each.requires_grad for each in layer.parameters(recurse=False)):
+                layer.reset_parameters()
+        self._first_weights = {}
+
+
+def _tensors(layer: nn.Module) -> list[Tensor]:
+    return [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
+
+
+@contextmanager
+def evaluated(*modules: nn.Module) -> Iterator[None]:
+    """Put modules into evaluation mode for a while."""
+    modes = [(part, part.training) for module in modules for part in module.modules()]
+    for module in modules:
+        module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
 
 
 def require_pair(pair: Any) -> None:
-    """Raise unless ``pair`` is one of the library's methods."""
+    """Raise unless ``pair`` is a ``Pair``."""
     if not isinstance(pair, Pair):
-        raise TypeError(f"expected a pyro-ib pair such as VIB(...), not {type(pair).__name__}")
+        raise TypeError(
+            f"expected a pair such as ib.VIB(...) or ib.Pair(model, guide), not {type(pair).__name__}"
+        )
+
+
+def _present(site: Site | None, role: str) -> Site:
+    if site is None:
+        raise NoSiteError(f"this pair has no {role}: none of its sites in the rows' plate could be one")
+    return site

@@ -4,44 +4,91 @@
 sends one for each of its parameters and stores nothing, so instances never share state.
 """
 
+import traceback
 import weakref
 from functools import cache
 from typing import Any
 
 import pyro
+import torch
 from pyro.poutine.runtime import _PYRO_STACK, effectful
 from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Tensor, nn
 from torch.distributions import constraints
 from torch.utils.weak import WeakIdKeyDictionary
 
+_watched: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
+
 
 class Program(nn.Module):
-    """A module whose ``forward`` holds Pyro sample sites."""
+    """A module whose ``forward`` holds Pyro sample sites. Any ``SVI`` trains it, with no ``pyro.module``."""
 
-    role = "program"
+    _role = "program"
     """The prefix of the parameters' names, as an optimiser's callbacks and saved state see them."""
+    _trained = False
+    """Whether a gradient has reached its weights, or they were loaded from a program of which that holds."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        listeners = [
-            handler.trace
-            for handler in _PYRO_STACK
-            if isinstance(handler, TraceMessenger) and getattr(handler, "wants_parameters", True)
-        ]
-        if listeners:
-            self._announce(listeners)
+        if not self._trained and self not in _watched and torch.is_grad_enabled():
+            _watch(self)
+        announce(self._role, self)
         return super().__call__(*args, **kwargs)
 
-    def _announce(self, traces: list[Any]) -> None:
-        names = _optimiser_names()
-        for name, parameter in self.named_parameters(self.role):
-            if not parameter.requires_grad:
-                continue
-            # A trace keeps one node a name, so a namesake in the same step would go untrained.
-            while any(name in trace and trace.nodes[name]["args"][0] is not parameter for trace in traces):
-                name += "'"
-            names[parameter] = name
-            _send(parameter, name=name, constraint=constraints.real)
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Return the weights. Their metadata says whether they are trained."""
+        state = super().state_dict(*args, **kwargs)
+        if hasattr(state, "_metadata"):
+            state._metadata[kwargs.get("prefix", "")[:-1]]["trained"] = self._trained
+        return state
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        if any(name.startswith(prefix) for name in state):
+            self._trained = metadata.get("trained", True)
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+
+def announce(role: str, module: nn.Module, *_: Any) -> None:
+    """Tell every trace that listens about a module's parameters."""
+    listeners = [
+        h for h in _PYRO_STACK if isinstance(h, TraceMessenger) and getattr(h, "wants_parameters", True)
+    ]
+    if not listeners:
+        return
+    if _under_jit():
+        raise ValueError(
+            "JitTrace_ELBO and Pyro's other JIT losses find parameters in the global store, which a pair "
+            "does not use; take Trace_ELBO or BetaELBO, and for speed fit(compile=True)"
+        )
+    names, traces = _optimiser_names(), [listener.trace for listener in listeners]
+    for name, parameter in module.named_parameters(role):
+        if not parameter.requires_grad:
+            continue
+        # A trace keeps one node a name, so a namesake in the same step would go untrained.
+        while any(name in trace and trace.nodes[name]["args"][0] is not parameter for trace in traces):
+            name += "'"
+        names[parameter] = name
+        _send(parameter, name=name, constraint=constraints.real)
+
+
+def _under_jit() -> bool:
+    blocked = any(type(handler).__name__ == "BlockMessenger" for handler in _PYRO_STACK)
+    return blocked and any(f.f_globals["__name__"] == "pyro.ops.jit" for f, _ in traceback.walk_stack(None))
+
+
+def _watch(program: Program) -> None:
+    """Mark a program as trained at the first backward pass that reaches it, whoever's loop that is in."""
+    owner = weakref.ref(program)
+
+    def mark(_: Tensor) -> None:
+        if (found := owner()) is not None:
+            found._trained = True
+            _watched.discard(found)
+        for handle in handles:
+            handle.remove()
+
+    learning = [each for each in program.parameters() if each.requires_grad and each.is_leaf]
+    handles = [each.register_post_accumulate_grad_hook(mark) for each in learning]
+    _watched.add(program)
 
 
 @effectful(type="param")

@@ -7,47 +7,39 @@ names it, is the one step that switches the folder from the old model to the new
 import hashlib
 import json
 import os
+import pkgutil
 import re
+import warnings
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import nn
 
-from pyro_ib import checks
-from pyro_ib.buildable import describe
+from pyro_ib import checks, methods
+from pyro_ib.buildable import Buildable, describe
 from pyro_ib.files import pack, write_atomically
-from pyro_ib.methods.dgi import DGI
-from pyro_ib.methods.discrete import DiscreteIB
-from pyro_ib.methods.gib import GIB
-from pyro_ib.methods.gib_paper import PaperGIB
-from pyro_ib.methods.mib import MIB
-from pyro_ib.methods.vairl import LearntReward
-from pyro_ib.methods.vdb import VDB
-from pyro_ib.methods.vgan import VGAN
-from pyro_ib.methods.vib import VIB
-from pyro_ib.models.priors import MixturePrior, NormalPrior
-from pyro_ib.nn.augment import ImageAugmentation, TableMasking
+from pyro_ib.inference.beta import Anneal
+from pyro_ib.inputs import blanks
 from pyro_ib.pair import Pair, require_pair
+from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
+from pyro_ib.tracing.structure import unbuilt
 from pyro_ib.version import __version__
 
 FORMAT = 1
 MANIFEST = "model.json"
-PAIRS = (VIB, GIB, PaperGIB, MIB, DGI, VDB, VGAN, LearntReward, DiscreteIB)
-CLASSES = {
-    kind.__name__: kind for kind in (*PAIRS, MixturePrior, NormalPrior, ImageAugmentation, TableMasking)
-}
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
 def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
     """Save ``pair`` in ``folder``, replacing a model saved there and leaving all other files alone."""
     require_pair(pair)
-    if type(pair) not in CLASSES.values():
-        raise TypeError(
-            f"save cannot rebuild your class {type(pair).__name__}; store its state_dict() instead"
+    if stored := [name for each in pair._layouts.values() for name in getattr(each, "stored", ())]:
+        raise ValueError(
+            f"nothing was saved: the parameter {stored[0]!r} is in Pyro's global store, not in the pair"
         )
     dtype = str(pair._dtype).removeprefix("torch.")
     if dtype not in DTYPES:
@@ -65,6 +57,8 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
         "format_version": FORMAT,
         "library_version": __version__,
         "pair": describe(pair),
+        "trained": pair._trained,
+        "inputs": pair._outline,
         "dtype": dtype,
         "beta": pair.beta,
         "weights_sha256": checksum,
@@ -78,17 +72,19 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
             path.unlink()
 
 
-def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **modules: nn.Module) -> Any:
+def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **modules: Any) -> Any:
     """Return the pair saved in ``folder``, in evaluation mode.
 
     Args:
         modules: A new instance of each module of your own that the pair was built with, under the
             same argument name, as in ``load(folder, encoder=MyEncoder())``. It gets the saved weights.
+            A ``Pair`` takes ``model=`` and ``guide=``, and a subclass of your own takes ``pair=``.
     """
     folder, device = Path(folder), checks.device(device)
     manifest = _read_manifest(folder)
     try:
-        arguments = manifest["pair"]["arguments"]
+        subclass = "user_module" in manifest["pair"]
+        arguments = {"pair": manifest["pair"]} if subclass else manifest["pair"]["arguments"]
         own = {
             k: v["user_module"] for k, v in arguments.items() if isinstance(v, dict) and "user_module" in v
         }
@@ -105,15 +101,23 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
     if hashlib.sha256(weights).hexdigest() != checksum:
         raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
     try:
-        with seeded(torch.device("cpu"), 0):
-            pair = _build(manifest["pair"], modules).to(dtype)
+        with (
+            seeded(torch.device("cpu"), 0),
+            warnings.catch_warnings(action="ignore", category=checks.IgnoredArgumentWarning),
+        ):
+            pair = (modules["pair"] if subclass else _build(manifest["pair"], modules)).to(dtype)
+        require_pair(pair)
+        pair._outline = manifest.get("inputs")
+        if unbuilt(pair) and pair._outline:
+            pair._structure(blanks(pair._outline, fill=0))
         pair.load_state_dict(safetensors.torch.load(weights))
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         if modules:
             raise ValueError(f"the modules given do not fit the model saved in {folder}: {reason}") from error
         raise _damaged(folder, f"{MANIFEST} does not describe its weights ({reason})") from error
-    pair.beta, pair._as_built = beta, b""
+    pair.beta, pair._first_weights = beta, {}
+    pair._mark(bool(manifest.get("trained", True)))
     return pair.to(device).eval()
 
 
@@ -138,14 +142,26 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _build(description: dict[str, Any], modules: dict[str, nn.Module]) -> Any:
-    if description["class"] not in CLASSES:
+@cache
+def _classes() -> dict[str, Any]:
+    """Return what a file may name: the library's own classes, and nothing else."""
+    for module in pkgutil.iter_modules(methods.__path__, f"{methods.__name__}."):
+        import_module(module.name)
+    found: list[type] = [Buildable]
+    for kind in found:
+        found += kind.__subclasses__()
+    ours = {kind.__name__: kind for kind in found if kind.__module__.startswith("pyro_ib.")}
+    return ours | {"dict": dict, "Recipe": Recipe, "WarmUp": Anneal}
+
+
+def _build(description: dict[str, Any], modules: dict[str, Any]) -> Any:
+    if description["class"] not in _classes():
         raise ValueError(f"{description['class']!r} is unknown here, and may need a newer pyro-ib")
     arguments = {
         name: _build(value, {}) if isinstance(value, dict) and name not in modules else value
         for name, value in description["arguments"].items()
     }
-    return CLASSES[description["class"]](**{**arguments, **modules})
+    return _classes()[description["class"]](**{**arguments, **modules})
 
 
 def _weights_file(folder: Path, checksum: str) -> Path:

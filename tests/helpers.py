@@ -20,7 +20,8 @@ def blobs(rows=60, seed=0):
 
 
 def small_vib(classes=3, **options):
-    return ib.VIB(4, classes, **{"latent": 2, "hidden": (16,), **options})
+    sizes = {"latent": 2} if "encoder" in options else {"latent": 2, "hidden": (16,)}
+    return ib.VIB(4, classes, **{**sizes, **options})
 
 
 def fit(pair, data, **options):

@@ -142,7 +142,7 @@ def test_render_model_joins_the_code_to_the_target(case):
 
 def test_loss_and_backward_run_on_meta(case):
     pair, inputs = case.build(), case.inputs()
-    prepared = [part.to("meta") for part in pair._inputs(as_data(inputs)) if part is not None]
+    prepared = [part.to("meta") for part in pair.prepare(as_data(inputs)) if part is not None]
     pair.to("meta")
     for beta in (ib.DualAscent(1.0), ib.WarmUp(0.1, steps=5)):
         loss = ib.BetaELBO(beta, 2).differentiable_loss(pair.model, pair.guide, *prepared)

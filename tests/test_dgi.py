@@ -7,7 +7,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import DeepGraphInfomax, GCNConv, SGConv, global_max_pool
 
 import pyro_ib as ib
-from pyro_ib.inference.traces import traced
+from pyro_ib.tracing.sites import traced
 from tests.helpers import assert_same_state, communities, fit, one_line_error, snapshot
 
 

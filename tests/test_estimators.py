@@ -7,8 +7,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import pyro_ib as ib
 from tests.helpers import one_line_error, shop
 
+REPEATS = {
+    "check_sample_weight_equivalence_on_dense_data": "minibatches make repeated rows equal only on average"
+}
 
-@parametrize_with_checks([ib.VIBClassifier(epochs=12), ib.VIBRegressor(epochs=25)])
+
+@parametrize_with_checks(
+    [ib.VIBClassifier(epochs=12), ib.VIBRegressor(epochs=25)], expected_failed_checks=lambda _: REPEATS
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -10,30 +10,51 @@ import pytest
 import torch
 from scipy import stats
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import pyro_ib as ib
 from pyro_ib.distributions import kernels
-from pyro_ib.inference import steps
+from pyro_ib.inference import gradients as steps
 from tests.helpers import blobs, communities, fit, one_line_error, small_vib, snapshot
 from tests.test_contract import CASES, Case, as_data
+from tests.test_pair import ceb
 
 ALL = {
     **CASES,
     "vgan": Case(lambda: ib.VGAN(4, hidden=(8,), gradient_penalty=0.1), lambda: blobs()[:1]),
     "vib-budget": Case(lambda: small_vib(max_rate=1.0, dropout=0.2), blobs),
+    "own": Case(ceb, blobs),
     "discrete": Case(lambda: ib.DiscreteIB([[3, 1], [1, 3]]), lambda: [None]),
 }
 
 
+def gradients_of(pair, data, **options):
+    """Return the history, and what Adam is given at each step. Its weights would hide a gradient's scale."""
+    seen = []
+
+    def keep(optimizer, *_):
+        seen.append([each.grad.clone() for each in pair.parameters() if each.grad is not None])
+
+    with register_optimizer_step_pre_hook(keep):
+        return torch.tensor(fit(pair, data, **options).to_numpy()), seen
+
+
 def both_ways(case, **fast):
-    plain, data = case.build(), as_data(case.inputs())
+    plain, data = case.build().double(), as_data(case.inputs())
     # Seven rows a batch leave batches of two sizes, and the schedule moves β at every step.
     options = {"epochs": 3, **({"batch_size": 7} if isinstance(case.inputs()[0], torch.Tensor) else {})}
-    options |= {} if plain._arguments.get("max_rate") else {"beta": ib.Anneal(0.01, 0.3)}
+    options |= {} if plain.max_rate or plain.recipe.beta == 0 else {"beta": ib.Anneal(0.01, 0.3)}
     other = copy.deepcopy(plain)
-    histories = fit(plain, data, **options), fit(other, data, **options, **fast)
-    torch.testing.assert_close(*(torch.tensor(each.to_numpy()) for each in histories), rtol=2e-3, atol=1e-4)
-    torch.testing.assert_close(snapshot(other), snapshot(plain), rtol=2e-3, atol=2e-3)
+    found, expected = gradients_of(other, data, **options, **fast), gradients_of(plain, data, **options)
+    torch.testing.assert_close((found, snapshot(other)), (expected, snapshot(plain)), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["vib", "dgi"])
+def test_the_comparison_notices_a_scaled_gradient(name, monkeypatch):
+    monkeypatch.setattr(steps, "_compiled", lambda graph, _: graph.forward)
+    monkeypatch.setattr(steps, "_laid_out", lambda gradient, _: 5 * gradient.contiguous())
+    with pytest.raises(AssertionError, match="not close"), warnings.catch_warnings(action="ignore"):
+        both_ways(ALL[name], compile=True)
 
 
 @pytest.mark.parametrize("name", ALL)

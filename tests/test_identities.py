@@ -6,10 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
 
 import pyro_ib as ib
-from pyro_ib.models.critic import jensen_shannon
+from pyro_ib.models.critic import CHANCE, jensen_shannon
 
 
 def information(joint, first, second, given=()):
@@ -28,15 +29,25 @@ def conditional(stream, *shape):
 seeds = given(st.integers(0, 10_000).map(np.random.default_rng))
 
 
+def ours(joint, first, second, given=()):
+    """The library's value of ``information``."""
+    groups = [first, second, given] if given else [first, second]
+    kept = [axis for group in groups for axis in group]
+    table = np.einsum(joint, range(joint.ndim), kept)
+    table = table.reshape([np.prod([joint.shape[axis] for axis in group]) for group in groups])
+    return float((ib.conditional_mutual_information if given else ib.mutual_information)(table))
+
+
 @seeds
-def test_the_sufficiency_identity(stream):
-    joint = conditional(stream, 12).reshape(4, 3, 1) * conditional(stream, 4, 1, 3)
+def test_the_sufficiency_identity_holds_for_a_discrete_pairs_code(stream):
+    table = conditional(stream, 12).reshape(4, 3)
+    pair = ib.DiscreteIB(table, 4).double()
+    pair.guide.logits.data = torch.tensor(stream.normal(size=(4, 4)))
+    joint, bounds = table[..., None] * pair.encode().numpy()[:, None], pair.bounds()
     x, y, z = (0,), (1,), (2,)
-    lost = information(joint, x, y, z)
-    assert information(joint, x, z) == pytest.approx(
-        information(joint, x, z, y) + information(joint, x, y) - lost
-    )
-    assert lost == pytest.approx(information(joint, x, y) - information(joint, y, z))
+    assert ours(joint, x, z, y) == pytest.approx(information(joint, x, z, y))
+    assert bounds.rate.value == pytest.approx(ours(joint, x, z, y) + bounds.relevance.value)
+    assert ours(joint, x, y, z) == pytest.approx(bounds.relevance.ceiling - bounds.relevance.value)
 
 
 @seeds
@@ -45,20 +56,25 @@ def test_a_code_sufficient_for_a_mutually_redundant_view_keeps_all_of_the_label(
     symbol, (first, second, label) = conditional(stream, 3), (conditional(stream, 3, 2) for _ in range(3))
     views = np.einsum("s,sa,st,sb,sy->satby", symbol, first, np.eye(3), second, label).reshape(6, 6, 2)
     v1, v2, y, z = (0,), (1,), (2,), (3,)
-    assert information(views, v1, y, v2) == pytest.approx(0, abs=1e-12) == information(views, v2, y, v1)
     for code, sufficient in ((np.arange(6) // 2, True), (np.arange(6) // 4, False)):
         joint = views[..., None] * np.eye(3)[code][:, None, None]
-        assert (information(joint, v1, v2, z) < 1e-12) == sufficient
-        assert (information(joint, v1 + v2, y) - information(joint, z, y) < 1e-12) == sufficient
+        assert ours(joint, v1, v2, z) == pytest.approx(information(joint, v1, v2, z), abs=1e-12)
+        assert (ours(joint, v1, v2, z) < 1e-12) == sufficient
+        assert (ours(joint, v1 + v2, y) - ours(joint, z, y) < 1e-12) == sufficient
 
 
 @given(st.lists(st.integers(0, 5), min_size=2, max_size=6))
-def test_dgis_error_bound_is_least_for_an_injective_readout(readout):
+def test_the_best_critic_gains_twice_the_jensen_shannon_divergence_and_most_for_an_injective_readout(readout):
     count, summaries = len(readout), np.bincount(readout) / len(readout)
     joint = np.eye(len(summaries))[readout] / count
-    best_error = np.minimum(joint, summaries / count).sum() / 2
-    assert best_error <= (summaries**2).sum() / 2 + 1e-12
-    assert (best_error == pytest.approx(1 / (2 * count))) == (len(set(readout)) == count)
+    apart = np.broadcast_to(summaries / count, joint.shape)
+    logits = torch.tensor(np.log(joint[:, readout].clip(1e-30) / apart[:, readout]))
+    loss = ib.BetaELBO().loss(
+        lambda: jensen_shannon(logits.diagonal(), logits, pyro.plate("rows", count)), lambda: None
+    )
+    assert CHANCE - loss == pytest.approx(2 * jensenshannon(joint.ravel(), apart.ravel()) ** 2, abs=1e-9)
+    injective = 2 * jensenshannon(np.eye(count).ravel(), np.ones(count**2)) ** 2
+    assert (CHANCE - loss > injective - 1e-9) == (len(set(readout)) == count)
 
 
 def test_the_critics_sites_are_least_at_the_density_ratio_where_the_bound_is_tight():

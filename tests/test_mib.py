@@ -9,7 +9,7 @@ from torch.distributions import MultivariateNormal, Normal, kl_divergence
 from torch.utils.data import DataLoader, TensorDataset
 
 import pyro_ib as ib
-from pyro_ib.inference.traces import traced
+from pyro_ib.tracing.sites import traced
 from tests.helpers import fit, one_line_error
 
 

@@ -43,7 +43,7 @@ def test_with_every_neighbour_batches_predict_what_the_whole_graph_does(build, g
 @pytest.mark.parametrize("name", GIBS)
 def test_a_batchs_rates_are_per_node(name):
     pair, data = GIBS[name]().eval(), communities()
-    sampler, elbo = pair._sampler(data, EVERYONE), ib.BetaELBO()
+    sampler, elbo = pair.sampler(data, EVERYONE), ib.BetaELBO()
     with AtMeans():
         whole = elbo.terms(pair.model, pair.guide, data)
         parts = [
@@ -61,7 +61,7 @@ def test_a_batchs_rates_are_per_node(name):
 def test_a_seeds_neighbour_rate_is_exact_whatever_the_fanout():
     pair, data, elbo = GIBS["categorical"](), communities(), ib.BetaELBO()
     batches = [
-        pair._sampler(data, fanout).around(torch.arange(2), torch.arange(3)) for fanout in ((1,), EVERYONE)
+        pair.sampler(data, fanout).around(torch.arange(2), torch.arange(3)) for fanout in ((1,), EVERYONE)
     ]
     assert batches[0].nodes < batches[1].nodes
     torch.testing.assert_close(*(elbo.terms(pair.model, pair.guide, batch).rates["aib"] for batch in batches))

@@ -14,6 +14,7 @@ from pyro_ib.cli.inputs import say
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.table_tasks import TableTask, ViewsTask
 from pyro_ib.cli.task import Task
+from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.export import to_arviz
 from pyro_ib.inference.fit import fit
 from pyro_ib.inference.sweep import sweep
@@ -60,7 +61,10 @@ def run(job: Job) -> None:
         say(str(swept))
     else:
         history = _fitted(
-            task, pair, "fit", task.settings.get("beta") if job.beta is None else pair._reaching(job.beta)
+            task,
+            pair,
+            "fit",
+            task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta),
         )
     scores = {OURS: task.scores(pair)}
     if any(pair.beta.values()):

@@ -12,7 +12,6 @@ from pyro_ib.cli.inputs import Source, class_table, graph, require_rows
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.task import Scores, Task, class_scores
 from pyro_ib.data.edges import node_ids, read_edges
-from pyro_ib.diagnostics.findings import critic
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.dgi import DGI
 from pyro_ib.methods.gib import GIB
@@ -101,7 +100,7 @@ class EmbeddingTask(GraphTask):
 
     def scores(self, pair: DGI) -> Scores:
         with pair._evaluating():
-            gain = critic(pair, pair._inputs(self.data)).value
+            gain = next(pair.findings(*pair.prepare(self.data))).value
         return {
             "critic_gain": gain,
             **(self.probe(pair.encode(self.data).cpu().numpy()) if self.classes else {}),

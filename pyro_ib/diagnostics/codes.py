@@ -1,20 +1,20 @@
-"""Any method's code on some data, as a mean and a deviation for each item and dimension."""
+"""Any pair's code on some data, with a mean and a deviation for each item and dimension."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Normal
 
-from pyro_ib.distributions.codes import code_law
-from pyro_ib.inference.batches import has_rows
-from pyro_ib.inference.export import gathered
-from pyro_ib.methods.dgi import DGI
-from pyro_ib.methods.discrete import DiscreteIB
-from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.methods.mib import MIB
-from pyro_ib.pair import Pair, require_pair
+from pyro_ib.distributions.codes import moments
+from pyro_ib.inference.batches import gathered
+from pyro_ib.inputs import Inputs, rows_in, select
+from pyro_ib.pair import NoSiteError, Pair, require_pair
+from pyro_ib.tracing.draws import Draws
+from pyro_ib.tracing.sites import base, is_point
 
 ACTIVE = 0.01
 """A dimension is in use if its means vary by at least this share of its noise variance."""
@@ -26,6 +26,8 @@ class Code:
 
     mean: Tensor
     deviation: Tensor | None
+    law: Any
+    """The posterior of these items, if it is not the Gaussian of that mean and deviation."""
     prior: Any
     items: Tensor
     """Which of the data's items these are."""
@@ -36,41 +38,73 @@ class Code:
         return self.mean.var(0, correction=0) / noise
 
     def rate_by_dimension(self) -> Tensor:
-        """Return each dimension's mean KL from the Gaussian that fits it best, an upper bound."""
+        """Return each dimension's mean KL from the Gaussian that fits it best."""
         if self.deviation is None:
-            raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
+            raise ValueError("codes that are points have no finite rate; build the pair with gaussian=True")
         total = self.mean.var(0, correction=0) + self.deviation.square().mean(0)
-        return total.log() / 2 - self.deviation.log().mean(0)
+        return total.log() / 2 - self.deviation.clamp(min=1e-6).log().mean(0)
 
-    def draw(self) -> tuple[Tensor, Tensor]:
-        """Return a code for each item, and log-densities, [codes, every item's posterior]."""
+    def draw(self) -> tuple[Tensor, Tensor] | None:
+        """Return a code for each item, and any log-densities, [codes, every item's posterior]."""
         assert self.deviation is not None
+        if self.law is not None:
+            z = self.law.sample()
+            with suppress(NotImplementedError, KeyError):  # Some flows score only their own last draw.
+                rows = [self.law.log_prob(part[:, None].expand(-1, *z.shape)) for part in z.split(32)]
+                return z.reshape(len(z), -1).double(), torch.cat(rows).double().nan_to_num(-math.inf)
+            return None
         mean, deviation = self.mean.double(), self.deviation.double()
         z = mean + deviation * torch.randn_like(mean)
         rows = [((part[:, None] - mean) / deviation).square().sum(-1) for part in z.split(32)]
         return z, -torch.cat(rows) / 2 - deviation.log().sum(-1) - z.shape[1] * math.log(2 * math.pi) / 2
 
+    def log_prior(self, z: Tensor) -> Tensor:
+        """Return the prior's log-density of flat codes."""
+        z = z.to(self.mean).reshape(len(z), 1, *self.prior.event_shape)
+        return torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(8)]).double()
+
+    def prior_draws(self, count: int) -> Tensor:
+        """Return about ``count`` flat codes from the prior."""
+        return self.prior.sample((count // self.prior.batch_shape.numel() + 1,)).reshape(
+            -1, self.mean.shape[1]
+        )
+
 
 def code_of(pair: Pair, data: Any, most: int) -> Code | None:
-    """Return the code of at most ``most`` evenly spaced items: MIB's first view's, or GIB's last."""
+    """Return the code of at most ``most`` evenly spaced items, if the pair has one for each item."""
     require_pair(pair)
     inputs = gathered(pair, data)
-    if isinstance(pair, DiscreteIB) or (isinstance(pair, GraphPair) and not pair.model.plan.xib):
+    if not inputs:
         return None
-    count = len(inputs[0]) if has_rows(inputs) else inputs[0].nodes
-    items = torch.linspace(0, count - 1, min(count, most)).round().long()
-    method: Any = pair
+    cut = rows_in(inputs) > most and not pair._tied
+    items = _spaced(rows_in(inputs), most)
+    inputs = select(inputs, items) if cut else inputs
+    try:
+        law = pair.posterior(inputs)
+    except NoSiteError:
+        return None
     with pair._evaluating():
-        if isinstance(pair, GraphPair):
-            name = pair.model.plan.code_sites(pair.model.plan.encoded)[0]
-            law = pair._at_means(inputs[0])[1][name]["fn"]
-            priors: Any = pair.model.priors
-            return Code(law.mean[items, 0], law.stddev[items, 0], priors[name](), items)
-        if isinstance(pair, DGI):
-            law = pair.posterior(inputs[0])
-            if not pair.model.stochastic:
-                return Code(law.mean[items], None, None, items)
-            return Code(law.mean[items], law.stddev[items], code_law(pair.model.prior(), "prior"), items)
-        law = method.posterior(inputs[0][items])
-        prior = None if isinstance(pair, MIB) else code_law(method.model.prior(), "prior")
-        return Code(law.mean, law.stddev, prior, items)
+        prior = _shared_prior(pair, inputs)
+        mean, deviation = (each.reshape(law.batch_shape[0], -1) for each in moments(law))
+    other = None if isinstance(base(law), Normal) else law
+    if not cut:
+        items = _spaced(len(mean), most)
+        mean, deviation, other = mean[items], deviation[items], other if len(items) == len(mean) else None
+    return Code(mean, None if is_point({"fn": law}) else deviation, other, prior, items)
+
+
+def _spaced(count: int, most: int) -> Tensor:
+    return torch.linspace(0, count - 1, min(count, most)).round().long()
+
+
+def _shared_prior(pair: Pair, inputs: Inputs) -> Any:
+    """Return the code's prior if the inputs are enough to run the model, and it scores all items alike."""
+    with suppress(Exception):
+        run = Draws.once(pair, inputs)
+        site = run.code
+        assert site is not None
+        if site["mask"] is not False and not run.structure.sums:
+            prior = run.model[site["name"]]["fn"]
+            scores = prior.log_prob(site["value"][:1])
+            return prior if scores.ndim == 1 and scores.allclose(scores[:1]) else None
+    return None

@@ -9,19 +9,13 @@ import torch
 
 from pyro_ib.diagnostics import findings, predictive
 from pyro_ib.diagnostics.codes import code_of
-from pyro_ib.diagnostics.findings import Finding
-from pyro_ib.inference.batches import has_rows, select
-from pyro_ib.inference.export import gathered
-from pyro_ib.methods.dgi import DGI
-from pyro_ib.methods.discrete import DiscreteIB
-from pyro_ib.methods.discriminator import Discriminator
-from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.methods.mib import MIB
-from pyro_ib.methods.vib import VIB
-from pyro_ib.pair import Inputs, Pair
+from pyro_ib.inference.batches import gathered
+from pyro_ib.inputs import Inputs, rows_in, select
+from pyro_ib.pair import Pair
+from pyro_ib.protocols import Diagnoses, Finding, SplitsGraphs
 
-CODED, SCORED, PAIRED, TAILED = 1000, 10_000, 512, 100
-"""The most items that the checks of the code, of predictions, of a critic and of k-hat look at."""
+CODED, SCORED, TAILED = 1000, 10_000, 100
+"""The most items that the checks of the code, of predictions and of k-hat look at."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +24,7 @@ class Diagnosis:
 
     findings: tuple[Finding, ...]
     khat: pd.Series | None
-    """For a VIB with targets: k-hat for up to 100 of the labelled rows, numbered among those."""
+    """Without global latents: k-hat for up to 100 of the labelled rows, numbered among those."""
 
     @property
     def warnings(self) -> list[str]:
@@ -69,36 +63,44 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
     code, inputs = code_of(pair, data, CODED), gathered(pair, data)
     if code is not None and len(code.mean) < 8:
         raise ValueError(f"a diagnosis needs at least 8 items, not {len(code.mean)}")
-    method: Any = pair
-    budget, found, khat = pair._arguments.get("max_rate"), [], None
+    training = data if training is None and isinstance(pair, SplitsGraphs) else training
+    found: list[Finding] = []
+    khat = None
     with pair._evaluating(seed):
-        if isinstance(pair, DiscreteIB):
-            found.append(findings.kept(pair.bounds().rate.value, findings.NOTHING))
-        elif code is not None:
-            found += findings.of_code(code, budget)
-        if isinstance(pair, GraphPair):
-            found.append(findings.neighbours(pair, inputs))
-            training = data if training is None else training
-        held_out = predictive.labelled(pair, data)
-        seen = None if training is None else predictive.labelled(pair, training, training=True)
-        if isinstance(pair, MIB | DGI) or (isinstance(pair, Discriminator) and held_out):
-            found.append(findings.critic(pair, _some(inputs, SCORED if held_out else PAIRED)))
-        if held_out and not isinstance(pair, Discriminator):
-            found.append(findings.calibration(pair, _some(held_out, SCORED)))
+        if code is not None:
+            found += findings.of_code(code, pair.max_rate)
+        if isinstance(pair, Diagnoses):
+            found += pair.findings(*pair._moved(_some(pair, inputs, SCORED)))
+        held_out = predictive.measured(pair, _some(pair, predictive.held_out(pair, data), SCORED), 32)
+        seen = (
+            None
+            if training is None
+            else predictive.measured(pair, _some(pair, gathered(pair, training), SCORED), 32)
+        )
+        if held_out and not held_out.weighted and (claims := predictive.claims(held_out)):
+            found.append(findings.calibration(*claims))
         if held_out and seen:
-            found.append(findings.gap(pair, _some(seen, SCORED), _some(held_out, SCORED)))
-        if budget is not None and (held_out or not isinstance(pair, Discriminator)):
-            rate = method.bounds(*_some(seen or inputs, SCORED)).rate
+            found.append(findings.gap(seen, held_out))
+        if pair.max_rate is not None:
+            scored = seen or held_out
+            rate = pair.bounds(scored.inputs if scored else _some(pair, inputs, SCORED)).rate
             found.append(findings.budget(pair, rate.value, rate.standard_error))
-        if held_out and isinstance(pair, VIB):
-            rows = torch.randperm(len(held_out[0]))[:TAILED].sort().values
-            values = predictive.pareto_k(
-                predictive.posterior_weights(pair, held_out[0][rows], held_out[1][rows], 1000)
-            )
-            found.append(findings.tails(pair, values))
-            khat = pd.Series(values.numpy(), rows.numpy(), name="k-hat")
+        structure = held_out and pair._structure(held_out.inputs)
+        if (
+            held_out
+            and structure
+            and rows_in(inputs)
+            and not (held_out.weighted or structure.has_globals or structure.tied)
+        ):
+            labelled = select(held_out.inputs, held_out.labelled.nonzero()[:, 0])
+            rows = torch.randperm(rows_in(labelled))[:TAILED].sort().values
+            if (weights := predictive.posterior_weights(pair, select(labelled, rows), 1000)) is not None:
+                khat = pd.Series(predictive.pareto_k(weights).numpy(), rows.numpy(), name="k-hat")
+                found.append(findings.tails(pair, khat))
     return Diagnosis(tuple(found), khat)
 
 
-def _some(inputs: Inputs, most: int) -> Inputs:
-    return select(inputs, torch.randperm(len(inputs[0]))[:most]) if has_rows(inputs) else inputs
+def _some(pair: Pair, inputs: Inputs, most: int) -> Inputs:
+    if rows_in(inputs) <= most or pair._structure(inputs).tied:
+        return inputs
+    return select(inputs, torch.randperm(rows_in(inputs))[:most])

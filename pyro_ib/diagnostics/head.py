@@ -15,7 +15,6 @@ from torch import Tensor
 
 from pyro_ib import checks
 from pyro_ib.inference.export import Groups, assembled
-from pyro_ib.methods.vib import VIB
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.rng import seeded
 
@@ -41,7 +40,7 @@ def bayesian_head(
         data: ``(x, y)`` that the encoder was **not trained on**. ``x`` may be a graph. Items whose class
             is -1, or whose target is NaN, are left out.
         components: The most principal components of the codes to regress on. They share one scale.
-        regression: By default as the VIB was built, or else whether ``y`` has fractions.
+        regression: By default as the pair was built, or else whether ``y`` has fractions.
     """
     require_pair(pair)
     if not isinstance(data, tuple | list) or len(data) != 2:
@@ -51,12 +50,14 @@ def bayesian_head(
         checks.count("chains", chains),
         checks.count("warmup", warmup),
     )
-    codes = pair.encode(data[0]).to("cpu", torch.float64)  # type: ignore[operator]
+    codes = pair.encode(data[0]).to("cpu", torch.float64)
     y = checks.one_per_row(checks.tensor("y", data[1]), len(codes)).to("cpu", torch.float64)
     checks.refuse(y.isinf(), y, "y", "targets must be finite")
     if regression is None:
         regression = (
-            pair._arguments["num_classes"] is None if isinstance(pair, VIB) else bool((y % 1 > 0).any())
+            pair._arguments["num_classes"] is None
+            if "num_classes" in pair._arguments
+            else bool((y % 1 > 0).any())
         )
     if not regression:
         y = checks.labels(y, len(y), pair._arguments.get("num_classes") or MOST_WEIGHTS)

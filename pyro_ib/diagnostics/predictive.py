@@ -1,7 +1,7 @@
 """How well a fit predicts targets: log density, calibration, and importance weights."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,42 +9,36 @@ import pandas as pd
 import torch
 from pyro.ops.stats import fit_generalized_pareto
 from torch import Tensor
+from torch.distributions import Bernoulli, Categorical
 
 from pyro_ib import checks
-from pyro_ib.distributions.codes import code_law, shared_draws
-from pyro_ib.graphs import reading
-from pyro_ib.inference.export import gathered
+from pyro_ib.inference.batches import gathered
 from pyro_ib.information.bounds import Figure, mean_and_error
-from pyro_ib.methods.discriminator import Discriminator
-from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.methods.vib import VIB
-from pyro_ib.models.likelihoods import CategoricalLikelihood, GaussianLikelihood
-from pyro_ib.pair import Inputs, Pair, require_pair
+from pyro_ib.inputs import Inputs
+from pyro_ib.pair import Pair, require_pair
+from pyro_ib.protocols import SplitsGraphs
+from pyro_ib.tracing.draws import Draws, Pass, Variable
+from pyro_ib.tracing.measuring import Measured
+from pyro_ib.tracing.sites import base
 
 LEVELS = np.arange(1, 10) / 10
 
 
-def labelled(pair: Pair, data: Any, training: bool = False) -> Inputs | None:
-    """Return the inputs if they have targets. Of a graph's labels, those of ``val_mask`` or of training."""
+def held_out(pair: Pair, data: Any, nodes: Any = None) -> Inputs:
+    """Return the inputs to score. Of a graph's labels, those of ``nodes`` or of its ``val_mask``."""
     require_pair(pair)
-    inputs = gathered(pair, data)
-    if isinstance(pair, GraphPair):
-        found = inputs if training else pair._held_out(data)
-        return found if found and pair._labelled(*found) else None
-    if isinstance(pair, VIB) and pair._labelled(*inputs):
-        known = pair.model.likelihood.labelled(inputs[1])
-        return inputs[0][known], inputs[1][known]
-    return inputs if isinstance(pair, Discriminator) and inputs[1] is not None else None
+    if isinstance(pair, SplitsGraphs):
+        return pair.held_out(data, nodes) or ()
+    checks.unused("on this pair's data", nodes=nodes is not None)
+    return gathered(pair, data)
 
 
-def log_densities(pair: Pair, inputs: Inputs, draws: int, seed: int = 0) -> Tensor:
-    """Return log E p(y | z) for each labelled item."""
-    with pair._evaluating(seed):
-        pieces = [
-            p for p in pair._variables(inputs, draws, 256) if (p.group, p.name) == ("log_likelihood", "y")
-        ]
-    fits = torch.cat([piece.values.cpu() for piece in pieces], pieces[0].dims.index(pieces[0].along))
-    return fits.logsumexp(0) - math.log(draws)
+def measured(pair: Pair, inputs: Inputs, draws: int, seed: int = 0) -> Measured | None:
+    """Return the items' log-likelihoods, if the pair has a target and the inputs give some of its values."""
+    if not inputs or not hasattr(pair, "predict") or pair._completed(inputs)[0] is not inputs:
+        return None
+    found = Measured(pair, inputs, draws, seed)
+    return found if found.law is not None and found.labelled.any() else None
 
 
 def log_predictive_density(
@@ -57,46 +51,45 @@ def log_predictive_density(
     Args:
         nodes: For a graph, the nodes to score; by default its ``val_mask``.
     """
-    if nodes is not None and isinstance(pair, GraphPair):
-        mask = reading.node_mask("nodes", nodes, reading.node_count(data))
-        inputs: Inputs | None = (replace(pair._graph(data), y=pair._labels(data, mask)),)
-    else:
-        inputs = labelled(pair, data)
-    if inputs is None:
-        raise ValueError(
-            "a predictive density needs targets: (x, y) for VIB or VDB, or a GIB's labelled nodes"
-        )
-    value, error = mean_and_error(log_densities(pair, inputs, checks.count("draws", draws), seed))
+    found = measured(pair, held_out(pair, data, nodes), checks.count("draws", draws), seed)
+    if found is None:
+        raise ValueError("a predictive density needs targets: (x, y), or a graph's labelled nodes")
+    value, error = mean_and_error(found.log_densities())
     return Figure("log predictive density", value, "estimate", error, unit="nats per item")
 
 
-def claims(pair: Pair, inputs: Inputs) -> tuple[Tensor, Tensor]:
-    """Return chances that a fit stated, and whether each came true.
+def claims(found: Measured) -> tuple[Tensor, Tensor] | None:
+    """Return chances that a fit stated, and whether each came true, if its likelihood can say.
 
     For classes they are those of the likeliest. For numbers, those of central intervals, [entries, levels].
     """
-    if isinstance(pair, GraphPair):
-        y = inputs[0].y.cpu()
-        chance, guess = pair.predict(inputs[0]).cpu()[y >= 0].max(-1)
-        return chance, guess == y[y >= 0]
-    method: Any = pair
-    x, y = inputs[0], inputs[1].cpu()
-    likelihood = getattr(pair.model, "likelihood", None)
-    if isinstance(likelihood, GaussianLikelihood):
-        with pair._evaluating():
-            laws = (likelihood.entries(shared_draws(method.posterior(rows), 64, 0)) for rows in x.split(512))
-            ranks = torch.cat(
-                [
-                    law.cdf(part.to(law.loc)).mean(0).cpu()
-                    for law, part in zip(laws, y.split(512), strict=True)
-                ]
-            )
-        inside = 2 * (ranks[~y.isnan()][:, None] - 0.5).abs() < torch.tensor(LEVELS)
-        return torch.tensor(LEVELS).expand(inside.shape), inside
-    chances = method.predict(x).cpu()
-    if likelihood is None or isinstance(likelihood, CategoricalLikelihood):
-        return chances.amax(-1), chances.argmax(-1) == y
-    return torch.maximum(chances, 1 - chances)[~y.isnan()], ((chances > 0.5) == y)[~y.isnan()]
+    y, known = found.y, found.known
+    if isinstance(found.law, Categorical | Bernoulli):
+        chances = found.pair.predict(found.inputs).cpu()
+        chances = chances if chances.ndim > y.ndim else torch.stack([1 - chances, chances], -1)
+        chance, guess = chances[known].max(-1)
+        return chance, guess == y[known]
+    try:
+        ranks = Draws(found.pair, found.inputs, 64, shared=True, blind=True).mean(_rank).cpu()
+    except NotImplementedError:
+        return None
+    inside = 2 * (ranks[known][:, None] - 0.5).abs() < torch.tensor(LEVELS)
+    return torch.tensor(LEVELS).expand(inside.shape), inside
+
+
+def _rank(run: Pass) -> Variable:
+    """Return the chance of a target below the observed one. Ties count for a random share."""
+    site: Any = run.target
+    law, y = base(site["fn"]), site["value"]
+    try:
+        below = law.cdf(y)
+    except NotImplementedError:
+        drawn, share = (
+            law.sample(),
+            torch.rand(y.shape, generator=torch.Generator().manual_seed(run.rows.start or 0)),
+        )
+        below = (drawn < y) + (drawn == y) * share.to(y.device)
+    return run.variable("", site, below)
 
 
 def reliability(chance: Tensor, came_true: Tensor) -> pd.DataFrame:
@@ -131,9 +124,13 @@ def pareto_k(log_weights: Any) -> Tensor:
     return torch.tensor(found).nan_to_num(math.inf, math.inf, -math.inf).reshape(logs.shape[1:])
 
 
-def posterior_weights(pair: VIB, x: Tensor, y: Tensor, draws: int) -> Tensor:
-    """Return log r(z) p(y | z) − log q(z | x), [draws, rows]. β plays no part."""
-    posterior, prior = pair.posterior(x), code_law(pair.model.prior(), "prior")
-    with pair._evaluating():
-        z = posterior.sample((draws,))
-        return pair._log_likelihood(z, y.to(z.device)) + prior.log_prob(z) - posterior.log_prob(z)
+def posterior_weights(pair: Pair, inputs: Inputs, draws: int) -> Tensor | None:
+    """Return log r(z) p(y | z) − log q(z | x), [draws, rows], if the pair has a code."""
+
+    def read(run: Pass) -> Iterator[Variable]:
+        site, rate = run.target, run.rate(exact=False)
+        if site and rate:
+            fits = run.log_likelihood(site).values
+            yield rate._replace(values=fits.reshape(*rate.values.shape, -1).sum(-1) - rate.values)
+
+    return next((each.values for each in Draws(pair, inputs, draws).collect(read).values()), None)

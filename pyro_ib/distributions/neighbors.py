@@ -61,6 +61,14 @@ class Neighbors(TorchDistribution):
         """Return each candidate's share of the KL from ``prior``."""
         raise NotImplementedError
 
+    def divergence_by_item(self, prior: "Neighbors") -> Tensor:
+        """Return each node's share of the KL from ``prior``."""
+        return self.sets.row_sums(self.divergences(prior).sum(-2))
+
+    def compact(self, value: Tensor) -> Tensor:
+        """Return draws in the least room that holds them."""
+        return value.short() if self.temperature is None else value
+
     def _uniform(self, shape: Sequence[int]) -> Tensor:
         return torch.rand(shape, dtype=self.logits.dtype, device=self.logits.device)
 

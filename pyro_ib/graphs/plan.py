@@ -42,6 +42,15 @@ class Plan:
         covered = set(range(self.encoded + 1, self.depth + 1)) <= set(self.aib)
         return bool(self.xib) and covered and self.sampling.temperature is None
 
+    @property
+    def candidate_dims(self) -> list[str]:
+        """The name of each hop's list of candidates, in ArviZ."""
+        return _names("candidate", self.prepare.hops)
+
+    def for_rates(self, **betas: Any) -> dict[str, Any]:
+        """Return the β of those rates that some layer pays."""
+        return {name: beta for name, beta in betas.items() if getattr(self, name)}
+
     def neighbor_sites(self, layer: int) -> list[str]:
         return _names(f"aib_{layer}", self.prepare.hops)
 
@@ -81,11 +90,19 @@ def chosen_layers(
     )
 
 
-def chosen_sampling(neighbors: str, draws: int, alpha: float, temperature: float | None) -> Sampling:
+def chosen_sampling(
+    neighbors: str, draws: int, alpha: float, temperature: float | None, defaults: tuple[int, float]
+) -> Sampling:
     """Check a user's choice of law for the neighbours."""
     if neighbors not in ("bernoulli", "categorical"):
         raise ValueError(f"neighbors must be 'bernoulli' or 'categorical', not {neighbors!r}")
     draws = checks.count("draws", draws)
+    coins = neighbors == "bernoulli"
+    checks.unused(
+        f"with {neighbors} neighbours",
+        draws=coins and draws != defaults[0],
+        alpha=not coins and alpha != defaults[1],
+    )
     return Sampling(
         draws if neighbors == "categorical" else None,
         checks.number("alpha", alpha, positive=True, below=1),

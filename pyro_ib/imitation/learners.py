@@ -19,7 +19,7 @@ from pyro_ib.buildable import describe
 from pyro_ib.files import pack, write_atomically
 from pyro_ib.imitation.agent import PPO_DEFAULTS, Agent, Environment, Steps, copies
 from pyro_ib.imitation.demonstrations import Demonstrations, flattened, read
-from pyro_ib.inference.tally import Tally, entries_of
+from pyro_ib.inference.history import Means, entries_of
 from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.methods.vairl import LearntReward
 from pyro_ib.methods.vdb import VDB
@@ -119,16 +119,16 @@ class Learner(Agent, ABC):
         self._recent.append(taken)
         replay = {name: np.concatenate([each[name] for each in self._recent]) for name in taken}
         real, generated = (torch.tensor(self._rows(_drawn(steps))) for steps in (self._shown, replay))
-        pair, tally = self.discriminator.train(), Tally()
-        if pair._untouched():
-            pair._adapt(torch.cat([real, generated]))
+        pair, means = self.discriminator.train(), Means()
+        if not pair._trained:
+            pair.adapt(torch.cat([real, generated]))  # type: ignore[operator]
         for batch in zip(real.split(BATCH), generated.split(BATCH), strict=True):
             terms = pair._terms(*batch)
             self._optimizer.zero_grad()
             terms.loss.backward()
             self._optimizer.step()
-            tally.add(entries_of(terms, batch))
-        return {**tally.means(), "beta": pair.beta["z"]}
+            means.add(entries_of(terms, batch))
+        return {**means.read(), "beta": pair.beta["z"]}
 
 
 def _drawn(steps: Steps) -> Steps:

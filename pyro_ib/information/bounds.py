@@ -75,12 +75,21 @@ def frequency_surprise(y: Tensor) -> Tensor:
     return -(counts[kind].double() / len(y)).log()
 
 
+def gaussian_surprise(y: Tensor) -> Tensor:
+    """Return -log p(y) for each item, with p the Gaussian of their mean and covariance."""
+    centred = (y.double() - y.double().mean(0)).reshape(len(y), -1)
+    covariance = centred.T @ centred / len(y)
+    distance = (centred @ torch.linalg.pinv(covariance) * centred).sum(-1)
+    return 0.5 * (distance + torch.logdet(2 * math.pi * covariance))
+
+
 def relevance(
     log_likelihood: Tensor,
     surprise: Tensor,
     errs_low: bool,
     entropy: float | None,
     unit: str = "nats per row",
+    quantity: str = "I(Z;Y)",
 ) -> Figure:
     """Return H(Y) + E log p(y | z), which no decoder can push above I(Z;Y).
 
@@ -93,4 +102,4 @@ def relevance(
         surprise = torch.full_like(surprise, entropy)
     value, error = mean_and_error(surprise + log_likelihood)
     kind: Kind = "lower bound" if errs_low or entropy is not None else "estimate"
-    return Figure("I(Z;Y)", value, kind, error, surprise.mean().item() if errs_low else None, unit)
+    return Figure(quantity, value, kind, error, surprise.mean().item() if errs_low else None, unit)

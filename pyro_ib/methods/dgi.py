@@ -23,12 +23,16 @@ from pyro_ib.graphs.patches import PatchPreparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.graphs.sampling import PatchSampler
 from pyro_ib.guides.dgi import Corruption, DGIGuide, GCNEncoder
-from pyro_ib.inference.traces import traced
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
-from pyro_ib.models.critic import CHANCE, warn_at_chance
+from pyro_ib.inputs import Inputs
+from pyro_ib.models.critic import CHANCE, critic_finding, critic_gain, warn_at_chance
 from pyro_ib.models.dgi import DGIModel
 from pyro_ib.models.priors import NormalPrior
-from pyro_ib.pair import CHAINS, Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import Pair
+from pyro_ib.protocols import CHAINS, Finding
+from pyro_ib.recipe import Recipe
+from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.sites import traced
 
 
 class DGI(Pair):
@@ -51,6 +55,8 @@ class DGI(Pair):
 
     model: DGIModel
     guide: DGIGuide
+    item = "node"
+    predict = property()  # It has no target, and hasattr says so.
 
     def __init__(
         self,
@@ -65,7 +71,7 @@ class DGI(Pair):
         readout: Callable[[Tensor, Tensor], Tensor] | None = None,
         discriminator: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
-        super().__init__(locals())
+        arguments = dict(locals())
         width = checks.count("in_features", in_features, least=0) or POSITION_WIDTH
         if prior is not None and not gaussian:
             raise ValueError("a prior needs gaussian=True: patches that are points have no rate")
@@ -74,18 +80,20 @@ class DGI(Pair):
             latent = checks.count("latent", 512 if latent is None else latent)
             encoder = GCNEncoder(width, latent, checks.number("dropout", dropout, below=1))
         else:
+            checks.unused("beside your own encoder", dropout=bool(dropout))
             latent = _patch_width(encoder, width, latent)
         prior = NormalPrior(latent) if prior is None else prior
         if (found := code_law(prior(), "prior").event_shape[0]) != latent:
             raise ValueError(f"the prior has width {found}, but the patches have {latent}")
-        self.guide = DGIGuide(prepare, encoder, corruption, nn.Linear(latent, latent) if gaussian else None)
-        self.model = DGIModel(prepare, latent, prior, bool(gaussian), readout, discriminator)
-        self._arguments.update(latent=latent)
-        self._as_built = self._fingerprint()
+        guide = DGIGuide(prepare, encoder, corruption, nn.Linear(latent, latent) if gaussian else None)
+        model = DGIModel(prepare, latent, prior, bool(gaussian), readout, discriminator)
+        recipe = Recipe(1e-4 if gaussian else 0.0, 1e-3, 10_000, cosine=False, until_flat=20, patience=0.002)
+        super().__init__(model, guide, recipe)
+        self._built_from(arguments, latent=latent)
 
     def posterior(self, data: Any) -> TorchDistribution:
         """Return each node's posterior: a point, unless the pair is ``gaussian``. Any graph will do."""
-        graph = self._inputs(data)[0]
+        graph = self.prepare(data)[0]
         with self._evaluating():
             return self.guide.law(self.guide.patches(graph))
 
@@ -104,10 +112,11 @@ class DGI(Pair):
             batch_size: Encode this many nodes at a time, as ``fit`` does, and return the result on the CPU.
         """
         if batch_size is None:
-            graph = self._inputs(data)[0]
+            checks.unused("without a batch_size", fanout=fanout is not None)
+            graph = self.prepare(data)[0]
             patches = self.posterior(graph).mean
         else:
-            sampler = self._sampler(data, fanout)
+            sampler = self.sampler(data, fanout)
             graph, patches = (
                 sampler.graph,
                 torch.empty(len(sampler.seeds), self._arguments["latent"], dtype=self._dtype),
@@ -120,7 +129,9 @@ class DGI(Pair):
             spread = graph.links.pattern.times(graph.links.values, spread)
         return patches + spread if smooth else patches
 
-    def bounds(self, data: Any, draws: int = 16, *, seed: int = 0) -> Bounds:
+    def bounds(  # type: ignore[override]
+        self, data: Any, draws: int = 16, *, seed: int = 0
+    ) -> Bounds:
         """Return an upper bound on what a node's Gaussian patch keeps of its surroundings."""
         if not self.model.stochastic:
             raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
@@ -129,8 +140,8 @@ class DGI(Pair):
             value, error = mean_and_error(self._rates(law, draws))
         return Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
 
-    def _measure(self, data: Any) -> Bounds:
-        rate, graph = self.bounds(data).rate, self._inputs(data)[0]
+    def measure(self, data: Any) -> Bounds:
+        rate, graph = self.bounds(data).rate, self.prepare(data)[0]
         with self._evaluating():
             sites = traced(self.model, self.guide, graph)[1]
             joint, shuffled = self.model.logits(sites["z"]["value"], sites["z_corrupted"]["value"], graph)
@@ -142,54 +153,42 @@ class DGI(Pair):
         prior = code_law(self.model.prior(), "prior")
         return torch.stack([divergence(law, prior, law.sample()) for _ in range(draws)]).mean(0)
 
-    def _inputs(self, data: Any) -> Inputs:
-        return (self.guide.prepare(data, self.guide.like),)
+    def prepare(self, data: Any) -> Inputs:
+        """Return a graph with its links normalised."""
+        return (self.guide.prepare(data[0] if isinstance(data, tuple) else data, self.guide.like),)
 
-    def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+    def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
         if fanout is None:
             fanout = () if isinstance(self.guide.encoder, GCNEncoder) else (10,)
         return None if held_out else PatchSampler(self.guide.prepare(data, self.guide.like.cpu()), fanout)
 
-    def _observed(self, *inputs: Any) -> int:
+    def labelled(self, *inputs: Any) -> int:
         return inputs[0].nodes
 
-    def _labelled(self, *inputs: Any) -> int:
-        return inputs[0].nodes
+    def check_fit(self, recipe: Recipe, graph: Any) -> None:
+        if not self.model.stochastic and recipe.beta != 0:
+            raise ValueError(
+                "beta weighs a rate, and patches that are points have none; build with gaussian=True"
+            )
 
-    def _recipe(self) -> Recipe:
-        beta = 1e-4 if self.model.stochastic else 0.0
-        return Recipe(
-            beta=beta,
-            learning_rate=1e-3,
-            epochs=(10_000, 10_000),
-            cosine=False,
-            until_flat=20,
-            patience=0.002,
-        )
-
-    def _adapt(self, *inputs: Any) -> None:
+    def adapt(self, graph: Any) -> None:
         if isinstance(self.guide.encoder, GCNEncoder):
-            self.guide.encoder.adapt(inputs[0].x)
+            self.guide.encoder.adapt(graph.x)
 
-    def _review(self, row: Mapping[str, float]) -> None:
+    def review(self, row: Mapping[str, float]) -> None:
         warn_at_chance(CHANCE - row["distortion"], "the training graph")
 
-    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        law, dims = self.posterior(inputs[0]), ("draw", "node", "latent")
-        yield Variable("constant_data", "graph", ("node",), inputs[0].batch, "node")
-        if not self.model.stochastic:
-            yield Variable("posterior", "z", dims, law.mean[None], "draw")
-            return
-        yield Variable("constant_data", "rate", ("node",), self._rates(law, min(draws, 16)), "node")
-        prior = code_law(self.model.prior(), "prior")
-        for _ in range(draws):
-            z = law.sample()[None]
-            yield Variable("posterior", "z", dims, z, "draw")
-            yield Variable("prior", "z", dims, prior.sample(z.shape[:2]), "draw")
-            yield Variable(CHAINS, "rate", dims[:2], law.log_prob(z) - prior.log_prob(z), "draw")
-            yield Variable(
-                CHAINS, "probability", dims[:2], self.model.logits(z, z, inputs[0])[0].sigmoid(), "draw"
-            )
+    def findings(self, graph: Any) -> Iterator[Finding]:
+        yield critic_finding(critic_gain(traced(self.model, self.guide, graph)[0]))
+
+    def variables(self, run: Pass) -> Iterator[Variable]:
+        yield Variable("constant_data", "graph", ("node",), run.inputs[0].batch)
+        if self.model.stochastic:
+            # The clean patches' rate at full weight; in the loss it shares that with the corrupted ones.
+            for group, exact in (("constant_data", True), (CHAINS, False)):
+                rate: Any = run.rate(exact)
+                yield Variable(group, "rate", rate.dims, 2 * rate.values, averaged=exact)
+            yield Variable(CHAINS, "probability", rate.dims, run.model["joint"]["fn"].probs[None])
 
 
 def _patch_width(encoder: nn.Module, features: int, latent: int | None) -> int:

@@ -15,10 +15,14 @@ from torch import Tensor
 from pyro_ib import checks
 from pyro_ib.guides.discrete import DiscreteGuide
 from pyro_ib.inference.exact import cluster_count
-from pyro_ib.information.bounds import Bounds, Figure, divergence
+from pyro_ib.information.bounds import Bounds, Figure
 from pyro_ib.information.tables import entropy, mutual_information, normalised
+from pyro_ib.inputs import Inputs
 from pyro_ib.models.discrete import DiscreteModel
-from pyro_ib.pair import CHAINS, Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import Pair
+from pyro_ib.protocols import CHAINS, NOTHING, Finding, kept
+from pyro_ib.recipe import Recipe
+from pyro_ib.tracing.draws import Pass, Variable
 
 
 class DiscreteIB(Pair):
@@ -31,16 +35,16 @@ class DiscreteIB(Pair):
 
     model: DiscreteModel
     guide: DiscreteGuide
-    _plate_nesting = 2
 
     def __init__(self, joint: Any, clusters: int | None = None) -> None:
         joint = normalised(joint, "joint", axes=2)
         clusters = cluster_count(len(joint), clusters)
-        super().__init__(locals())
+        arguments = dict(locals())
         groups = torch.tensor(_alike(joint, clusters)).long()
         table = torch.tensor(joint, dtype=torch.get_default_dtype())
-        self.model, self.guide = DiscreteModel(table, clusters), DiscreteGuide(table.sum(1), groups, clusters)
-        self._as_built = self._fingerprint()
+        guide = DiscreteGuide(table.sum(1), groups, clusters)
+        super().__init__(DiscreteModel(table, clusters), guide, Recipe(0.1, 0.2, 500))
+        self._built_from(arguments)
 
     def encode(self, x: Any = None) -> Tensor:
         """Return q(t | x), [rows, clusters], for the given row numbers of the table or for all."""
@@ -52,11 +56,11 @@ class DiscreteIB(Pair):
         checks.refuse(bad, rows, "x", f"the table's rows are numbered 0 to {len(encoder) - 1}")
         return encoder[rows.long().to(encoder.device)]
 
-    def predict(self, x: Any = None) -> Tensor:
+    def predict(self, x: Any = None) -> Tensor:  # type: ignore[override]
         """Return the probabilities of y through the code, [rows, values of y]."""
         return self.encode(x) @ self.model.decoder.detach().softmax(-1)
 
-    def bounds(self) -> Bounds:
+    def bounds(self) -> Bounds:  # type: ignore[override]
         """Return the encoder's exact I(X;T) and I(T;Y)."""
         joint, encoder = self._arguments["joint"], self.encode().double().cpu().numpy()
         rate, relevance = map(mutual_information, (joint.sum(1)[:, None] * encoder, encoder.T @ joint))
@@ -65,39 +69,29 @@ class DiscreteIB(Pair):
             Figure("I(T;Y)", relevance, "exact", 0.0, mutual_information(joint)),
         )
 
-    def _inputs(self, data: Any) -> Inputs:
+    def prepare(self, data: Any) -> Inputs:
+        """Refuse any data."""
         if data is not None and not (isinstance(data, tuple | list) and not data):
             raise ValueError("a DiscreteIB holds its own table, so give it no data")
         return ()
 
-    def _labelled(self, *inputs: Any) -> int:
-        return len(self.model.joint)
-
-    def _recipe(self) -> Recipe:
-        return Recipe(beta=0.1, learning_rate=0.2, epochs=(500, 500))
-
-    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[dict[str, Any]]:
         # Gradients fade as the encoder hardens; a short memory keeps the steps long.
-        return [{"params": list(self.parameters()), "betas": (0.9, 0.9)}]
+        return [{"params": [*self.model.parameters(), *self.guide.parameters()], "betas": (0.9, 0.9)}]
 
-    def _measure(self, data: Any) -> Bounds:
-        return self.bounds()
+    def findings(self) -> Iterator[Finding]:
+        yield kept(self.bounds().rate.value, NOTHING)
 
-    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        posterior, prior = Categorical(logits=self.guide.logits), Categorical(logits=self.model.prior)
-        t, dims = posterior.sample((draws,)), ("draw", "row")
-        yield Variable("posterior", "t", dims, t, "row")
-        yield Variable("prior", "t", dims, blind := prior.sample(t.shape), "row")
-        yield Variable(
-            "prior_predictive", "y", dims, Categorical(logits=self.model.decoder[blind]).sample(), "row"
+    def variables(self, run: Pass) -> Iterator[Variable]:
+        """The model observes every value of y at once, so one for each row is drawn here."""
+        laws = (
+            Categorical(logits=self.model.decoder[each["t"]["value"].T]) for each in (run.guide, run.prior)
         )
-        yield Variable(CHAINS, "probability", (*dims, "class"), self.model.decoder[t].softmax(-1), "row")
-        yield Variable(CHAINS, "rate", dims, posterior.log_prob(t) - prior.log_prob(t), "row")
-        yield Variable(
-            "posterior_predictive", "y", dims, Categorical(logits=self.model.decoder[t]).sample(), "row"
-        )
-        yield Variable("constant_data", "rate", ("row",), divergence(posterior, prior, t), "row")
-        yield Variable("constant_data", "joint", ("row", "class"), self.model.joint, "row")
+        for group, law in zip(("posterior_predictive", "prior_predictive"), laws, strict=True):
+            yield Variable(group, "y", ("draw", "row"), law.sample())
+            if group == "posterior_predictive":
+                yield Variable(CHAINS, "probability", ("draw", "row", "class"), law.probs)
+        yield Variable("constant_data", "joint", ("row", "class"), self.model.joint)
 
 
 def _alike(joint: np.ndarray, clusters: int) -> np.ndarray:

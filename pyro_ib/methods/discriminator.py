@@ -6,36 +6,45 @@ from typing import Any
 
 import pyro
 import torch
-from pyro.distributions import Bernoulli, TorchDistribution
 from torch import Tensor, nn
 
 from pyro_ib import checks
-from pyro_ib.distributions.codes import shared_draws
 from pyro_ib.guides.vdb import VDBGuide
 from pyro_ib.inference.beta import Constant, DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
-from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
-from pyro_ib.methods.budget import Budgeted
+from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
+from pyro_ib.inputs import Inputs
+from pyro_ib.methods.coded import CodedRows
+from pyro_ib.models.critic import critic_finding
 from pyro_ib.models.vdb import VDBModel
 from pyro_ib.nn.mix import sources
-from pyro_ib.pair import CHAINS, Inputs, Recipe, Variable
+from pyro_ib.protocols import Finding
+from pyro_ib.recipe import Recipe
+from pyro_ib.tracing.measuring import Measured
 
-BATCH_ROWS = 512
 
-
-class Discriminator(Budgeted):
+class Discriminator(CodedRows):
     """``model`` and ``guide`` take ``(x, y=None)``, with y = 1 for a real row and 0 for a generated one."""
 
     model: VDBModel
     guide: VDBGuide
 
-    def _assemble(self, shape: Sequence[int], encoder: nn.Module, latent: int, head: nn.Module) -> None:
-        max_rate, step_size = self._arguments["max_rate"], self._arguments["step_size"]
-        penalty = checks.number("gradient_penalty", self._arguments["gradient_penalty"])
-        self.guide = VDBGuide(encoder, shape)
-        self.model = VDBModel(latent, head, penalty, self._logits)
-        self.dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size)).float()
-        self._as_built = self._fingerprint()
+    def __init__(
+        self,
+        arguments: Mapping[str, Any],
+        shape: Sequence[int],
+        encoder: nn.Module,
+        latent: int,
+        head: nn.Module,
+    ) -> None:
+        max_rate, step_size = arguments["max_rate"], arguments["step_size"]
+        checks.unused("without a max_rate", step_size=max_rate is None and step_size is not None)
+        penalty = checks.number("gradient_penalty", arguments["gradient_penalty"])
+        dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size)).float()
+        recipe = Recipe(dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4)
+        model = VDBModel(latent, head, penalty, self._logits)
+        super().__init__(model, VDBGuide(encoder, shape), recipe, max_rate=max_rate)
+        self.dual = dual
 
     @property
     def beta(self) -> dict[str, float]:
@@ -56,41 +65,23 @@ class Discriminator(Budgeted):
 
     def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return the probabilities of generated and of real, [rows, 2], averaged over draws of the code."""
-        draws = checks.count("draws", draws)
-        with self._evaluating(seed):
-            real = torch.cat(
-                [
-                    self.model.head(shared_draws(law, draws, seed), rows).sigmoid().mean(0)
-                    for rows, law in self._posteriors(x)
-                ]
-            )
+        real = super().predict(x, draws, seed=seed)
         return torch.stack([1 - real, real], -1)
 
-    def posterior(self, x: Any) -> TorchDistribution:
-        """Return q(z | x), with batch shape [rows] and event shape [latent]."""
-        rows = self._checked(x)[0]
-        with self._evaluating():
-            return self.guide.posterior(rows)
-
-    def encode(self, x: Any) -> Tensor:
-        """Return the posterior means, [rows, latent]."""
-        with self._evaluating():
-            return torch.cat([law.mean for _, law in self._posteriors(x)])
-
-    def bounds(self, x: Any, y: Any, draws: int = 64, *, seed: int = 0) -> Bounds:
+    def bounds(  # type: ignore[override]
+        self, x: Any, y: Any = None, draws: int = 64, *, seed: int = 0
+    ) -> Bounds:
         """Return bounds on I(X;Z) and I(Z;Y) under an equal mix of real and generated rows.
 
         The second is also a lower bound on the Jensen-Shannon divergence between the two.
         """
-        x, y = self._checked(x, y)
-        self._labelled(x, y)
-        with self._evaluating(seed):
-            parts = [
-                (rate, fit.mean(0))
-                for _, _, rate, fit in self._draws(x, y, checks.count("draws", draws), BATCH_ROWS)
-            ]
+        inputs = self._given(x, y)
+        if inputs[1] is None:
+            return super().bounds(inputs, draws=draws, seed=seed)
+        _require_both(inputs[1])
+        found: Any = Measured(self, inputs, checks.count("draws", draws), seed)
         (rate, rate_error), (fit, error) = (
-            _mixed(torch.cat(part).cpu(), y.cpu()) for part in zip(*parts, strict=True)
+            _mixed(part, found.y) for part in (found.rate, found.fits.mean(0))
         )
         return Bounds(
             Figure("I(X;Z)", rate, "upper bound", rate_error),
@@ -122,56 +113,26 @@ class Discriminator(Budgeted):
         with pyro.validation_enabled(False):
             return self.model.head(self.guide.posterior(x).mean, x)
 
-    def _posteriors(self, x: Any, size: int = BATCH_ROWS) -> Iterator[tuple[Tensor, TorchDistribution]]:
-        for rows in self._checked(x)[0].split(size):
-            yield rows.to(self._device), self.guide.posterior(rows)
-
-    def _draws(self, x: Tensor, y: Tensor | None, draws: int, size: int) -> Iterator[tuple[Any, ...]]:
-        """Yield each batch's codes, the law of its ``y``, its rates and its log-likelihoods."""
-        for index, (rows, posterior) in enumerate(self._posteriors(x, size)):
-            z = posterior.sample((draws,))
-            law = Bernoulli(logits=self.model.head(z, rows))
-            fit = None if y is None else law.log_prob(y[index * size : (index + 1) * size].to(z))
-            yield z, law, divergence(posterior, self.model.prior(), z).reshape(-1, len(rows)).mean(0), fit
-
-    def _checked(self, x: Any, y: Any = None) -> Inputs:
-        with pyro.validation_enabled(True):
-            rows = checks.features(x, self.guide.shape, self._dtype)
-            return rows, None if y is None else sources(y, len(rows)).to(rows.dtype)
-
-    def _inputs(self, data: Any) -> Inputs:
+    def prepare(self, data: Any) -> Inputs:
+        """Check ``x`` or ``(x, y)``."""
         parts = data if isinstance(data, tuple | list) else (data,)
         if len(parts) not in (1, 2):
             raise ValueError(f"a discriminator takes its data as (x, y), not {len(parts)} arrays")
-        return self._checked(*parts)
+        x, y = self.guide.rows(parts[0]), [*parts, None][1]
+        return x, None if y is None else sources(y, len(x)).to(x.dtype)
 
-    def _labelled(self, *inputs: Any) -> int:
-        if inputs[1] is None or len(inputs[1].unique()) < 2:
-            raise ValueError("a discriminator needs (x, y) with real rows, y = 1, and generated rows, y = 0")
-        return len(inputs[1])
+    def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor | None) -> None:
+        _require_both(y)
 
-    def _recipe(self) -> Recipe:
-        return Recipe(self.dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4)
-
-    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        x, y = inputs
-        batches = x.to(self._device).split(batch_size)
-        for rows, (z, law, rate, fit) in zip(batches, self._draws(x, y, draws, batch_size), strict=True):
-            prior = self.model.prior()
-            blind = prior.sample(z.shape[:2])
-            for group, codes in (("posterior", z), ("prior", blind)):
-                yield Variable(group, "z", ("draw", "row", "latent"), codes, "row")
-            guesses = Bernoulli(logits=self.model.head(blind, rows)).sample()
-            yield Variable("prior_predictive", "y", ("draw", "row"), guesses, "row")
-            yield Variable(CHAINS, "probability", ("draw", "row"), law.probs, "row")
-            log_ratio = self.guide.posterior(rows).log_prob(z) - prior.log_prob(z)
-            yield Variable(CHAINS, "rate", ("draw", "row"), log_ratio, "row")
-            yield Variable("posterior_predictive", "y", ("draw", "row"), law.sample(), "row")
-            yield Variable("constant_data", "rate", ("row",), rate, "row")
-            if y is not None:
-                yield Variable("log_likelihood", "y", ("draw", "row"), fit.double(), "row")
+    def findings(self, x: Tensor, y: Tensor | None) -> Iterator[Finding]:
         if y is not None:
-            yield Variable("observed_data", "y", ("row",), y, "row")
+            advice = "Against a generator that is the goal. Otherwise raise max_rate, and check the labels."
+            yield critic_finding(2 * self.bounds(x, y).relevance.value, advice)  # type: ignore[union-attr]
+
+
+def _require_both(y: Tensor | None) -> None:
+    if y is None or len(y.unique()) < 2:
+        raise ValueError("a discriminator needs (x, y) with real rows, y = 1, and generated rows, y = 0")
 
 
 def _mixed(values: Tensor, y: Tensor) -> tuple[float, float]:

@@ -22,16 +22,15 @@ from pyro_ib.graphs.mixing import choose_restart
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.guides.gib import EvidenceScorer, GIBGuide, NoisyCoder
-from pyro_ib.methods.budget import Budgeted
 from pyro_ib.methods.gib_paper import PaperGIB
 from pyro_ib.methods.graph_pair import GraphPair
 from pyro_ib.models.gib import GIBModel
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.graph_layers import Diffusion
-from pyro_ib.pair import Recipe
+from pyro_ib.recipe import Recipe, by_decay
 
 
-class GIB(GraphPair, Budgeted):
+class GIB(GraphPair):
     """Node classification through drawn neighbours and a Gaussian code, each paid for in nats per node.
 
     Args:
@@ -77,15 +76,15 @@ class GIB(GraphPair, Budgeted):
         hub_degree: int = 200,
     ) -> None:
         aib_layers, xib_layers = chosen_layers(depth, aib_layers, xib_layers)
-        super().__init__(locals())
-        sampling = chosen_sampling(neighbors, draws, alpha, temperature)
+        arguments = dict(locals())
+        sampling = chosen_sampling(neighbors, draws, alpha, temperature, (32, 0.8))
         categorical = sampling.draws is not None
         prepare = Preparation(
             in_features, num_classes, hops, hub_degree, similar, categorical, with_evidence=True
         )
         plan = Plan(prepare, sampling, depth, aib_layers, xib_layers)
         for name in ("heads", "latent", "steps"):
-            checks.count(name, self._arguments[name])
+            checks.count(name, arguments[name])
         dropout = checks.number("dropout", dropout, below=1)
 
         layers, width = [], in_features or POSITION_WIDTH
@@ -97,47 +96,39 @@ class GIB(GraphPair, Budgeted):
         coders = {str(number): NoisyCoder(heads * latent) for number in plan.xib}
         priors = {f"xib_{number}": MixturePrior(heads * latent, components) for number in plan.xib}
         readout = nn.Linear(width, num_classes) if depth in plan.xib else nn.Identity()
-        self.guide = GIBGuide(plan, layers, [EvidenceScorer(heads, categorical) for _ in layers], coders)
-        self.guide.one_rate = self._budget() is not None
-        self.model = GIBModel(plan, [heads] * depth, priors, 1, layers[plan.encoded :], readout)
-        self._as_built = self._fingerprint()
+        guide = GIBGuide(plan, layers, [EvidenceScorer(heads, categorical) for _ in layers], coders)
+        guide.one_rate = max_rate is not None
+        if guide.one_rate:
+            recipe = Recipe(None, 0.02, 300, monitor="error", validate_every=50)
+        else:
+            beta = plan.for_rates(aib=1e-3, xib=0.03)
+            recipe = Recipe(
+                beta, 0.01, 150, cosine=False, average=0.2, patience=0.5, monitor="score", validate_every=5
+            )
+        model = GIBModel(plan, [heads] * depth, priors, 1, layers[plan.encoded :], readout)
+        super().__init__(model, guide, recipe, max_rate=max_rate)
+        self._built_from(arguments)
 
     @staticmethod
     @wraps(PaperGIB, assigned=("__doc__",), updated=())
     def paper(*args: Any, **kwargs: Any) -> PaperGIB:
         return PaperGIB(*args, **kwargs)
 
-    def _recipe(self) -> Recipe:
-        if budget := self._budget():
-            return Recipe(
-                budget, 0.02, epochs=(300, 300), monitor="error", validate_every=50, drops_inputs=True
-            )
-        return Recipe(
-            beta=self._for_rates(aib=1e-3, xib=0.03),
-            learning_rate=0.01,
-            epochs=(150, 150),
-            cosine=False,
-            average=0.2,
-            patience=0.5,
-            monitor="error",
-            ties_go_on=0.05,  # An easy graph is classified rightly long before its probabilities are right.
-            validate_every=5,
-        )
-
-    def _adapt(self, *inputs: Any) -> None:
-        graph, layers = inputs[0], cast(Sequence[Diffusion], self.guide._all_layers)
+    def adapt(self, graph: Any) -> None:
+        layers = cast(Sequence[Diffusion], self.guide._all_layers)
         layers[0].linear.adapt(graph.x)
         with self._evaluating():
             sites = self._at_means(graph)[1]
             draws = [sites[name]["value"].mean(0, True) for name in self.model.plan.neighbor_sites(1)]
             choose_restart(layers, graph.x, graph.y, graph.hops, draws)
 
-    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+    def parameter_groups(self, graph: Any) -> list[dict[str, Any]]:
+        labelled = max(1, int(self.labelled(graph)))
         # Decay acts as a prior on the weights, so it gives way as labels grow in number.
         first, *later = (layer.linear.weight for layer in self.guide._all_layers)
         later += [each for each in self.guide.coders.parameters() if each.ndim > 1]
         decays = [([first], 6e-3 * min(1, 140 / labelled)), (later, 1e-3)]
-        groups = self._groups_by_decay([*decays, (list(self.guide.scorers.parameters()), 0.0)], 0.0)
+        groups = by_decay(self, [*decays, (list(self.guide.scorers.parameters()), 0.0)], 0.0)
         # To meet a budget, the few weights of the neighbour posterior may have far to go.
         groups[2]["pace"] = 5.0 if self.guide.one_rate else 1.0
         return groups

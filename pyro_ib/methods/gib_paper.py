@@ -15,7 +15,7 @@ from pyro_ib.methods.graph_pair import GraphPair
 from pyro_ib.models.gib import GIBModel
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.graph_layers import Branches
-from pyro_ib.pair import Recipe
+from pyro_ib.recipe import Recipe, by_decay
 
 
 class PaperGIB(GraphPair):
@@ -55,10 +55,10 @@ class PaperGIB(GraphPair):
         aib_layers, xib_layers = chosen_layers(depth, aib_layers, xib_layers)
         if temperature is None and not hard:
             temperature = 1.0 if neighbors == "categorical" else 0.1
-        super().__init__(locals())
+        arguments = dict(locals())
         if hard and temperature is not None:
             raise ValueError("hard draws have no temperature; give one or the other")
-        sampling = chosen_sampling(neighbors, draws, alpha, temperature)
+        sampling = chosen_sampling(neighbors, draws, alpha, temperature, (3, 0.5))
         prepare = Preparation(in_features, num_classes, hops, hub_degree, 0, hops == 1, with_evidence=False)
         plan = Plan(prepare, sampling, depth, aib_layers, xib_layers, branches=hops, authors_units=True)
         heads, latent = checks.count("heads", heads), checks.count("latent", latent)
@@ -77,26 +77,22 @@ class PaperGIB(GraphPair):
         sites = [name for number in plan.xib for name in plan.code_sites(number)]
         priors = {name: MixturePrior(latent, components, spread=0.1) for name in sites}
         readout = nn.Linear(width, num_classes) if depth in plan.xib else nn.Identity()
-        self.guide = GIBGuide(plan, layers, scorers, coders)
-        self.model = GIBModel(
-            plan, [each.heads for each in layers], priors, heads, layers[plan.encoded :], readout
+        aib, xib = (Anneal(0.0, beta, during=(0.25, 0.5), shape="cubic") for beta in (1e-2, 1e-3))
+        super().__init__(
+            GIBModel(plan, [each.heads for each in layers], priors, heads, layers[plan.encoded :], readout),
+            GIBGuide(plan, layers, scorers, coders),
+            Recipe(
+                plan.for_rates(aib=aib, xib=xib),
+                5e-3,
+                2000,
+                cosine=False,
+                patience=1.0,
+                monitor="error",
+                wait_for_beta=False,
+            ),
         )
-        self._as_built = self._fingerprint()
+        self._built_from(arguments)
 
-    def _reaching(self, beta: float) -> Anneal:
-        return Anneal(0.0, beta, during=(0.25, 0.5), shape="cubic")
-
-    def _recipe(self) -> Recipe:
-        return Recipe(
-            beta=self._for_rates(aib=self._reaching(1e-2), xib=self._reaching(1e-3)),
-            learning_rate=5e-3,
-            epochs=(2000, 2000),
-            cosine=False,
-            patience=1.0,
-            monitor="error",
-            wait_for_beta=False,
-        )
-
-    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+    def parameter_groups(self, graph: Any) -> list[dict[str, Any]]:
         # While β is 0 the prior has no gradient, and decay alone would merge its components.
-        return self._groups_by_decay([(list(self.model.priors.parameters()), 0.0)], 5e-4)
+        return by_decay(self, [(list(self.model.priors.parameters()), 0.0)], 5e-4)

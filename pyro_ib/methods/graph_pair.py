@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import pyro
 import torch
+from pyro.distributions import TorchDistribution
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
@@ -17,18 +18,21 @@ from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.evidence import KINDS
 from pyro_ib.graphs.sampling import CandidateSampler
 from pyro_ib.guides.gib import GIBGuide
-from pyro_ib.inference.traces import Site, traced
 from pyro_ib.information.bounds import (
     Bounds,
     Figure,
     Kind,
+    divergence,
     frequency_surprise,
     mean_and_error,
     relevance,
 )
-from pyro_ib.methods.graph_export import by_edge, graph_variables, node_rates
+from pyro_ib.inputs import Inputs
 from pyro_ib.models.gib import GIBModel
-from pyro_ib.pair import Inputs, Pair, Variable
+from pyro_ib.pair import NoSiteError, Pair
+from pyro_ib.protocols import CHAINS, NOTHING, Finding
+from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.sites import Sites, traced
 
 UNIT = "nats per node"
 FANOUT = (5,)
@@ -59,6 +63,7 @@ class GraphPair(Pair):
 
     model: GIBModel
     guide: GIBGuide
+    item = "node"
 
     def predict(
         self,
@@ -87,21 +92,31 @@ class GraphPair(Pair):
 
     def encode(self, data: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
         """Return the means of the last Gaussian code, [nodes, latent]."""
-        plan = self.model.plan
-        if not plan.xib:
-            raise ValueError("this pair has no code to return, because xib_layers is empty")
+        plan, names = self.model.plan, self._code_sites()
 
         def means(graph: Graph) -> Tensor:
             sites = self._at_means(graph)[1]
-            return plan.joined([sites[name]["value"] for name in plan.code_sites(plan.encoded)])
+            return plan.joined([sites[name]["value"] for name in names])
 
         return self._for_nodes(means, data, batch_size, fanout, 0)
+
+    def posterior(self, data: Any) -> TorchDistribution:
+        """Return the last Gaussian code's law, or its first branch's, with earlier draws at their means."""
+        name = self._code_sites()[0]
+        with self._evaluating():
+            return self._at_means(self._graph(data))[1][name]["fn"]
+
+    def _code_sites(self) -> list[str]:
+        if not self.model.plan.xib:
+            raise NoSiteError("this pair has no code to return, because xib_layers is empty")
+        return self.model.plan.code_sites(self.model.plan.encoded)
 
     def _for_nodes(
         self, compute: Callable[[Graph], Tensor], data: Any, batch_size: int | None, fanout: Fanout, seed: int
     ) -> Tensor:
         with self._evaluating(seed):
             if batch_size is None:
+                checks.unused("without a batch_size", fanout=fanout is not None)
                 return compute(self._graph(data))
             whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self._dtype))
             sampler = CandidateSampler(whole, FANOUT if fanout is None else fanout)
@@ -114,7 +129,7 @@ class GraphPair(Pair):
         It is the mean over heads and, unless one is named, over layers.
         """
         graph = self._graph(data)
-        return by_edge(self.model.plan, graph, self._inclusion(graph, layer)[0])
+        return self._by_edge(graph, self._inclusion(graph, layer)[0])
 
     def doubted_edges(self, data: Any, count: int | None = 20) -> pd.DataFrame:
         """Return the ``count`` least likely edges, or all, indexed by their place in ``edge_index``."""
@@ -141,7 +156,9 @@ class GraphPair(Pair):
         table = pd.DataFrame(rows, columns=["source", "hop", "kind", "probability"])
         return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
 
-    def bounds(self, data: Any, nodes: Any = None, draws: int = 32, *, seed: int = 0) -> GraphBounds:
+    def bounds(  # type: ignore[override]
+        self, data: Any, nodes: Any = None, draws: int = 32, *, seed: int = 0
+    ) -> GraphBounds:
         """Return the rate over all nodes and, given ``nodes``, a lower bound on I(Z;Y) from their labels.
 
         The rate bounds I(D;Z) given the candidate sets, or is a penalty if S_A and S_X leave a path
@@ -160,7 +177,7 @@ class GraphPair(Pair):
                 log_p = log_p + model["y"]["fn"].logits / draws
                 for name, site in guide.items():
                     key = (name[:3], int(name.split("_")[1]))
-                    rates[key] = rates.get(key, 0.0) + node_rates(site, model[name]) / draws
+                    rates[key] = rates.get(key, 0.0) + _node_rates(site, model[name]) / draws
         counted = {(term, layer): layer in getattr(plan, term) for term, layer in rates}
         rows = [(*key, *mean_and_error(rate), counted[key]) for key, rate in rates.items()]
         layers = pd.DataFrame(rows, columns=["term", "layer", "rate", "standard_error", "counted"])
@@ -177,6 +194,7 @@ class GraphPair(Pair):
         )
 
     def _graph(self, data: Any) -> Graph:
+        data = data[0] if isinstance(data, tuple) else data
         if isinstance(data, Graph):
             return data
         return self.model.plan.prepare.unlabelled(data, next(self.parameters()))
@@ -187,11 +205,11 @@ class GraphPair(Pair):
             raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
         return y.to(self._device)
 
-    def _run(self, graph: Graph) -> tuple[dict[str, Site], dict[str, Site]]:
+    def _run(self, graph: Graph) -> tuple[Sites, Sites]:
         """Return the model's sites and the guide's, with ``y`` left to be drawn."""
         return traced(self.model, self.guide, replace(graph, y=None))
 
-    def _at_means(self, graph: Graph) -> tuple[dict[str, Site], dict[str, Site]]:
+    def _at_means(self, graph: Graph) -> tuple[Sites, Sites]:
         with AtMeans():
             return self._run(graph)
 
@@ -208,45 +226,85 @@ class GraphPair(Pair):
             for hop in zip(*names, strict=True)
         ]
 
-    def _for_rates(self, **betas: Any) -> dict[str, Any]:
-        return {name: beta for name, beta in betas.items() if getattr(self.model.plan, name)}
+    def _by_edge(self, graph: Graph, chances: Tensor) -> Tensor:
+        """Return the first hop's values in the order of ``edge_index``."""
+        # Only a self-loop can be no candidate; it is then always kept, or never.
+        loop = chances.new_full([1], float(self.model.plan.prepare.with_evidence))
+        return torch.cat([chances, loop])[graph.places]
 
-    def _inputs(self, data: Any) -> Inputs:
-        return (self.model.plan.prepare(data, next(self.parameters())),)
+    def prepare(self, data: Any) -> Inputs:
+        """Return a graph's candidates, with its training labels."""
+        return (self.model.plan.prepare(data[0] if isinstance(data, tuple) else data, self._like),)
 
-    def _held_out(self, data: Any) -> Inputs | None:
-        graph = self._validation_graph(data, next(self.parameters()))
+    def labelled(self, *inputs: Any) -> Tensor | int:
+        return 0 if inputs[0].y is None else (inputs[0].y >= 0).sum()
+
+    def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
+        graph = self._validation_graph(data, nodes, self._like)
         return None if graph is None else (graph,)
 
-    def _validation_graph(self, data: Any, like: Tensor) -> Graph | None:
-        if getattr(data, "val_mask", None) is None:
+    def _validation_graph(self, data: Any, nodes: Any, like: Tensor) -> Graph | None:
+        name, nodes = ("val_mask", getattr(data, "val_mask", None)) if nodes is None else ("nodes", nodes)
+        if nodes is None:
             return None
-        mask = reading.node_mask("val_mask", data.val_mask, reading.node_count(data))
         with pyro.validation_enabled(True):
-            graph = self.model.plan.prepare.labelled(data, mask, like)
-        return graph if self._labelled(graph) else None
+            graph = self.model.plan.prepare.labelled(
+                data, reading.node_mask(name, nodes, reading.node_count(data)), like
+            )
+        return graph if self.labelled(graph) else None
 
-    def _measure(self, data: Any) -> Bounds:
+    def measure(self, data: Any) -> Bounds:
         if getattr(data, "val_mask", None) is None:
             raise ValueError("the graph needs a val_mask, the labelled nodes on which models are compared")
         return self.bounds(data, data.val_mask)
 
-    def _sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+    def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
         like = torch.empty(0, dtype=self._dtype)
         with pyro.validation_enabled(True):
-            graph = self._validation_graph(data, like) if held_out else self.model.plan.prepare(data, like)
+            graph = (
+                self._validation_graph(data, None, like) if held_out else self.model.plan.prepare(data, like)
+            )
         return None if graph is None else CandidateSampler(graph, FANOUT if fanout is None else fanout)
 
-    def _observed(self, *inputs: Any) -> Tensor:
-        return (inputs[0].y >= 0).sum()
-
-    def _labelled(self, *inputs: Any) -> int:
-        return 0 if inputs[0].y is None else int(self._observed(*inputs))
-
-    def _scores(self, *inputs: Any) -> dict[str, Tensor]:
-        y, log_p = inputs[0].y, self._at_means(inputs[0])[0]["y"]["fn"].logits
+    def scores(self, graph: Any) -> dict[str, Tensor]:
+        y, log_p = graph.y, self._at_means(graph)[0]["y"]["fn"].logits
         wrong = ((log_p.argmax(-1) != y) & (y >= 0)).sum() / (y >= 0).sum().clamp(min=1)
-        return {"error": wrong, "log_loss": torch.nn.functional.nll_loss(log_p, y, ignore_index=-1)}
+        log_loss = torch.nn.functional.nll_loss(log_p, y, ignore_index=-1)
+        # An easy graph is classified rightly long before its probabilities are right.
+        return {"error": wrong, "log_loss": log_loss, "score": wrong + 1e-4 * log_loss * (wrong <= 0.05)}
 
-    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        return graph_variables(self.model, self.guide, inputs[0], draws)
+    def findings(self, graph: Graph) -> Iterator[Finding]:
+        model, guide = self._at_means(graph)
+        laws = [(site["fn"], model[name]["fn"]) for name, site in guide.items() if name.startswith("aib")]
+        nats = torch.stack([q.divergence_by_item(r).mean() / len(q.probs) for q, r in laws]).mean().item()
+        if nats < NOTHING:
+            message = (
+                f"The neighbour posterior is stuck at its prior, {nats:.3f} nats a node from it, "
+                "so it ranks no edges."
+            )
+            yield Finding("neighbours", nats, message, "Lower the beta of 'aib', or train for longer.")
+        else:
+            yield Finding(
+                "neighbours", nats, f"A draw of neighbours is {nats:.2f} nats a node from its prior."
+            )
+
+    def variables(self, run: Pass) -> Iterator[Variable]:
+        plan, graph = self.model.plan, run.inputs[0]
+        for dim, hop in zip(plan.candidate_dims, graph.hops, strict=True):
+            for name, values in {"target": hop.row, "source": hop.column, "kind": hop.kind}.items():
+                yield Variable("constant_data", dim.replace("candidate", name), (dim,), values)
+        drawn = [
+            run.guide[plan.neighbor_sites(n + 1)[0]]["value"].clamp(max=1).mean(0) for n in range(plan.depth)
+        ]
+        yield Variable(
+            CHAINS, "edge_drawn", ("draw", "edge"), self._by_edge(graph, torch.stack(drawn).mean(0))[None]
+        )
+
+
+def _node_rates(site: Any, prior: Any) -> Tensor:
+    law = site["fn"]
+    return (
+        law.divergence_by_item(prior["fn"])
+        if isinstance(law, Neighbors)
+        else divergence(law, prior["fn"], site["value"])
+    )

@@ -23,14 +23,26 @@ from pyro_ib import checks
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, probe
 from pyro_ib.guides.mib import MIBGuide, ViewEncoder
-from pyro_ib.inference.batches import select
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
-from pyro_ib.models.critic import CHANCE, INFONCE, NWJ, off_diagonal, warn_at_chance
+from pyro_ib.inputs import Inputs, select
+from pyro_ib.models.critic import (
+    CHANCE,
+    INFONCE,
+    NWJ,
+    critic_finding,
+    critic_gain,
+    off_diagonal,
+    warn_at_chance,
+)
 from pyro_ib.models.mib import MIBModel
 from pyro_ib.nn.augment import ImageAugmentation, TableMasking
 from pyro_ib.nn.networks import view_encoder
-from pyro_ib.pair import CHAINS, Inputs, Pair, Recipe, Variable
+from pyro_ib.pair import Pair
+from pyro_ib.protocols import CHAINS, Finding
+from pyro_ib.recipe import Recipe, by_decay
+from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.sites import traced
 
 BATCH_ROWS = 256
 CRITICS = ("jensen-shannon", "infonce")
@@ -59,6 +71,7 @@ class MIB(Pair):
 
     model: MIBModel
     guide: MIBGuide
+    predict = property()  # It has no target, and hasattr says so.
 
     def __init__(
         self,
@@ -75,7 +88,7 @@ class MIB(Pair):
         encoder_1: nn.Module | None = None,
         encoder_2: nn.Module | None = None,
     ) -> None:
-        super().__init__(locals())
+        arguments = dict(locals())
         if critic not in CRITICS:
             raise ValueError(f"critic must be 'jensen-shannon' or 'infonce', not {critic!r}")
         shapes = [checks.shape("features_1", features_1)]
@@ -89,7 +102,8 @@ class MIB(Pair):
         shapes = shapes[:1] if shared else shapes
         if encoder_2 is not None and len(shapes) == 1:
             raise ValueError("this pair has one encoder, so give encoder_1 alone")
-        self._given = [each is not None for each in (encoder_1, encoder_2)]
+        if None not in (encoder_1, encoder_2)[: len(shapes)]:
+            checks.unused("beside your own encoders", hidden=hidden is not None, dropout=dropout is not None)
         hidden = ((256,) if len(shapes[0]) == 3 else (512,)) if hidden is None else hidden
         bodies = [
             view_encoder(shape, checks.layer_widths(shape, hidden), _dropout(dropout, shape, augment))
@@ -105,12 +119,15 @@ class MIB(Pair):
             )
             for body, out, shape in zip(bodies, outputs, shapes, strict=True)
         ]
-        self.guide = MIBGuide(encoders, augment)
-        self.model = MIBModel(
-            latent, critic == "infonce", checks.number("sharpness", sharpness, positive=True)
+        # Two tables can share very little, and a β fit for two views of one image would erase it.
+        beta = 0.3 if len(shapes[0]) == 3 and augment is not None else 0.03
+        super().__init__(
+            MIBModel(latent, critic == "infonce", checks.number("sharpness", sharpness, positive=True)),
+            MIBGuide(encoders, augment),
+            Recipe(Anneal(1e-4, beta, during=(0.1, 0.8)), 2e-3, epochs=(20, 200), steps=300),
+            code="z1",
         )
-        self._arguments.update(latent=latent, hidden=hidden, augment=augment)
-        self._as_built = self._fingerprint()
+        self._built_from(arguments, latent=latent, hidden=hidden, augment=augment)
 
     def posterior(self, x: Any, view: int = 0) -> TorchDistribution:
         """Return q(z | x) for rows of view 0 or 1, unaugmented, with batch shape [rows]."""
@@ -118,7 +135,10 @@ class MIB(Pair):
             raise ValueError(f"view must be 0 or 1, not {view!r}")
         encoder = self.guide.encoders[-view]
         with pyro.validation_enabled(True):
-            rows = encoder.rows(x, f"x, as view {view},")
+            rows = encoder.rows(
+                x[view] if isinstance(x, tuple) and isinstance(x[0], Tensor) and x[0].ndim > 1 else x,
+                f"x, as view {view},",
+            )
         with self._evaluating():
             laws = [encoder(batch.to(self._device)) for batch in rows.split(BATCH_ROWS)]
         return diagonal_normal(
@@ -129,13 +149,15 @@ class MIB(Pair):
         """Return the posterior means of rows of view 0 or 1, [rows, latent]."""
         return self.posterior(x, view).mean
 
-    def bounds(self, view_1: Any, view_2: Any = None, *, seed: int = 0) -> Bounds:
+    def bounds(  # type: ignore[override]
+        self, view_1: Any, view_2: Any = None, *, seed: int = 0
+    ) -> Bounds:
         """Return an upper bound on what the codes keep of one view alone, and a lower one on I(Z1;Z2).
 
         They hold for new data only if these rows were not trained on.
         """
-        with pyro.validation_enabled(True):
-            views = self._inputs((view_1, view_2))
+        views = self._checked((view_1, view_2))
+        checks.paired_rows(views[0][:2])
         parts, count = [], math.ceil(len(views[0]) / BATCH_ROWS)
         with self._evaluating(seed):
             for rows in torch.randperm(len(views[0])).tensor_split(count):
@@ -165,62 +187,39 @@ class MIB(Pair):
         first, second = (Normal(*each, validate_args=False) for each in moments)
         return first, second, (kl_divergence(first, second) + kl_divergence(second, first)).sum(-1) / 2
 
-    def _inputs(self, data: Any) -> Inputs:
+    def prepare(self, data: Any) -> Inputs:
+        """Check ``(view_1, view_2)``, or one input."""
         views = list(data) if isinstance(data, tuple | list) else [data]
         if len(views) not in (1, 2):
             raise ValueError(f"MIB takes its data as (view_1, view_2), not {len(views)} arrays")
-        checked = self.guide.views(*[*views, None][:2])
-        checks.paired_rows(checked[0][:2])
-        return checked
+        return self.guide.views(*[*views, None][:2])
 
-    def _labelled(self, *inputs: Any) -> int:
-        return len(inputs[0])
-
-    def _recipe(self) -> Recipe:
-        # Two tables can share very little, and a β fit for two views of one image would erase it.
-        images = len(self.guide.encoders[0].shape) == 3 and self.guide.augment is not None
-        return Recipe(
-            beta=self._reaching(0.3 if images else 0.03),
-            learning_rate=2e-3,
-            epochs=(20, 200),
-            steps=300,
-            batch_size=128,
-        )
-
-    def _reaching(self, beta: float) -> Any:
-        return Anneal(1e-4, beta, during=(0.1, 0.8)) if beta > 1e-4 else beta
-
-    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+    def parameter_groups(self, view_1: Tensor, view_2: Tensor | None) -> list[dict[str, Any]]:
         # Without decay, encoders learn a few hundred pairs by heart.
         matrices = [each for each in self.parameters() if each.ndim > 1]
-        return self._groups_by_decay([(matrices, min(10 / labelled, 0.03))], 0.0)
+        return by_decay(self, [(matrices, min(10 / len(view_1), 0.03))], 0.0)
 
-    def _adapt(self, *inputs: Any) -> None:
-        views = [view for view in inputs if view is not None]
+    def adapt(self, *sample: Any) -> None:
+        views = [view for view in sample if view is not None]
         views = [torch.cat(views)] if len(self.guide.encoders) == 1 else views
-        for encoder, view, given in zip(self.guide.encoders, views, self._given, strict=False):
-            if not given:
+        for number, (encoder, view) in enumerate(zip(self.guide.encoders, views, strict=False), 1):
+            if self._arguments[f"encoder_{number}"] is None:
                 encoder.standardize.adapt(view)
 
-    def _review(self, row: Mapping[str, float]) -> None:
+    def review(self, row: Mapping[str, float]) -> None:
         held_out = "val_" if math.isfinite(row.get("val_distortion", math.nan)) else ""
         gain = row[held_out + INFONCE] if NWJ not in row else CHANCE - row[held_out + "distortion"]
         warn_at_chance(gain, "the validation rows" if held_out else "the training rows")
 
-    def _variables(self, inputs: Inputs, draws: int, batch_size: int) -> Iterator[Variable]:
-        for rows in torch.arange(len(inputs[0])).split(batch_size):
-            first, second, rate = self._laws(inputs, rows)
-            codes, log_ratio = [], torch.zeros(())
-            for name, posterior, prior in (("z1", first, second), ("z2", second, first)):
-                codes.append(z := posterior.sample((draws,)))
-                log_ratio = log_ratio + (posterior.log_prob(z) - prior.log_prob(z)).sum(-1) / 2
-                for group, values in (("posterior", z), ("prior", prior.sample((draws,)))):
-                    yield Variable(group, name, ("draw", "row", "latent"), values, "row")
-            yield Variable(CHAINS, "rate", ("draw", "row"), log_ratio, "row")
-            yield Variable(
-                CHAINS, "agreement", ("draw", "row"), torch.cosine_similarity(codes[0], codes[1], -1), "row"
-            )
-            yield Variable("constant_data", "rate", ("row",), rate, "row")
+    def findings(self, *views: Any) -> Iterator[Finding]:
+        some = select(views, torch.randperm(len(views[0]))[: 2 * BATCH_ROWS])
+        yield critic_finding(critic_gain(traced(self.model, self.guide, *some)[0]))
+
+    def variables(self, run: Pass) -> Iterator[Variable]:
+        first, second = (run.variable("", run.guide[name], run.guide[name]["value"]) for name in ("z1", "z2"))
+        yield Variable(
+            CHAINS, "agreement", first.dims[:2], torch.cosine_similarity(first.values, second.values, -1)
+        )
 
 
 def _latent_width(latent: int | None, outputs: Sequence[Any]) -> int:

@@ -31,10 +31,12 @@ class LearntReward(Discriminator):
         gradient_penalty: float = 0.0,
         step_size: float | None = None,
     ) -> None:
-        super().__init__(locals())
+        arguments = dict(locals())
         shape, latent = [2 * checks.count("states", states) + 1], checks.count("latent", latent)
         encoder = TransitionEncoder(states, checks.layer_widths(shape, hidden), latent)
-        self._assemble(shape, encoder, 3 * latent, ShapedHead(latent, checks.number("discount", discount)))
+        head = ShapedHead(latent, checks.number("discount", discount))
+        super().__init__(arguments, shape, encoder, 3 * latent, head)
+        self._built_from(arguments)
 
     def reward(self, states: Any) -> Tensor:
         """Return g at the mean of its code, [rows], for flattened states."""
@@ -45,7 +47,7 @@ class LearntReward(Discriminator):
         with torch.no_grad():
             return head.reward(encoder.reward((rows - unit.loc[:width]) / unit.scale[:width]).mean)[:, 0]
 
-    def _adapt(self, *inputs: Any) -> None:
-        states = inputs[0][:, : self._arguments["states"]]
+    def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
+        states = x[:, : self._arguments["states"]]
         # The potential must read s and s' in one unit.
-        self.guide.standardize.adapt(torch.cat([states, states, inputs[0][:, -1:]], 1))
+        self.guide.standardize.adapt(torch.cat([states, states, x[:, -1:]], 1))

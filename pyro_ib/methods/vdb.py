@@ -19,9 +19,12 @@ from torch import Tensor, nn
 from pyro_ib import checks
 from pyro_ib.guides.encoders import as_law, probe
 from pyro_ib.guides.vdb import NearPriorEncoder
-from pyro_ib.methods.discriminator import BATCH_ROWS, Discriminator
+from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.models.vdb import LinearHead
 from pyro_ib.nn.adversarial import discriminator_body
+from pyro_ib.tracing.draws import BATCH_ROWS
+
+HIDDEN = (128, 128)
 
 
 class VDB(Discriminator):
@@ -43,27 +46,29 @@ class VDB(Discriminator):
         max_rate: float | None = 0.5,
         *,
         latent: int = 8,
-        hidden: Sequence[int] = (128, 128),
+        hidden: Sequence[int] = HIDDEN,
         encoder: nn.Module | None = None,
         gradient_penalty: float = 0.0,
         step_size: float | None = None,
     ) -> None:
-        super().__init__(locals())
-        self._build(checks.shape("in_features", in_features), hidden)
+        arguments, shape = dict(locals()), checks.shape("in_features", in_features)
+        checks.unused("beside your own encoder", hidden=encoder is not None and hidden != HIDDEN)
+        self._assemble(
+            arguments,
+            shape,
+            discriminator_body(shape, checks.layer_widths(shape, hidden)) if encoder is None else encoder,
+        )
+        self._built_from(arguments)
 
-    def _build(self, shape: Sequence[int], hidden: Sequence[int]) -> None:
-        body, latent = self._arguments["encoder"], checks.count("latent", self._arguments["latent"])
-        if body is None:
-            body = self._default_body(shape, hidden)
-        output = probe(body, shape)
+    def _assemble(self, arguments: dict[str, Any], shape: Sequence[int], body: nn.Module) -> None:
+        output, latent = probe(body, shape), checks.count("latent", arguments["latent"])
         if isinstance(output, Tensor):
             body = NearPriorEncoder(body, output[0].numel(), latent)
         else:
-            latent = as_law(output).event_shape[0]
-        self._assemble(shape, body, latent, LinearHead(latent))
-
-    def _default_body(self, shape: Sequence[int], hidden: Sequence[int]) -> nn.Module:
-        return discriminator_body(shape, checks.layer_widths(shape, hidden))
+            width = as_law(output).event_shape[0]
+            checks.unused("beside an encoder that returns a law", latent=latent not in (8, width))
+            latent = width
+        super().__init__(arguments, shape, body, latent, LinearHead(latent))
 
     def generator_loss(self, generated: Any) -> Tensor:
         """Return the mean of −log D at the code's mean. It trains only what made the rows."""
@@ -95,6 +100,6 @@ class VDB(Discriminator):
         finally:
             switch(True)
 
-    def _adapt(self, *inputs: Any) -> None:
+    def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
         if self._arguments["encoder"] is None:
-            self.guide.standardize.adapt(inputs[0])
+            self.guide.standardize.adapt(x)

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.guides.encoders import probe
-from pyro_ib.information.bounds import Bounds
-from pyro_ib.methods.discriminator import BATCH_ROWS, Discriminator
+from pyro_ib.inputs import Inputs
 from pyro_ib.methods.vdb import VDB
 from pyro_ib.nn.adversarial import SIGNS, WAVES, ImageGenerator, RowGenerator, Waves, discriminator_body
-from pyro_ib.pair import Inputs, Recipe
+from pyro_ib.recipe import Recipe
+from pyro_ib.tracing.draws import BATCH_ROWS
 
 
 class VGAN(VDB):
@@ -47,14 +47,14 @@ class VGAN(VDB):
         gradient_penalty: float = 1.0,
         step_size: float | None = None,
     ) -> None:
-        Discriminator.__init__(self, locals())
+        arguments = dict(locals())
+        checks.unused("beside your own networks", hidden=None not in (hidden, generator, encoder))
         shape = checks.shape("in_features", in_features)
         table = len(shape) == 1
         noise = checks.count(
             "noise", (min(shape[0], 64) + SIGNS if table else 32) if noise is None else noise
         )
         hidden = [128] * (3 if table else 1) if hidden is None else hidden
-        self._arguments.update(noise=noise, hidden=hidden)
         if generator is None:
             widths = checks.layer_widths(shape, hidden)
             generator = (
@@ -63,14 +63,18 @@ class VGAN(VDB):
         made = list(probe(generator, [noise], "generator").shape[1:])
         if made != shape:
             raise ValueError(f"the generator makes rows of shape {made}, but in_features is {shape}")
+        self._assemble(arguments, shape, _default_body(shape, hidden) if encoder is None else encoder)
         self.generator = generator
-        self._build(shape, hidden)
-
-    def _default_body(self, shape: Sequence[int], hidden: Sequence[int]) -> nn.Module:
-        widths = checks.layer_widths(shape, hidden)[:2]
-        if len(shape) == 1:
-            return nn.Sequential(Waves(shape[0]), *discriminator_body([shape[0] + 2 * WAVES], widths))
-        return discriminator_body(shape, widths)
+        self.recipe = Recipe(
+            self.dual,
+            3e-3 if table else 2e-3,
+            epochs=(5, 5000),
+            steps=5000,
+            batch_size=128 if table else 64,
+            average=0.02,
+            monitor=None,
+        )
+        self._built_from(arguments, noise=noise, hidden=hidden)
 
     def sample(self, count: int, *, seed: int | None = None) -> Tensor:
         """Return ``count`` generated rows. Without a seed, each call gives new ones."""
@@ -81,44 +85,30 @@ class VGAN(VDB):
     def _noise(self, rows: int) -> Tensor:
         return torch.randn(rows, self._arguments["noise"], device=self._device, dtype=self._dtype)
 
-    def _labelled(self, *inputs: Any) -> int:
+    def labelled(self, *inputs: Any) -> int:
         return len(inputs[0])
 
-    def _training_inputs(self, *inputs: Any) -> Inputs:
-        if inputs[1] is not None:
+    def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor | None) -> None:
+        if y is not None:
             raise ValueError("a VGAN is fitted to real rows alone: call fit(pair, x), with no labels")
-        with torch.no_grad():
-            return self._joined(inputs[0], self.generator(self._noise(len(inputs[0]))))
 
-    def _measure(self, data: Any) -> Bounds:
-        raise ValueError(
-            "no held-out figure ranks a VGAN's generators; fit one for each max_rate and compare samples"
-        )
-
-    def _rival(self) -> nn.Module:
+    @property
+    def rival(self) -> nn.Module:
         return self.generator
 
-    def _rival_loss(self, *inputs: Any) -> Tensor:
-        return self.generator_loss(self.generator(self._noise(len(inputs[0]))))
+    def against_rival(self, x: Tensor, y: None) -> Inputs:
+        with torch.no_grad():
+            return self._joined(x, self.generator(self._noise(len(x))))
 
-    def _recipe(self) -> Recipe:
-        table = len(self.guide.shape) == 1
-        return Recipe(
-            self.dual,
-            3e-3 if table else 2e-3,
-            epochs=(5, 5000),
-            steps=5000,
-            batch_size=128 if table else 64,
-            average=0.02,
-            keep_last=True,
-        )
+    def rival_loss(self, x: Tensor, y: None) -> Tensor:
+        return self.generator_loss(self.generator(self._noise(len(x))))
 
-    def _adapt(self, *inputs: Any) -> None:
-        super()._adapt(*inputs)
+    def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
+        super().adapt(x)
         if self._arguments["generator"] is None:
-            self.generator.adapt(inputs[0])  # type: ignore[operator]
+            self.generator.adapt(x)  # type: ignore[operator]
 
-    def _parameter_groups(self, labelled: int) -> list[dict[str, Any]]:
+    def parameter_groups(self, x: Tensor, y: None) -> list[dict[str, Any]]:
         # A generator that keeps pace with its discriminator drops modes.
         judge = [*self.model.parameters(), *self.guide.parameters()]
         pace = 0.1 if len(self.guide.shape) == 1 else 0.5
@@ -126,3 +116,10 @@ class VGAN(VDB):
             {"params": judge, "betas": (0.0, 0.99)},
             {"params": list(self.generator.parameters()), "betas": (0.0, 0.99), "pace": pace},
         ]
+
+
+def _default_body(shape: Sequence[int], hidden: Sequence[int]) -> nn.Module:
+    widths = checks.layer_widths(shape, hidden)[:2]
+    if len(shape) == 1:
+        return nn.Sequential(Waves(shape[0]), *discriminator_body([shape[0] + 2 * WAVES], widths))
+    return discriminator_body(shape, widths)

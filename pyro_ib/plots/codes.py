@@ -12,7 +12,6 @@ from scipy import ndimage
 
 from pyro_ib import checks
 from pyro_ib.diagnostics.codes import Code, code_of
-from pyro_ib.methods.mib import MIB
 from pyro_ib.pair import Pair
 from pyro_ib.plots.style import axes
 
@@ -60,7 +59,7 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
         ax.update_datalim(np.concatenate([centres - radii[:, 1:], centres + radii[:, 1:]]))
     if code.prior is not None:
         with pair._evaluating():
-            _draw_contours(ax, code.prior.sample((100_000 if flat else 20_000,)).cpu().numpy() @ plane)
+            _draw_contours(ax, code.prior_draws(100_000 if flat else 20_000).cpu().numpy() @ plane)
     ax.autoscale_view()
     names = ("z[0]", "z[1]") if flat else ("z, first principal axis", "z, second principal axis")
     ax.set(xlabel=names[0], ylabel=names[1], aspect="equal")
@@ -71,21 +70,21 @@ def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
     """Plot an upper bound on what each dimension of the code keeps, largest first.
 
     It is the mean KL from the Gaussian that fits that dimension best. Dimensions may repeat each other.
+    For a code that is not Gaussian it is an estimate.
     """
-    rates = _code(pair, x, 10_000).rate_by_dimension().sort(descending=True).values.cpu().numpy()
+    code = _code(pair, x, 10_000)
+    rates = code.rate_by_dimension().sort(descending=True).values.cpu().numpy()
     ax = axes(ax)
     ax.bar(np.arange(1, len(rates) + 1), rates)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="dimension, by rank", ylabel="rate, upper bound (nats per item)")
+    ax.set(
+        xlabel="dimension, by rank",
+        ylabel=f"rate, {'upper bound' if code.law is None else 'estimate'} (nats per item)",
+    )
     return ax
 
 
 def _code(pair: Pair, x: Any, most: int) -> Code:
-    if isinstance(pair, MIB) and not isinstance(x, tuple):
-        count = len(x)
-        items = torch.linspace(0, count - 1, min(count, most)).round().long()
-        law = pair.posterior(checks.tensor("x", x)[items])
-        return Code(law.mean, law.stddev, None, items)
     code = code_of(pair, x, most)
     if code is None:
         raise TypeError(f"this {type(pair).__name__} has no continuous code to draw")

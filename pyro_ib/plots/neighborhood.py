@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from pyro_ib.methods.graph_pair import GraphPair
 from pyro_ib.plots.style import axes
 
 MOST_SHOWN = 30
@@ -15,7 +14,7 @@ MEANINGS = {"edge": "edge", "similar": "similar features", "far": "further hop"}
 
 
 def plot_neighborhood(
-    pair: GraphPair, data: Any, node: int, layer: int | None = None, ax: Axes | None = None
+    pair: Any, data: Any, node: int, layer: int | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw a node's candidates around it, each with its chance of being drawn and its predicted class.
 

@@ -16,10 +16,12 @@ def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
     Args:
         data: Held-out ``(x, y)``, or a graph with a ``val_mask``.
     """
-    inputs = predictive.labelled(pair, data)
-    if inputs is None:
+    found = predictive.measured(pair, predictive.held_out(pair, data), 1)
+    if found is None:
         raise ValueError("a reliability plot needs targets: (x, y), or a graph with a val_mask")
-    chance, came_true = predictive.claims(pair, inputs)
+    if (claims := predictive.claims(found)) is None:
+        raise ValueError("a reliability plot needs a likelihood with a cdf, or one that can be sampled")
+    chance, came_true = claims
     return draw_reliability(predictive.reliability(chance, came_true), chance.ndim > 1, ax)
 
 

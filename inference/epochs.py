@@ -75,9 +75,10 @@ class Run:
         due = epoch % self.recipe.validate_every == 0 or epoch == self.settings["epochs"]
         if self.validation is not None and due:
             with self.trainer.averaged():
-                row.update(self.trainer.team.agreed(self.trainer.validate(self.validation, seed)))
-                self._drop_outgrown(row)
-                self._consider(epoch, row[f"val_{self.recipe.monitor}"])
+                row.update(self.trainer.processes.agreed(self.trainer.validate(self.validation, seed)))
+                if self.recipe.monitor:
+                    self._drop_outgrown(row)
+                    self._consider(epoch, row[f"val_{self.recipe.monitor}"])
         elif self.recipe.until_flat:
             self._consider(epoch, row["loss"])
         self.rows.append(row)
@@ -90,15 +91,11 @@ class Run:
                 self.best = None
 
     def _consider(self, epoch: int, score: float) -> None:
-        best = self.best.score if self.best else math.inf
-        if (score < best or score == best <= self.recipe.ties_go_on) and self._comparable():
-            state = {name: value.clone() for name, value in self.pair.state_dict().items()}
-            self.best = Best(epoch, score, self.pair.beta, state)
-
-    def _comparable(self) -> bool:
         policies = self.trainer.elbo._policies.values()
         settled = not self.recipe.wait_for_beta or all(policy._settled() for policy in policies)
-        return settled and not self.recipe.keep_last
+        if score < (self.best.score if self.best else math.inf) and settled:
+            state = {name: value.clone() for name, value in self.pair.state_dict().items()}
+            self.best = Best(epoch, score, self.pair.beta, state)
 
     def keep_best(self) -> int:
         """Leave the pair in its best state, or else its latest, and return that state's epoch."""

@@ -13,12 +13,12 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def joined(cls, device: torch.device) -> tuple["Team", torch.device]:
+    def joined(cls, device: torch.device) -> tuple["Processes", torch.device]:
         """Join the running process group, or ``torchrun``'s, and return this rank's device too."""
         if not dist.is_available() or not (dist.is_initialized() or "TORCHELASTIC_RUN_ID" in os.environ):
             return cls(), device
@@ -75,4 +75,4 @@ class Team:
         )
 
 
-ALONE = Team()
+ALONE = Processes()

@@ -14,13 +14,14 @@ from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from pyro_ib.inference.batches import has_rows
-from pyro_ib.inference.tally import Entries, table_of
-from pyro_ib.pair import Inputs, Pair
+from pyro_ib.inference.batches import Batch
+from pyro_ib.inference.history import Entries, table_of
+from pyro_ib.inputs import Inputs, leaves, mapped, rows_in
+from pyro_ib.pair import Pair
 from pyro_ib.rng import seeded
 
 Mode = Literal["plain", "replayed", "compiled"]
-Objective = Callable[[Inputs], tuple[Tensor, Entries, dict[str, Tensor]]]
+Objective = Callable[[Batch], tuple[Tensor, Entries, dict[str, Tensor]]]
 """Returns the loss, the history's figures, and scalars that the trainer needs."""
 MOST_SHAPES = 4
 """Batches of any further shape run plainly."""
@@ -42,8 +43,8 @@ def replayable(pair: Pair, sample: Inputs) -> bool:
     modules = list(pair.modules())
     given = [value for value in pair._arguments.values() if callable(value)]
     return (
-        has_rows(sample)
-        and sample[0].ndim == 2
+        bool(rows_in(sample))
+        and getattr(sample[0], "ndim", None) == 2
         and not _PYRO_STACK
         and not torch.is_anomaly_enabled()
         and all(
@@ -59,34 +60,47 @@ class Step:
 
     def __init__(self, pair: Pair, objective: Objective, mode: Mode) -> None:
         self.pair, self.objective, self.mode = pair, objective, mode
-        self.parameters = [parameter for parameter in pair.parameters() if parameter.requires_grad]
-        self.recordings: dict[Any, Callable[[Inputs], Outcome]] = {}
+        self.parameters: list[nn.Parameter] = []
+        self.recordings: dict[Any, Callable[[Batch], Outcome]] = {}
+        self.settings: list[Any] = []
 
-    def __call__(self, inputs: Inputs) -> Outcome:
+    def stale(self) -> bool:
+        """Whether something that a recording holds as a constant has been changed, as by a callback."""
+        return self.settings != _settings(self.pair)
+
+    def refresh(self) -> None:
+        """Take up the pair as it now is. Once it has been changed under a recording, steps run plainly."""
+        if self.recordings and self.stale():
+            self.mode, self.recordings = "plain", {}
+        self.parameters = [parameter for parameter in self.pair.parameters() if parameter.requires_grad]
+        self.settings = _settings(self.pair)
+
+    def __call__(self, batch: Batch) -> Outcome:
         if self.mode == "plain":
-            return self._plain(inputs)
-        key = tuple((part.shape, part.dtype) if isinstance(part, Tensor) else part for part in inputs)
+            return self._plain(batch)
+        key = tuple(
+            [(part.shape, part.dtype) if isinstance(part, Tensor) else id(part) for part in leaves(batch)]
+        )
         if key not in self.recordings and len(self.recordings) < MOST_SHAPES:
-            self.recordings[key] = self._recorded(inputs)
-        return self.recordings.get(key, self._plain)(inputs)
+            self.recordings[key] = self._recorded(batch)
+        return self.recordings.get(key, self._plain)(batch)
 
-    def _plain(self, inputs: Inputs) -> Outcome:
+    def _plain(self, batch: Batch) -> Outcome:
         for parameter in self.parameters:
             parameter.grad = None
-        loss, entries, scalars = self.objective(inputs)
+        loss, entries, scalars = self.objective(batch)
         loss.backward()
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         detached = {name: value.detach() for name, value in scalars.items()}
         return Outcome(tuple(entries), table_of(entries), detached, _failed(loss, gradients))
 
-    def _recorded(self, example: Inputs) -> Callable[[Inputs], Outcome]:
-        places = [place for place, part in enumerate(example) if isinstance(part, Tensor)]
+    def _recorded(self, example: Batch) -> Callable[[Batch], Outcome]:
         names: list[Any] = []
 
         def function(*tensors: Tensor) -> list[Tensor | None]:
-            given = dict(zip(places, tensors, strict=True))
+            given = iter(tensors)
             loss, entries, scalars = self.objective(
-                tuple(given.get(i, part) for i, part in enumerate(example))
+                mapped(lambda part: next(given) if isinstance(part, Tensor) else part, example)
             )
             found = torch.autograd.grad(loss, self.parameters, allow_unused=True)
             gradients = [
@@ -96,12 +110,12 @@ class Step:
             failed = _failed(loss, [each for each in gradients if each is not None])
             return [table_of(entries), failed, *(each.detach() for each in scalars.values()), *gradients]
 
-        graph = self._traced(function, [example[place].clone() for place in places])
+        graph = self._traced(function, [part.clone() for part in _tensors(example)])
         run = graph.forward if self.mode == "replayed" else _compiled(graph, self.pair._device)
 
-        def replay(inputs: Inputs) -> Outcome:
+        def replay(batch: Batch) -> Outcome:
             with torch.no_grad():
-                table, failed, *rest = run(*[inputs[place] for place in places])
+                table, failed, *rest = run(*_tensors(batch))
             for parameter, gradient in zip(self.parameters, rest[len(names[1]) :], strict=True):
                 parameter.grad = gradient
             return Outcome(names[0], table, dict(zip(names[1], rest, strict=False)), failed)
@@ -131,6 +145,28 @@ class Step:
         return graph
 
 
+def _tensors(batch: Batch) -> list[Tensor]:
+    return [part for part in leaves(batch) if isinstance(part, Tensor)]
+
+
+def _settings(pair: Pair) -> list[Any]:
+    """Return the plain attributes of every module, and which tensors, submodules and hooks it holds."""
+
+    def mark(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return id(value), value.requires_grad, value.is_meta or value.data_ptr()
+        if isinstance(value, dict):
+            return [(name, mark(part)) for name, part in value.items()] if value else None
+        if isinstance(value, list | tuple):
+            return [mark(part) for part in value]
+        return value if isinstance(value, int | float | str | None) else id(value)
+
+    own = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+    held: list[Any] = [[mark(vars(pair)[name]) for name in own]]
+    held += [mark(vars(module)) for module in pair.modules() if module is not pair]
+    return held + [len(each._backward_hooks or ()) for each in pair.parameters()]
+
+
 def _compiled(graph: torch.fx.GraphModule, device: torch.device) -> Callable[..., Any]:
     # torch's own generator keeps the noise, and so the fit, the same as without compiling.
     options: Any = {
@@ -158,7 +194,9 @@ def _failed(loss: Tensor, gradients: list[Tensor]) -> Tensor:
 @contextmanager
 def in_bfloat16(pair: Pair) -> Iterator[None]:
     """Run the guide's stacks of layers in bfloat16. Their heads, and so every KL, stay in float32."""
-    stacks = [module for module in pair.guide.modules() if isinstance(module, nn.Sequential)]
+    stacks = [
+        module for module in getattr(pair.guide, "modules", list)() if isinstance(module, nn.Sequential)
+    ]
 
     def lowered(forward: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
         def run(x: Tensor) -> Any:

@@ -5,20 +5,22 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from pyro_ib.inference.batches import has_rows
 from pyro_ib.inference.elbo import Terms
-from pyro_ib.pair import Inputs
+from pyro_ib.inputs import Inputs, rows_in
 
 Entries = dict[str, tuple[Tensor, Tensor | float]]
 """Figures by name, each with the number of items that it is a mean over."""
 
 
 def entries_of(terms: Terms, inputs: Inputs) -> Entries:
-    """Return what the history shows of one step. Its ``loss`` lacks the distortion, which ``means`` adds."""
-    rows = len(inputs[0]) if has_rows(inputs) else 1
+    """Return what the history shows of one step. Its ``loss`` lacks the distortion, which ``read`` adds."""
+    rows = rows_in(inputs) or 1
     entries: Entries = {
         "loss": (terms.loss - terms.distortion, rows),
-        "distortion": (terms.distortion, terms.observed),
+        "distortion": (
+            terms.distortion,
+            terms.observed if isinstance(terms.observed, Tensor) else terms.observed or 1,
+        ),
     }
     for name, rate in terms.rates.items():
         entries["rate" if len(terms.rates) == 1 else f"rate_{name}"] = rate, rows
@@ -37,7 +39,7 @@ def table_of(entries: Entries) -> Tensor:
     return torch.stack([values * weights, weights])
 
 
-class Tally:
+class Means:
     def __init__(self) -> None:
         self.tables: dict[tuple[str, ...], Tensor] = {}
 
@@ -47,7 +49,7 @@ class Tally:
     def add_table(self, names: tuple[str, ...], table: Tensor) -> None:
         self.tables[names] = self.tables[names] + table if names in self.tables else table.clone()
 
-    def means(self) -> dict[str, float]:
+    def read(self) -> dict[str, float]:
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
         for names, table in self.tables.items():
             for name, column in zip(names, table.cpu().T, strict=True):

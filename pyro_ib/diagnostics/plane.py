@@ -103,6 +103,8 @@ class InformationPlane:
 
         module: Any = self._module
         like = next(module.parameters(), torch.empty(0))
+        if isinstance(module, Pair) and not self._rows:
+            module.encode(x)  # The first call makes trial runs, which the hooks must not see.
         with ExitStack() as stack:
             for name, layer in self._layers.items():
                 stack.enter_context(layer.register_forward_hook(partial(keep, name)))
@@ -112,7 +114,7 @@ class InformationPlane:
             stack.enter_context(torch.random.fork_rng([like.device] if like.is_cuda else []))
             module.eval()
             if isinstance(module, Pair):
-                module.encode(x)  # type: ignore[operator]
+                module.encode(x)
             else:
                 for batch in checks.tensor("x", x).split(BATCH_ROWS):
                     module(batch.to(like.device, like.dtype if batch.is_floating_point() else None))

@@ -1,0 +1,88 @@
+"""The arguments of a model and its guide: tensors and dicts of them with a row for each item, or a graph."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Inputs = tuple[Any, ...]
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply ``function`` to everything inside nested tuples and dicts, ``None`` aside."""
+    if isinstance(value, tuple):
+        return tuple([mapped(function, part) for part in value])
+    if isinstance(value, dict):
+        return {name: mapped(function, part) for name, part in value.items()}
+    return None if value is None else function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    """Return what ``mapped`` visits, in order."""
+    found: list[Any] = []
+    mapped(found.append, value)
+    return found
+
+
+def rows_in(value: Any) -> int:
+    """Count the rows of the first array, or return 0 if the inputs are not rows."""
+    while isinstance(value, tuple | dict) and value:
+        value = value[0] if isinstance(value, tuple) else next(iter(value.values()))
+    return len(value) if _has_rows(value) else 0
+
+
+def length(x: Any) -> int:
+    """Count the rows of one argument as a user gave it."""
+    return len(next(iter(x.values())) if isinstance(x, Mapping) else x)
+
+
+def select(value: Any, rows: Tensor | slice) -> Any:
+    """Return the given rows of each tensor."""
+    if isinstance(rows, slice):
+        return mapped(lambda part: part[rows] if _has_rows(part) else part, value)
+    return mapped(lambda part: part.index_select(0, rows.to(part.device)) if _has_rows(part) else part, value)
+
+
+def joined(batches: list[Any]) -> Any:
+    """Return batches of rows as one."""
+    columns = zip(*map(leaves, batches), strict=True)
+    try:
+        return mapped(lambda first: (torch.cat if _has_rows(first) else min)(next(columns)), batches[0])
+    except RuntimeError:
+        raise ValueError("the batches differ in shape, so they cannot be joined; pad all alike") from None
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """Return the inputs on ``device``. A graph is copied first, since PyG moves one in place."""
+
+    def move(part: Any) -> Any:
+        if isinstance(part, Tensor):
+            return part.to(device)
+        return copy.copy(part).to(device) if hasattr(part, "to") else part
+
+    return mapped(move, value)
+
+
+def outline(inputs: Inputs) -> Any:
+    """Return the shapes and types of rows as JSON, from which ``blanks`` makes stand-ins."""
+    if not rows_in(inputs) or not all(isinstance(part, Tensor) for part in leaves(inputs)):
+        return None
+    return mapped(lambda part: " ".join([str(part.dtype)[6:], *map(str, part.shape)]), inputs)
+
+
+def blanks(outlined: Any, rows: int | None = None, fill: int = 0) -> Any:
+    """Return constant tensors of an ``outline``'s shapes."""
+
+    def blank(text: str) -> Tensor:
+        kind, *sizes = text.split()
+        shape = [int(size) for size in sizes]
+        shape = [rows, *shape[1:]] if rows and shape else shape
+        return torch.tensor(fill, dtype=getattr(torch, kind)).expand(shape)
+
+    return mapped(blank, tuple(outlined))
+
+
+def _has_rows(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.ndim > 0

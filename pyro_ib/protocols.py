@@ -1,0 +1,122 @@
+"""What a method may add to a ``Pair``. A subclass joins a protocol by defining its methods."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from torch import Tensor, nn
+
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.inputs import Inputs
+from pyro_ib.recipe import Recipe
+from pyro_ib.tracing.draws import Pass, Variable
+
+CHAINS = "identifiable"
+"""The group of variables that mean the same in every fit, whatever rotation its code has."""
+NOTHING = 0.05
+"""Nats per item that count as none."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One of ``diagnose``'s checks.
+
+    Args:
+        check: Its name.
+        value: Its figure. One that is not a number is always a warning.
+        message: That figure in words.
+        advice: What to try, which makes it a warning.
+    """
+
+    check: str
+    value: float
+    message: str
+    advice: str | None = None
+
+    def __post_init__(self) -> None:
+        if math.isnan(self.value) and not self.advice:
+            advice = "This could not be measured: look for NaN in the weights and in the laws' log_prob."
+            object.__setattr__(self, "advice", advice)
+
+
+def kept(nats: float, floor: float) -> Finding:
+    """Return the check that a code keeps at least ``floor`` nats of an item."""
+    if nats < floor:
+        message = f"The code has collapsed: it keeps about {max(nats, 0):.3f} nats of an item."
+        return Finding("information kept", nats, message, "Lower beta, or warm it up with ib.WarmUp.")
+    return Finding("information kept", nats, f"The code tells items apart, by {nats:.2f} nats or more.")
+
+
+@runtime_checkable
+class Adapts(Protocol):
+    def adapt(self, *sample: Any) -> None:
+        """Read scales and the like off the training data, before the first step of an untrained pair."""
+
+
+@runtime_checkable
+class ChecksFit(Protocol):
+    def check_fit(self, recipe: Recipe, *sample: Any) -> None:
+        """Raise, before anything is changed, if these settings and data cannot be trained on."""
+
+
+@runtime_checkable
+class GroupsParameters(Protocol):
+    def parameter_groups(self, *sample: Any) -> list[dict[str, Any]]:
+        """Return the groups for Adam. A group's ``pace`` multiplies its learning rate."""
+
+
+@runtime_checkable
+class HasRival(Protocol):
+    """A second player, which steps after the pair. Its weights alone are averaged."""
+
+    @property
+    def rival(self) -> nn.Module: ...
+
+    def against_rival(self, *batch: Any) -> Inputs:
+        """Return the arguments of the model and the guide for a batch of the data."""
+
+    def rival_loss(self, *batch: Any) -> Tensor:
+        """Return the second player's loss."""
+
+
+@runtime_checkable
+class SplitsGraphs(Protocol):
+    def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
+        """Return a graph with the labels of ``nodes``, by default its validation nodes, if it has any."""
+
+
+@runtime_checkable
+class SamplesGraphs(Protocol):
+    def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+        """Return what cuts a graph into minibatches, or ``None`` if the graph has no such part."""
+
+
+@runtime_checkable
+class Scores(Protocol):
+    def scores(self, *batch: Any) -> dict[str, Tensor]:
+        """Return validation figures other than the objective, as means over labelled items."""
+
+
+@runtime_checkable
+class ReviewsFit(Protocol):
+    def review(self, row: Mapping[str, float]) -> None:
+        """Warn of whatever the history's row for the kept epoch shows to have gone wrong."""
+
+
+@runtime_checkable
+class Measures(Protocol):
+    def measure(self, data: Any) -> Bounds:
+        """Return the rate and the relevance by which ``sweep`` compares fits, in place of ``bounds``."""
+
+
+@runtime_checkable
+class Diagnoses(Protocol):
+    def findings(self, *inputs: Any) -> Iterable[Finding]:
+        """Yield further checks for ``diagnose``."""
+
+
+@runtime_checkable
+class Exports(Protocol):
+    def variables(self, run: Pass) -> Iterable[Variable]:
+        """Yield further variables of one pass for ``to_arviz``."""
