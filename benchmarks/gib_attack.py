@@ -1,99 +1,101 @@
-"""An evasion attack that adapts to each model: PyG's PRBCD, and for GIB through the edge posterior."""
+"""Evasion attacks that adapt to each model, by PyG's PRBCD, on Cora with Pro-GNN's split.
 
+A model's score is its worst under two losses. GIB also faces an attack through a smoothed copy of itself,
+in case its gate hides gradients, and the GCN's attacks.
+"""
+
+import copy
 from argparse import Namespace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.contrib.nn import PRBCDAttack
 from torch_geometric.data import Data
 
-import pyro_ib as ib
 from benchmarks import graphs
 from benchmarks.common import options, print_table, remembered, summary
-from benchmarks.gib_robustness import accuracy, trained
+from benchmarks.gib_robustness import accuracy, calibration_error, trained
 from benchmarks.graph_baselines import sparse_if_it_pays
-from pyro_ib.graphs import reading
-from pyro_ib.graphs.evidence import COLUMNS, EDGE, SIMILAR, Evidence, Likeness, entries
-from pyro_ib.nn.sparse import Pattern
 
-BLOCK = 100_000
+BLOCK, STEPS = 100_000, 40
+LOSSES = {"tanh": lambda *given: PRBCDAttack._margin_loss(*given).tanh().mean(), "probability": "prob_margin"}
 
 
-class RelaxedGIB(nn.Module):
-    """A default Bernoulli GIB whose edges may be partly present. On whole edges it is the GIB itself.
-
-    An edge counts by its weight times its posterior probability, so the gradient favours edges that
-    the posterior would accept. Triangles, degrees and calibration follow the rounded graph.
-    """
-
-    def __init__(self, pair: ib.GIB, data: Data) -> None:
-        super().__init__()
-        self.pair, self.prepare = pair.requires_grad_(False), pair.model.plan.prepare
-        self.likeness = Likeness.of(reading.feature_rows(data.x, data.num_features), self.prepare.similar)
-        self.messages = pair.guide.layers[0].messages(pair._graph(data).x)
-
-    def forward(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
-        nodes, edges = len(x), edge_index.numpy()
-        links = reading.adjacency(edges[:, weight.detach().numpy() > 0.5], nodes)
-        numbered = sparse.csr_array((np.arange(len(weight)) + 1, (edges[1], edges[0])), (nodes, nodes))
-        hop = Pattern.of(reading.marks(numbered + self.likeness.nearest))
-        target, source = hop.row.numpy(), hop.column.numpy()
-        present = nn.functional.pad(weight, (1, 0))[entries(numbered, target, source)]
-        similar = np.flatnonzero(entries(self.likeness.nearest, target, source))
-
-        evidence = Evidence(links, self.likeness, self.prepare.hub_degree)
-        as_edge = evidence(target, source, np.full(len(hop), EDGE))
-        as_edge[:, list(COLUMNS).index("triangle")] = entries(links @ links, target, source) > 0
-        as_similar = evidence(target[similar], source[similar], np.full(len(similar), SIMILAR))
-
-        def draws(scorer: nn.Module) -> list[Tensor]:
-            otherwise = torch.zeros(1, len(hop))
-            otherwise[:, similar] = (scorer.weight @ torch.tensor(as_similar).T).sigmoid()
-            return [otherwise.lerp((scorer.weight @ torch.tensor(as_edge).T).sigmoid(), present)]
-
-        (first, second), scorers = self.pair.guide._all_layers, self.pair.guide.scorers
-        code = first.gather(self.messages, [hop], draws(scorers[0]))
-        return second.gather(second.messages(code), [hop], draws(scorers[1]))
+def attacked(module: Any, data: Data, mask: str, share: float, loss: str, seed: int) -> Tensor:
+    torch.manual_seed(seed)
+    attack = PRBCDAttack(module, BLOCK, STEPS, STEPS * 3 // 4, LOSSES[loss], log=False, max_final_samples=5)
+    budget, nodes = int(share * data.num_edges / 2), data[mask].nonzero()[:, 0]
+    return attack.attack(sparse_if_it_pays(data.x), data.edge_index, data.y, budget, nodes)[0]
 
 
-def measure(arguments: Namespace, model: str, seed: int) -> dict[str, float]:
-    data = graphs.load(arguments.data, "Cora")
-    target = fitted = trained(model, data, seed)
-    if isinstance(fitted, ib.GIB):
-        target = RelaxedGIB(fitted, data)
-        whole = target(data.x, data.edge_index, torch.ones(data.num_edges)).softmax(-1)
-        torch.testing.assert_close(whole, fitted.predict(data), atol=1e-4, rtol=0)
-    attack = PRBCDAttack(target, BLOCK, loss="tanh_margin", log=False)
-    budget = int(arguments.budget * data.num_edges / 2)
-    edges = attack.attack(sparse_if_it_pays(data.x), data.edge_index, data.y, budget, data.test_mask)[0]
+def smoothed(pair: Any) -> Any:
+    """Return a copy whose gate is a third as steep."""
+    twin = copy.deepcopy(pair)
+    for weight in (twin.guide.gate.state, twin.guide.gate.topic):
+        weight /= 3
+    return twin
+
+
+@cache
+def fitted(model: str, data: Data, unseen: bool, seed: int) -> Any:
+    """With ``unseen``, the test nodes and their edges are absent in training."""
+    return trained(model, data.subgraph(~data.test_mask) if unseen else data, seed).requires_grad_(False)
+
+
+@cache
+def against_gcn(data: Data, mask: str, unseen: bool, share: float, seed: int) -> dict[str, Tensor]:
     return {
-        "clean": accuracy(fitted, data),
-        "attacked": accuracy(fitted, graphs.changed(data, edge_index=edges)),
+        loss: attacked(fitted("GCN", data, unseen, seed), data, mask, share, loss, seed) for loss in LOSSES
     }
+
+
+def measure(arguments: Namespace, model: str, unseen: bool, share: float, seed: int) -> dict[str, float]:
+    data, mask = graphs.load(arguments.data, "cora meta 0"), arguments.mask
+    target, edges = fitted(model, data, unseen, seed), against_gcn(data, mask, unseen, share, seed)
+    if model != "GCN":
+        edges = {f"from the GCN, {loss}": each for loss, each in edges.items()}
+        edges |= {loss: attacked(target.as_module(), data, mask, share, loss, seed) for loss in LOSSES}
+        edges["smoothed"] = attacked(smoothed(target).as_module(), data, mask, share, "tanh", seed)
+    changed = {name: graphs.changed(data, edge_index=each) for name, each in edges.items()}
+    scores = {name: accuracy(target, graph, mask) for name, graph in changed.items()}
+    worst = min(scores, key=scores.get)
+    error = calibration_error(target, changed[worst], mask)
+    return {"clean": accuracy(target, data, mask), "worst": scores[worst], "its calibration": error, **scores}
 
 
 def main() -> None:
     parser = options(__doc__, seeds=5)
-    parser.add_argument("--budget", type=float, default=0.1, help="the share of edges that may be flipped")
+    parser.add_argument("--budgets", type=float, nargs="+", default=[0.1, 0.4], help="shares of the edges")
+    parser.add_argument("--models", nargs="+", default=["GCN", "GIB, β = 0", "GIB-Bern"])
+    parser.add_argument("--unseen", action="store_true", help="train without the test nodes")
+    parser.add_argument("--mask", default="test_mask", choices=["test_mask", "val_mask"])
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     runs = [
         remembered(
             arguments.results / "gib_attack",
-            {"budget": arguments.budget, "model": model, "seed": seed},
-            partial(measure, arguments, model, seed),
+            {
+                "mask": arguments.mask,
+                "unseen": arguments.unseen,
+                "budget": share,
+                "model": model,
+                "seed": seed,
+            },
+            partial(measure, arguments, model, arguments.unseen, share, seed),
         )
         for seed in arguments.seeds
-        for model in ("GCN", "GIB, β = 0", "GIB-Bern")
+        for share in arguments.budgets
+        for model in arguments.models
     ]
-    table = pd.DataFrame(runs).groupby("model", sort=False)[["clean", "attacked"]].agg(summary)
-    print_table(
-        f"Cora test accuracy (%), {arguments.budget:.0%} of edges flipped, seeds {arguments.seeds}", table
+    table = (
+        pd.DataFrame(runs).drop(columns=["mask", "unseen", "seed"]).groupby(["budget", "model"], sort=False)
     )
+    table = table.agg(summary)
+    table.index = [f"{share:.0%}, {model}" for share, model in table.index]
+    print_table(f"Accuracy (%) by the share of edges flipped, seeds {arguments.seeds}", table)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""GIB beside the usual node classifiers, on clean, attacked, noisy and shifted graphs."""
+"""GIB beside the usual node predictors, on clean, attacked, noisy and shifted graphs."""
 
 from argparse import Namespace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 import pyro_ib as ib
 from benchmarks import graphs
 from benchmarks.common import options, print_table, remembered, summary
-from benchmarks.graph_baselines import BASELINES
+from benchmarks.graph_baselines import BASELINES, score
 
 OURS = {
     "GIB, β = 0": (ib.GIB, "bernoulli", 0.0),
@@ -20,42 +20,52 @@ OURS = {
     "GIB-Cat": (ib.GIB, "categorical", None),
     "paper Bern": (ib.GIB.paper, "bernoulli", None),
     "paper Cat": (ib.GIB.paper, "categorical", None),
-    "paper Cat, β = 0": (ib.GIB.paper, "categorical", 0.0),
 }
-MODELS = [*BASELINES, "GIB, β = 0", "GIB-Bern", "GIB-Cat"]
-METATTACK = [
-    f"{name} meta {share}" for name in ("cora", "citeseer") for share in (0, 0.05, 0.1, 0.15, 0.2, 0.25)
-]
-GRAPHS = [*graphs.PLANETOID, *METATTACK, "cora nettack 5", "unlike"]
+MODELS = ["MLP", "GCN", "GraphSAGE", "GIB, β = 0", "GIB-Bern"]
+CLEAN = [*graphs.PLANETOID, "Facebook", "Twitch PTBR", "Twitch ES", "Chameleon", "unlike"]
+PLANTED = ["cora meta 0.25", "citeseer meta 0.25", "cora nettack 5", "PubMed rewired", "few features"]
+GRAPHS = [*CLEAN, *PLANTED]
 CHANGES = {
-    **{f"feature noise {size}": partial(graphs.with_feature_noise, size=size) for size in (0.5, 1.0, 1.5)},
-    **{f"{share:.0%} random edges": partial(graphs.with_random_edges, share=share) for share in (0.5, 1.0)},
+    **{f"feature noise {size}": partial(graphs.with_feature_noise, size=size) for size in (0.5, 1.0)},
+    **{f"{share:.0%} random edges": partial(graphs.with_random_edges, share=share) for share in (1.0,)},
 }
 
 
 def trained(model: str, data: Data, seed: int, **settings: Any) -> Any:
     """Return a model of the given name, fitted to ``data``. ``settings`` go to ``ib.fit``."""
     torch.manual_seed(seed)
-    sizes = data.num_features, int(data.y.max()) + 1
+    classes = None if data.y.is_floating_point() else int(data.y.max()) + 1
     if model in BASELINES:
-        return BASELINES[model](*sizes).fit(data)
+        return BASELINES[model](data.num_features, classes or 1).fit(data)
     build, neighbors, beta = OURS[model]
-    pair = build(*sizes, neighbors)
+    pair = build(data.num_features, classes, neighbors)
     ib.fit(pair, data, **{"beta": beta, "seed": seed, "progress": False, **settings})
     return pair
 
 
 def accuracy(model: Any, data: Data, mask: str = "test_mask") -> float:
-    return 100 * (model.predict(data).argmax(-1).cpu() == data.y)[data[mask]].float().mean().item()
+    return score(model.predict(data).cpu()[data[mask]], data.y[data[mask]])
 
 
-def measure(arguments: Namespace, data: Data, changed: Any, model: str, seed: int) -> dict[str, float]:
-    epochs = arguments.paper_epochs if model.startswith("paper") else None
-    fitted = trained(model, data, seed, epochs=epochs, device=arguments.device)
-    row = {"accuracy": accuracy(fitted, data, arguments.mask)}
-    row |= {name: accuracy(fitted, graph, arguments.mask) for name, graph in changed().items()}
+def calibration_error(model: Any, data: Data, mask: str = "test_mask") -> float:
+    """Return the mean gap, in points, between confidence and accuracy over 15 bins."""
+    chance, guess = model.predict(data).cpu()[data[mask]].max(1)
+    gaps = chance - (guess == data.y[data[mask]]).float()
+    return 100 * (15 * chance).long().clamp(max=14).bincount(gaps).abs().sum().item() / len(gaps)
+
+
+def measure(arguments: Namespace, name: str, changed: Any, model: str, seed: int) -> dict[str, float]:
+    data = graphs.load(arguments.data, name)
+    fitted = trained(model, data, seed, device=arguments.device)
+    row = {"score": accuracy(fitted, data, arguments.mask)}
+    row |= {change: accuracy(fitted, graph, arguments.mask) for change, graph in changed().items()}
+    if not data.y.is_floating_point():
+        row["calibration"] = calibration_error(fitted, data, arguments.mask)
     if model in OURS and "planted" in data and data.planted.any():
         row["AUC"] = roc_auc_score(data.planted, -fitted.edge_probabilities(data).cpu())
+        if model == "GIB-Bern" and "meta" in name:
+            blind = trained(model, graphs.with_shuffled_labels(data), seed, device=arguments.device)
+            row["shuffled"] = roc_auc_score(data.planted, -blind.edge_probabilities(data).cpu())
     return row
 
 
@@ -67,7 +77,6 @@ def main() -> None:
     parser = options(__doc__, seeds=5)
     parser.add_argument("--graphs", nargs="+", default=GRAPHS)
     parser.add_argument("--models", nargs="+", default=MODELS, choices=[*BASELINES, *OURS])
-    parser.add_argument("--paper-epochs", type=int, default=2000)
     parser.add_argument("--mask", default="test_mask", choices=["test_mask", "val_mask"])
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
@@ -78,8 +87,7 @@ def main() -> None:
             changed = cache(partial(changed_graphs, data, name, seed))
             for model in arguments.models:
                 key = {"mask": arguments.mask, "graph": name, "model": model, "seed": seed}
-                key |= {"epochs": arguments.paper_epochs} if model.startswith("paper") else {}
-                run = partial(measure, arguments, data, changed, model, seed)
+                run = partial(measure, arguments, name, changed, model, seed)
                 runs.append(remembered(arguments.results / "gib_robustness", key, run))
     table = pd.DataFrame(runs)
 
@@ -87,12 +95,18 @@ def main() -> None:
         groups = table.dropna(subset=column).groupby(["graph", "model"], sort=False)[column]
         return groups.agg(partial(summary, digits=digits)).unstack(sort=False)
 
-    print_table(f"Accuracy (%) on the {arguments.mask}, seeds {arguments.seeds}", cells("accuracy"))
+    print_table(f"Accuracy, AUC or R² (%) on the {arguments.mask}, seeds {arguments.seeds}", cells("score"))
+    if "calibration" in table:
+        print_table("Calibration error (points)", cells("calibration"))
     if changes := {name: cells(name) for name in CHANGES if name in table}:
         rows = pd.concat(changes).swaplevel().sort_index(level=0, sort_remaining=False)
         print_table("The same models on changed graphs", rows.set_axis(map(", ".join, rows.index)))
-    if "AUC" in table:
-        print_table("AUC of planted edges", cells("AUC", 3))
+    for column, title in (
+        ("AUC", "AUC of planted edges"),
+        ("shuffled", "The same, trained on shuffled labels"),
+    ):
+        if column in table:
+            print_table(title, cells(column, 3))
 
 
 if __name__ == "__main__":

@@ -17,13 +17,22 @@ from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import index_to_mask, remove_self_loops, to_undirected
 
 PLANETOID = ("Cora", "CiteSeer", "PubMed")
+MUSAE = {
+    "Facebook": ("facebook/facebook", "id", "page_type"),
+    **{f"Twitch {each}": (f"twitch/{each}", "new_id", "mature") for each in ("PTBR", "ES", "RU")},
+    "Chameleon": ("chameleon/chameleon", "id", "target"),
+}
 
 
 @cache
 def load(folder: Path, name: str) -> Data:
-    """Return a Planetoid graph, ``unlike``, or an attacked one: ``cora meta 0.25``, ``cora nettack 5``."""
-    if name == "unlike":
-        return unlike_neighbours()
+    """Return a graph by its name, or an attacked one: ``cora meta 0.25``, ``cora nettack 5``, ``PubMed rewired``."""
+    if name in ("unlike", "few features"):
+        return unlike_neighbours() if name == "unlike" else few_telling_features()
+    if name in MUSAE:
+        return musae(folder / "plain_graphs", name)
+    if name.endswith(" rewired"):
+        return with_edges_across_classes(load(folder, name.removesuffix(" rewired")))
     if name not in PLANETOID:
         return attacked(folder / "attacked" / "prognn", *name.split())
     with tempfile.TemporaryDirectory() as scratch:  # Planetoid writes beside its raw files.
@@ -80,6 +89,45 @@ def unlike_neighbours(nodes: int = 2000, classes: int = 5, alike: float = 0.1) -
     return Data(x=x, edge_index=edge_index, y=y, **masks)
 
 
+def few_telling_features(nodes: int = 2000, classes: int = 5) -> Data:
+    """Return a graph where 10 of 200 features tell the class, and half the edges, ``planted``, are random.
+
+    A fifth of those join equal labels by chance, so an AUC of 0.9 is all that can be reached.
+    """
+    stream, y = torch.Generator().manual_seed(0), torch.arange(nodes) % classes
+    x = torch.randn(nodes, 200, generator=stream)
+    x[:, :10] += torch.randn(classes, 10, generator=stream)[y]
+    ends = torch.randint(nodes, (2, 5 * nodes), generator=stream)
+    planted = torch.arange(5 * nodes) % 2 == 0
+    ends[1] = ends[1].where(planted, ends[1] // classes * classes + y[ends[0]])
+    edge_index, planted = to_undirected(*remove_self_loops(ends, planted.long()), reduce="min")
+    return Data(x=x, edge_index=edge_index, y=y, planted=planted.bool(), **split(nodes, 0.2, 0.2))
+
+
+def split(nodes: int, train: float, validation: float) -> dict[str, torch.Tensor]:
+    part = torch.randperm(nodes, generator=torch.Generator().manual_seed(0)) / nodes
+    held = part >= train
+    return {
+        "train_mask": ~held,
+        "val_mask": held & (part < train + validation),
+        "test_mask": part >= train + validation,
+    }
+
+
+def with_shuffled_labels(data: Data) -> Data:
+    return changed(data, y=data.y[torch.randperm(data.num_nodes, generator=torch.Generator().manual_seed(0))])
+
+
+def with_edges_across_classes(data: Data) -> Data:
+    """Double the edges with ones from each class to the next: an attack that knows every label."""
+    stream, classes = torch.Generator().manual_seed(0), int(data.y.max()) + 1
+    ends = torch.randint(data.num_nodes, (2, 2 * classes * data.num_edges), generator=stream)
+    ends = ends[:, (data.y[ends[0]] + 1) % classes == data.y[ends[1]]][:, : data.num_edges // 2]
+    flags = torch.arange(data.num_edges + ends.shape[1]) >= data.num_edges
+    edge_index, planted = to_undirected(torch.cat([data.edge_index, ends], 1), flags.long(), reduce="min")
+    return changed(data, edge_index=edge_index, planted=planted.bool())
+
+
 def with_feature_noise(data: Data, size: float, seed: int) -> Data:
     """Add Gaussian noise to every feature, of ``size`` times the mean of each node's largest one."""
     noise = torch.randn(data.x.shape, generator=torch.Generator().manual_seed(seed))
@@ -117,13 +165,21 @@ def generated(nodes: int, edges: int, features: int = 32, classes: int = 7) -> D
     return Data(x=x, edge_index=edge_index, y=y, train_mask=torch.arange(nodes) < nodes // 10)
 
 
-def facebook(folder: Path) -> Data:
-    """Return MUSAE's Facebook pages, with a tenth of the nodes for training and a tenth for validation."""
-    folder = folder / "plain_graphs" / "facebook"
-    words = json.loads((folder / "facebook.json").read_text())
+def musae(folder: Path, name: str) -> Data:
+    """Return one of MUSAE's graphs. Chameleon's target is the logarithm of a page's traffic.
+
+    Half the nodes are for training and a quarter for validation; of Facebook's pages, a tenth for each.
+    """
+    stem, key, column = MUSAE[name]
+    words = json.loads((folder / f"{stem}.json").read_text())
     places = torch.tensor([(int(node), word) for node, own in words.items() for word in own]).unique(dim=0).T
-    x = torch.sparse_coo_tensor(places, torch.ones(places.shape[1]), check_invariants=True)
-    y = pd.read_csv(folder / "facebook_target.csv").sort_values("id")["page_type"].factorize()[0]
-    edges = to_undirected(torch.tensor(pd.read_csv(folder / "facebook_edges.csv").to_numpy().T))
-    part = torch.arange(len(y)) % 10
-    return Data(x=x, edge_index=edges, y=torch.tensor(y), train_mask=part == 0, val_mask=part == 1)
+    y = pd.read_csv(folder / f"{stem}_target.csv").drop_duplicates(key).sort_values(key)[column]
+    y = torch.tensor(y.to_numpy()).log() if name == "Chameleon" else torch.tensor(y.factorize(sort=True)[0])
+    shape = len(y), int(places[1].max()) + 1
+    x = torch.sparse_coo_tensor(places, torch.ones(places.shape[1]), shape, check_invariants=True).coalesce()
+    edges = to_undirected(
+        remove_self_loops(torch.tensor(pd.read_csv(folder / f"{stem}_edges.csv").to_numpy().T))[0]
+    )
+    return Data(
+        x=x, edge_index=edges, y=y, **split(len(y), *((0.1, 0.1) if name == "Facebook" else (0.5, 0.25)))
+    )

@@ -42,7 +42,7 @@ def timed(pair: Any, data: Any, epochs: int | None, **settings: Any) -> dict[str
 
 def graph(arguments: Namespace, method: str, edges: int | None) -> dict[str, float]:
     """Full batch up to 10⁶ edges, and one epoch of minibatches beyond. No number means Facebook's pages."""
-    data = graphs.facebook(arguments.data) if edges is None else graphs.generated(edges // 10, edges)
+    data = graphs.load(arguments.data, "Facebook") if edges is None else graphs.generated(edges // 10, edges)
     pair = ib.DGI(data.num_features) if method == "DGI" else ib.GIB(data.num_features, int(data.y.max()) + 1)
     large = edges is not None and edges > 10**6
     settings = {"batch_size": 1024} if large else {}

@@ -20,32 +20,39 @@ Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class GCNEncoder(nn.Module):
-    """PReLU(ÂXW + b), in two halves, so that XW can be shuffled instead of made twice."""
+    """PReLU(ÂXW + b), in two halves, so that XW can be shuffled instead of made twice.
+
+    The mean features of a node's edges join its own.
+    """
 
     row_sums_to_one: Tensor
 
-    def __init__(self, inputs: int, latent: int, dropout: float) -> None:
+    def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
         super().__init__()
         self.linear, self.activation = NodeLinear(inputs, latent, dropout), nn.PReLU()
         self.bias = nn.Parameter(torch.zeros(latent))
         self.register_buffer("row_sums_to_one", torch.tensor(False))
+        self.edge_linear = NodeLinear(edge_features, latent, dropout) if edge_features else None
 
-    def adapt(self, x: Tensor | SparseRows) -> None:
+    def adapt(self, x: Tensor | SparseRows, edge_means: Any) -> None:
         """Take sparse counts as shares of their row, as the paper does, and standardise anything else."""
         values = x if isinstance(x, Tensor) else x.values
         few = not isinstance(x, Tensor) or x.count_nonzero() < reading.SPARSE_BELOW * x.numel()
         self.row_sums_to_one.fill_(bool(few and (values >= 0).all()))
         if not self.row_sums_to_one:
             self.linear.adapt(x)
+        if self.edge_linear is not None:
+            self.edge_linear.adapt(edge_means)
 
-    def messages(self, x: Tensor | SparseRows) -> Tensor:
+    def messages(self, x: Tensor | SparseRows, edge_means: Tensor | None) -> Tensor:
         sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
         sums = sums.where(self.row_sums_to_one & (sums > 0), 1)
-        return self.linear(
+        own = self.linear(
             x / sums[:, None]
             if isinstance(x, Tensor)
             else SparseRows(x.pattern, x.values / sums[x.pattern.row])
         )
+        return own if self.edge_linear is None else own + self.edge_linear(edge_means)
 
     def gather(self, messages: Tensor, links: SparseRows) -> Tensor:
         state = links.pattern.times(links.values, messages) + self.bias
@@ -95,15 +102,15 @@ class DGIGuide(Program):
     def patches(self, graph: Patches) -> Tensor:
         """Return the clean patches, or their means."""
         if isinstance(self.encoder, GCNEncoder):
-            return self.encoder.gather(self.encoder.messages(graph.x), graph.links)
-        return graph.kept(self.encoder(graph.x, graph.edge_index))
+            return self.encoder.gather(self.encoder.messages(graph.x, graph.edge_means), graph.links)
+        return graph.kept(self.encoder(graph.x, graph.edge_index, **graph.edge_values()))
 
     def _both(self, graph: Patches) -> list[Tensor]:
         encoder, x = self.encoder, graph.x
         count = len(graph.links.pattern.column_starts)
         order = torch.randperm(count, device=self.like.device)
         if isinstance(encoder, GCNEncoder) and self.corruption is None:
-            messages = encoder.messages(x)
+            messages = encoder.messages(x, graph.edge_means)
             return [encoder.gather(each, graph.links) for each in (messages, messages.index_select(0, order))]
         assert isinstance(x, Tensor)
         x, edges = (
@@ -113,9 +120,15 @@ class DGIGuide(Program):
         )
         if len(x) != count:
             raise ValueError(f"the corruption must keep the graph's {count} nodes, not return {len(x)}")
-        if not isinstance(encoder, GCNEncoder):
-            return [self.patches(graph), graph.kept(encoder(x, edges))]
         same = edges is graph.edge_index
-        links = graph.links if same else normalised(edges.cpu().numpy(), len(x), x.dtype).to(x.device)
-        corrupted = encoder.gather(encoder.messages(x), links)
+        if not same and graph.edge_values():
+            raise ValueError(
+                "a corruption that changes the edges cannot be used with edge_weight or edge_attr"
+            )
+        if not isinstance(encoder, GCNEncoder):
+            return [self.patches(graph), graph.kept(encoder(x, edges, **graph.edge_values()))]
+        links = (
+            graph.links if same else normalised(edges.cpu().numpy(), None, len(x), x.dtype)[0].to(x.device)
+        )
+        corrupted = encoder.gather(encoder.messages(x, graph.edge_means), links)
         return [self.patches(graph), corrupted if same else graph.kept(corrupted)]

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -109,8 +109,8 @@ class Sampled(Batches):
 class Loaded(Batches):
     """A ``DataLoader``. Each batch is checked as it arrives, before it goes to the device."""
 
-    def __init__(self, loader: DataLoader[Any], pair: Pair, device: torch.device) -> None:
-        self.loader, self.pair, self.device = loader, pair, device
+    def __init__(self, loader: DataLoader[Any], read: Callable[[Any], Inputs], device: torch.device) -> None:
+        self.loader, self.read, self.device = loader, read, device
         owners = (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
         self.generators = tuple(g for owner in owners if (g := getattr(owner, "generator", None)) is not None)
         self.sharded = [owner for owner in owners if isinstance(owner, DistributedSampler)]
@@ -131,7 +131,7 @@ class Loaded(Batches):
     def __iter__(self) -> Iterator[Batch]:
         batch = None
         for batch in self.loader:
-            inputs = self.pair._checked(batch)
+            inputs = self.read(batch)
             if self.processes.size > 1 and rows_in(inputs) and not self.sharded:
                 inputs = select(inputs, self.processes.part(torch.arange(rows_in(inputs))))
             yield moved(inputs, self.device), None

@@ -103,13 +103,15 @@ def fit(
         FloatingPointError: If the loss or a gradient is not finite. That step is never applied.
     """
     require_pair(pair)
-    recipe = _recipe(
-        pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
-    )
     device = pair._device if device is None else checks.device(device)
     folder = None if checkpoint is None else Path(checkpoint)
     processes, device = Processes.joined(device) if distributed else (ALONE, device)
     saved = processes.agreed(None if folder is None or processes.rank else Checkpoint.read(folder))
+    if saved:
+        pair._resuming(saved.settings["model"][0])
+    recipe = _recipe(
+        pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
+    )
     if bfloat16 and (
         pair._dtype != torch.float32 or not any(isinstance(m, nn.Sequential) for m in pair.modules())
     ):
@@ -186,7 +188,8 @@ def fit(
             f"fit was interrupted after {len(history)} epochs; the pair holds {which}", stacklevel=2
         )
     elif run.trainer.step >= REVIEW_AFTER:
-        _review(pair, run.rows[kept - 1], elbo._local)
+        with pair._evaluating():
+            _review(pair, run.rows[kept - 1], elbo._local, held_out.sample() if held_out else sample)
     return history
 
 
@@ -260,7 +263,7 @@ def _mode(pair: Pair, train: Batches, sample: Inputs, steps: int, compile: bool)
     return "replayed" if steps >= WORTH_RECORDING and replayable(pair, sample) else "plain"
 
 
-def _review(pair: Pair, row: Mapping[str, float], rates: list[str]) -> None:
+def _review(pair: Pair, row: Mapping[str, float], rates: list[str], sample: Inputs) -> None:
     if pair.max_rate is not None and len(rates) == 1:
         rate = row.get("rate_without_dropout", row.get("rate", row.get(f"rate_{rates[0]}", 0.0)))
         if pair.beta[rates[0]] > 0 and rate > 1.25 * pair.max_rate:
@@ -270,4 +273,4 @@ def _review(pair: Pair, row: Mapping[str, float], rates: list[str]) -> None:
                 stacklevel=3,
             )
     if isinstance(pair, ReviewsFit):
-        pair.review(row)
+        pair.review(row, *sample)

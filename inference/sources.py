@@ -52,6 +52,9 @@ def batches_for(
     def in_memory(part: Batch, name: str) -> Batches:
         return InMemory(part, size, device, shuffle=name == "training")
 
+    def read_validation(batch: Any) -> Inputs:
+        return _own_validation(pair, batch) or pair._checked(batch)
+
     held_out: Batches | None = None
     if share:
         if not rows:
@@ -59,13 +62,13 @@ def batches_for(
         whole, part = split(whole, validation, torch.randperm(rows))
         held_out = in_memory(part, "validation")
     elif isinstance(validation, DataLoader):
-        held_out = Loaded(validation, pair, device)
+        held_out = Loaded(validation, read_validation, device)
     elif validation is not None:
-        own = _own_validation(pair, validation) or pair._checked(validation)
+        own = read_validation(validation)
         held_out = in_memory((own, _weights(own, weights[1])), "validation")
-    elif not loaded and (own := _own_validation(pair, data)):
+    elif not loaded and (own := _own_validation(pair, data)) and pair.labelled(*own):
         held_out = in_memory((own, None), "validation")
-    return Loaded(data, pair, device) if loaded else in_memory(whole, "training"), held_out
+    return Loaded(data, pair._checked, device) if loaded else in_memory(whole, "training"), held_out
 
 
 def split(rows: Any, share: float, order: Tensor) -> tuple[Any, Any]:

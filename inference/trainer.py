@@ -20,7 +20,7 @@ from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.processes import Processes
 from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.pair import Pair, evaluated
-from pyro_ib.protocols import GroupsParameters, HasRival, Scores
+from pyro_ib.protocols import Calibrates, GroupsParameters, HasRival, Scores
 from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
 
@@ -45,6 +45,8 @@ def parameter_groups(pair: Pair, sample: Inputs, recipe: Recipe, encoder_rate: f
     pace = checks.number("encoder_learning_rate", encoder_rate, positive=True) / recipe.learning_rate
     guide = set(pair.guide.parameters()) if isinstance(pair.guide, nn.Module) else set()
     encoder = guide & {each for module in pair._users_modules() for each in module.parameters()} or guide
+    if not encoder:
+        raise ValueError("encoder_learning_rate needs a guide that is a module with parameters")
     return [
         {**group, "params": [each for each in group["params"] if (each in encoder) == own], **changes}
         for group in groups
@@ -189,6 +191,9 @@ class Trainer:
     def validate(self, batches: Batches, seed: int) -> dict[str, float]:
         """Return the validation means. Every call draws the same noise, so that epochs compare."""
         means, pair = Means(), self.pair
+        if isinstance(pair, Calibrates):
+            with pair._evaluating(seed):
+                pair.calibrate(inputs for inputs, _ in batches)
         with pair._evaluating(seed):
             for batch in batches:
                 entries = (

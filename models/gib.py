@@ -40,7 +40,7 @@ class GIBModel(Program):
         graph = plan.prepare(data, like)
         nodes, state, decoder = pyro.plate("nodes", graph.nodes, dim=-1), graph.x, iter(self.layers)
         for number in range(1, plan.depth + 1):
-            draws = self._neighbors(number, graph, like)
+            draws = neighbors_from_prior(plan, number, self.heads[number - 1], graph, like)
             if number in plan.xib:
                 with nodes:
                     state = plan.joined([self._code(name) for name in plan.code_sites(number)])
@@ -54,13 +54,14 @@ class GIBModel(Program):
             known = graph.y >= 0
             return pyro.sample("y", law.mask(known), obs=graph.y.clamp(min=0), infer={"per": known.sum()})
 
-    def _neighbors(self, number: int, graph: Graph, like: Tensor) -> list[Tensor]:
-        plan, draws = self.plan, []
-        for name, hop in zip(plan.neighbor_sites(number), graph.hops, strict=True):
-            with pyro.poutine.mask(mask=number in plan.aib):
-                draw = pyro.sample(name, plan.sampling.prior(self.heads[number - 1], hop, like))
-            draws.append(beside_nodes(draw))
-        return draws
-
     def _code(self, name: str) -> Tensor:
         return pyro.sample(name, self.priors[name]().expand([self.code_heads]).to_event(1))
+
+
+def neighbors_from_prior(plan: Plan, number: int, heads: int, graph: Graph, like: Tensor) -> list[Tensor]:
+    """Hold one layer's neighbour sites, one for each hop."""
+    draws = []
+    for name, hop in zip(plan.neighbor_sites(number), graph.hops, strict=True):
+        with pyro.poutine.mask(mask=number in plan.aib):
+            draws.append(beside_nodes(pyro.sample(name, plan.sampling.prior(heads, hop, like))))
+    return draws

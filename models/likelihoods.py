@@ -25,16 +25,27 @@ class Likelihood(nn.Module, ABC):
     classes = 0
     """The number of classes, if a target is one of them."""
 
-    def forward(self, z: Tensor, known: Tensor | None = None) -> dist.TorchDistribution:
-        law = self.entries(z)
+    def forward(
+        self, z: Tensor, known: Tensor | None = None, temperatures: Tensor | None = None
+    ) -> dist.TorchDistribution:
+        law = self.entries(z) if temperatures is None else self.tempered(self.entries(z), temperatures)
         return (law if known is None else law.mask(known)).to_event(len(self.dims) - law.event_dim)
 
-    def observe(self, z: Tensor, y: Tensor | None) -> Tensor:
+    def observe(self, z: Tensor, y: Tensor | None, temperatures: Tensor | None = None) -> Tensor:
         """Hold the site ``y``, whose cost is counted per labelled row."""
         if y is None:
-            return pyro.sample("y", self(z), infer={"dims": self.dims})
+            return pyro.sample("y", self(z, None, temperatures), infer={"dims": self.dims})
         known, infer = self.known(y), {"per": self.labelled(y).sum(), "dims": self.dims}
-        return pyro.sample("y", self(z, known), obs=self.filled(y, known), infer=infer)
+        return pyro.sample("y", self(z, known, temperatures), obs=self.filled(y, known), infer=infer)
+
+    def log_prob(self, z: Tensor, y: Tensor, temperatures: Tensor | None = None) -> Tensor:
+        """Return the log-likelihood of what is known of each row's target."""
+        known = self.known(y)
+        return self(z, known, temperatures).log_prob(self.filled(y, known))
+
+    def tempered(self, law: Any, temperatures: Tensor) -> dist.TorchDistribution:
+        """Return a law made sharper or flatter by two numbers, which change nothing at 0."""
+        return type(law)(logits=law.logits * temperatures[0].exp(), validate_args=False)
 
     def filled(self, y: Tensor, known: Tensor) -> Tensor:
         """Even a masked entry must be a valid value, or its gradient is NaN."""
@@ -125,6 +136,10 @@ class GaussianLikelihood(Likelihood):
         loc = self.unit.loc + self.unit.scale * loc
         scale = self.unit.scale * (nn.functional.softplus(raw_scale) + 1e-3)
         return dist.Normal(loc.squeeze(-1), scale.squeeze(-1), validate_args=False)
+
+    def tempered(self, law: Any, temperatures: Tensor) -> dist.TorchDistribution:
+        centre, (gain, spread) = self.unit.loc.squeeze(-1), temperatures.exp()
+        return dist.Normal(centre + gain * (law.loc - centre), spread * law.scale, validate_args=False)
 
     def adapt(self, y: Tensor) -> None:
         self.unit.adapt(y.reshape(len(y), -1))

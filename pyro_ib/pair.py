@@ -244,6 +244,14 @@ class Pair(Buildable):
             if isinstance(part, Program):
                 part._trained = trained
 
+    @classmethod
+    def _restored(cls, **arguments: Any) -> "Pair":
+        """Build the pair that a saved model describes, which an earlier release may have written."""
+        return cls(**arguments)
+
+    def _resuming(self, described: Mapping[str, Any]) -> None:
+        """Get ready for a checkpoint of the pair described, which an earlier release may have written."""
+
     def _users_modules(self) -> list[nn.Module]:
         return [value for value in self._arguments.values() if isinstance(value, nn.Module)]
 

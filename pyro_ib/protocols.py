@@ -83,13 +83,19 @@ class HasRival(Protocol):
 @runtime_checkable
 class SplitsGraphs(Protocol):
     def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
-        """Return a graph with the labels of ``nodes``, by default its validation nodes, if it has any."""
+        """Return a graph with the labels of ``nodes``, by default its validation nodes, if it names any."""
 
 
 @runtime_checkable
 class SamplesGraphs(Protocol):
     def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
         """Return what cuts a graph into minibatches, or ``None`` if the graph has no such part."""
+
+
+@runtime_checkable
+class Calibrates(Protocol):
+    def calibrate(self, batches: Iterable[Inputs]) -> None:
+        """Fit a few buffers, such as a temperature, to the validation data before an epoch is scored on it."""
 
 
 @runtime_checkable
@@ -100,8 +106,8 @@ class Scores(Protocol):
 
 @runtime_checkable
 class ReviewsFit(Protocol):
-    def review(self, row: Mapping[str, float]) -> None:
-        """Warn of whatever the history's row for the kept epoch shows to have gone wrong."""
+    def review(self, row: Mapping[str, float], *sample: Any) -> None:
+        """Warn of what went wrong, given the kept epoch's history and some validation, or training, data."""
 
 
 @runtime_checkable

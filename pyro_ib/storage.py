@@ -108,7 +108,7 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
             pair = (modules["pair"] if subclass else _build(manifest["pair"], modules)).to(dtype)
         require_pair(pair)
         pair._outline = manifest.get("inputs")
-        if unbuilt(pair) and pair._outline:
+        if unbuilt(pair) and pair._outline is not None:
             pair._structure(blanks(pair._outline, fill=0))
         pair.load_state_dict(safetensors.torch.load(weights))
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -150,7 +150,7 @@ def _classes() -> dict[str, Any]:
     found: list[type] = [Buildable]
     for kind in found:
         found += kind.__subclasses__()
-    ours = {kind.__name__: kind for kind in found if kind.__module__.startswith("pyro_ib.")}
+    ours = {kind.__name__: kind for kind in found[::-1] if kind.__module__.startswith("pyro_ib.")}
     return ours | {"dict": dict, "Recipe": Recipe, "WarmUp": Anneal}
 
 
@@ -161,7 +161,8 @@ def _build(description: dict[str, Any], modules: dict[str, Any]) -> Any:
         name: _build(value, {}) if isinstance(value, dict) and name not in modules else value
         for name, value in description["arguments"].items()
     }
-    return _classes()[description["class"]](**{**arguments, **modules})
+    kind = _classes()[description["class"]]
+    return getattr(kind, "_restored", kind)(**{**arguments, **modules})
 
 
 def _weights_file(folder: Path, checksum: str) -> Path:

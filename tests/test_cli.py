@@ -207,3 +207,27 @@ def test_a_folder_of_the_users_is_left_alone(flag):
     before = sorted(Path().iterdir())
     run(f"fit vib shop.csv --target kind --out . {flag}", fails="exists")
     assert sorted(Path().iterdir()) == before
+
+
+def test_a_graphs_target_may_be_a_number_or_several_labels():
+    nodes = pd.read_csv("nodes.csv")
+    sizes = nodes["label"].map({"x": 10.0, "y": 20.0, "z": 40.0}) + np.linspace(0, 1, 90)
+    nodes.assign(label=sizes).to_csv("sizes.csv", index=False)
+    assert "Regression of 'label'" in run(
+        "fit gib-bern --nodes sizes.csv --edges edges.txt --target label --out out"
+    )
+    assert metrics()["r2"] > 0.9
+    assert len(pd.read_csv("out/predictions.csv")) == 9
+    run(f"predict out {GRAPH} --out sizes-new.csv")
+    np.testing.assert_allclose(pd.read_csv("sizes-new.csv")["prediction"][:3], [10.5, 20.5, 40.5], atol=4)
+
+    nodes.assign(label=nodes["label"].map({"x": "p; q", "y": "q", "z": ";"})).to_csv("sets.csv", index=False)
+    run("fit gib-cat --nodes sets.csv --edges edges.txt --target label --task multilabel --out sets")
+    assert metrics("sets")["label_accuracy"] > 0.9
+    run(f"predict sets {GRAPH} --out sets-new.csv")
+    assert list(pd.read_csv("sets-new.csv", keep_default_na=False)["prediction"][:3]) == ["p;q", "q", ""]
+
+
+def test_many_whole_numbers_that_repeat_are_classes_on_a_graph():
+    pd.read_csv("nodes.csv").assign(label=np.arange(90) % 12).to_csv("nodes.csv", index=False)
+    assert "into 12 classes" in run(f"fit gib-bern {GRAPH} --target label --out out --epochs 2")

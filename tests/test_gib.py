@@ -182,6 +182,7 @@ def test_both_bounds_hold_on_graphs_few_enough_to_enumerate(build):
     svi = pyro.infer.SVI(pair.model, pair.guide, pyro.optim.Adam({"lr": 0.05}), ib.BetaELBO(0.05))
     for graph in graphs * 40:
         svi.step(graph)
+    pair.eval()
     axis = torch.linspace(-15, 15, 1201, dtype=torch.float64)
     grid, densities = axis.view(-1, 1, 1, 1), []
     coins = pair.model.plan.sampling.draws is None

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
 from torch_geometric.data import Data
 
 import pyro_ib as ib
-from pyro_ib.graphs import hops, mixing, reading, similarity
+from pyro_ib.graphs import hops, mixing, nearest, reading, similarity
 from tests.helpers import blobs, communities, fit, one_line_error
 
 
@@ -36,11 +37,16 @@ def test_a_hub_does_not_blow_up_the_second_hop():
         ib.GIB.paper(4, 3, hub_degree=10**6).predict(star(20_000))
 
 
-def test_a_large_graph_gets_no_similar_nodes_and_is_told(monkeypatch):
-    assert "similar" in set(ib.GIB(4, 3).neighborhood(communities(), 0)["kind"])
-    monkeypatch.setattr(similarity, "MOST_SEARCHED", 50)
-    with pytest.warns(UserWarning, match="quadratic"):
-        assert set(ib.GIB(4, 3).neighborhood(communities(), 0)["kind"]) == {"edge"}
+def test_similar_nodes_are_the_nearest_and_a_large_graph_gets_most_of_them(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(1500, 8))
+    rows = similarity.unit_rows(x)
+    rows = normalize(rows - rows.mean(0))
+    cosines = rows @ rows.T - 3 * np.eye(1500)
+    expected = np.flatnonzero(cosines >= np.sort(cosines)[:, -5, None])
+    assert np.isin(expected, nearest.nearest_pairs(x, np.zeros(1500, int), 5)).mean() > 0.995
+    monkeypatch.setattr(nearest, "EXACT_UP_TO", 100)
+    assert 0.8 < np.isin(expected, nearest.nearest_pairs(x, np.zeros(1500, int), 5)).mean() < 0.995
+    assert not len(nearest.nearest_pairs(np.eye(3)[np.arange(60) % 3], np.zeros(60, int), 5))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -91,7 +97,7 @@ def test_an_edit_in_place_is_noticed():
         ({"y": torch.full((60,), 3)}, "range 0 to 2"),
         ({"y": None}, "no labels"),
         ({"train_mask": torch.zeros(60, dtype=torch.bool)}, "no labels"),
-        ({"train_mask": torch.ones(60, 10, dtype=torch.bool)}, "one flag a node"),
+        ({"train_mask": torch.ones(60, 10, dtype=torch.bool)}, r"10 splits.*train_mask\[:, 0\]"),
     ],
 )
 def test_a_bad_graph_is_refused_by_its_cause(parts, cause):

@@ -13,6 +13,8 @@ from tests import release
 
 FOLDER = Path(__file__).parent / "fixtures" / "8e050f7"
 PROMISES = json.loads((FOLDER / "promises.json").read_text())
+RETUNED = {("GIB", name) for name in ("latent", "steps", "alpha", "components", "dropout")}
+"""Defaults that came with GIB's new network. A saved model records its own."""
 
 
 def test_every_call_that_was_valid_still_is():
@@ -23,7 +25,7 @@ def test_every_call_that_was_valid_still_is():
         defaults, known = {p[0]: p[2] for p in now[name]}, {p[0] for p in before}
         for parameter, _, default in before:
             assert parameter in defaults, (name, parameter)
-            assert default in (None, defaults[parameter]), (name, parameter)
+            assert default in (None, defaults[parameter]) or (name, parameter) in RETUNED, (name, parameter)
         added = [p for p in now[name] if p[0] not in known]
         assert all(default is not None or kind.startswith("VAR") for _, kind, default in added), name
 
@@ -66,3 +68,14 @@ def test_a_runs_folder_gives_the_same_answers(name, tmp_path, monkeypatch):
     expected = pd.read_csv(f"{name}/answers.csv")
     found = pd.read_csv(tmp_path / "new.csv").loc[:5, list(expected)]
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gib-bern", "gib-cat"])
+def test_a_new_gib_has_the_sites_and_the_arviz_variables_of_the_old(name):
+    build, data = release.PAIRS[name]
+    before, now = (
+        {line.split(" {")[0] for line in lines if not line.startswith("state")}
+        for lines in (PROMISES["names"][name], release.names(build(), data))
+    )
+    assert before <= now
+    assert isinstance(ib.load(FOLDER / "models" / name), ib.GIB)

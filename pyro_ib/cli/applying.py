@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_ib.cli import folder
-from pyro_ib.cli.inputs import Layout, class_table, graph, say
+from pyro_ib.cli.inputs import Layout, graph, prediction_table, say
 from pyro_ib.cli.options import Job
 from pyro_ib.data.edges import node_ids, read_edges
 from pyro_ib.methods import tabular
@@ -34,15 +34,17 @@ def run(job: Job, source: Path, view: int) -> None:
         raise ValueError(f"a {method} model predicts no target; use embed")
     if view not in range(len(layouts)):
         raise ValueError(
-            f"--view must be {'0 (VIEW1) or 1 (VIEW2)' if method == 'mib' else 'left out'}, not {view}"
+            f"--view must be {'0 (VIEW1) or 1 (VIEW2)' if len(layouts) > 1 else 'left out'}, not {view}"
         )
     x, ids, order = _inputs(job, saved, layouts[view])
 
     if job.command == "embed":
-        codes = (pair.encode(x, view) if method == "mib" else pair.encode(x)).cpu().numpy()
+        codes = (pair.encode(x, view) if view else pair.encode(x)).cpu().numpy()
         table = pd.DataFrame(codes[order]).add_prefix("z")
-    elif classes:
-        table = class_table(pair.predict(x).cpu().numpy()[order], classes)
+    elif not saved.get("interval_scores"):
+        table = prediction_table(
+            pair.predict(x).cpu().numpy()[order], classes, saved.get("multilabel", False)
+        )
     else:
         low, high = tabular.intervals(pair, x, saved["interval_scores"], 0.9).T
         table = pd.DataFrame({"prediction": (low + high) / 2, "lower_90": low, "upper_90": high})
@@ -55,7 +57,7 @@ def run(job: Job, source: Path, view: int) -> None:
 
 def _inputs(job: Job, saved: dict[str, Any], layout: Layout) -> tuple[Any, Any, Any]:
     """Return the model's input, the user's ids if any, and where each of their rows is in that input."""
-    if saved["method"] in ("vib", "mib"):
+    if "nodes" not in saved:
         if job.table is None or job.nodes or job.edges:
             raise ValueError(f"a {saved['method']} model takes a TABLE, and not --nodes or --edges")
         table, x = layout.read(job, job.table)

@@ -131,7 +131,7 @@ def _fitted(task: Task, pair: Any, name: str, beta: Any) -> pd.DataFrame:
 def _posterior(task: Task, pair: Any) -> Any:
     coords: dict[str, Any] = {task.item: task.sources[0].names()[task.shown_rows]}
     if task.classes and hasattr(pair, "predict"):
-        coords["class"] = task.classes
+        coords["label" if task.multilabel else "class"] = task.classes
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"drew \d+ times")
         # Room for one draw of a large graph, which takes a few kilobytes a node.

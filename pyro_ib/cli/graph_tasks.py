@@ -1,17 +1,21 @@
 """``fit gib-bern``, ``fit gib-cat`` and ``fit dgi``, on a file of nodes and a file of edges."""
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.linear_model import Ridge
 from torch_geometric.utils import index_to_mask
 
-from pyro_ib.cli.inputs import Source, class_table, graph, require_rows
+from pyro_ib.cli.dependence import by_first_layer
+from pyro_ib.cli.inputs import Source, graph, prediction_table, require_rows
 from pyro_ib.cli.options import Job
-from pyro_ib.cli.task import Scores, Task, class_scores
+from pyro_ib.cli.task import Scores, Task, class_scores, number_scores
 from pyro_ib.data.edges import node_ids, read_edges
+from pyro_ib.data.targets import read_label_sets
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.dgi import DGI
 from pyro_ib.methods.gib import GIB
@@ -31,8 +35,8 @@ class GraphTask(Task):
         self.train = np.arange(len(source))
         self.held = self.test = self.train[:0]
         if job.target is not None:
-            self.y, self.classes = source.labels("classification")
-            self.divide(self.y, validation=0.25)
+            self.y, self.classes = self._targets(source)
+            self.divide(self.y if self.y.ndim == 1 else self.y[:, 0], validation=0.25)
         self.x = source.learn(np.setdiff1d(np.arange(len(source)), np.r_[self.held, self.test]), needed=False)
         self.data = self.shown = graph(self.x, edges, job.directed)
         self.shown_rows = np.arange(len(source))
@@ -40,22 +44,38 @@ class GraphTask(Task):
             f"Task: a graph of {len(source):,} nodes, "
             f"{edges.shape[1]:,} edges and {self.x.shape[1]:,} features."
         )
-        if self.y is not None and self.classes:
+        if self.y is not None:
             self.data.y = torch.from_numpy(self.y)
             self.data.train_mask, self.data.val_mask = self._mask(self.train), self._mask(self.held)
             self.shown = copy.copy(self.data).update({"val_mask": self._mask(self.test)})
-            self.summary += (
-                f" Classification of {source.target!r} into {len(self.classes)} classes; {self.sizes()}."
+            kind = f"Classification of {source.target!r} into {len(self.classes or ())} classes"
+            kind = (
+                kind + ", any number a node" * self.multilabel
+                if self.classes
+                else f"Regression of {source.target!r}"
             )
+            self.summary += f" {kind}; {self.sizes()}."
+            single = self.classes and not self.multilabel
+            plain = "logistic regression on features" if single else "ridge regression on features"
             self.baseline_name = (
-                "logistic regression on features" if self.x.shape[1] else "the commonest class"
+                plain if self.x.shape[1] else "the commonest class" if self.classes else "the mean"
             )
+
+    def _targets(self, source: Source) -> tuple[np.ndarray, list[str] | None]:
+        return source.labels("classification")
 
     def _mask(self, rows: np.ndarray) -> torch.Tensor:
         return index_to_mask(torch.from_numpy(rows), len(self.ids))
 
     def baseline(self) -> Scores:
-        return self.probe(self.x if self.x.shape[1] else np.ones((len(self.x), 1)))
+        return self.probe(self._columns())
+
+    def _columns(self) -> np.ndarray:
+        return self.x if self.x.shape[1] else np.ones((len(self.x), 1))
+
+    def dependence(self, pair: Any) -> pd.Series:
+        layer = pair.guide.encoder.linear
+        return by_first_layer((layer.gain * layer.weight).T, self.x, self.sources[0].features.spans)
 
     def saved(self, pair: Any) -> dict[str, Any]:
         # Without features a node is known by its place, so the order must be kept.
@@ -64,22 +84,54 @@ class GraphTask(Task):
 
 class LabelTask(GraphTask):
     y: np.ndarray
-    classes: list[str]
+    title = "Graph IB"
+
+    def _targets(self, source: Source) -> tuple[np.ndarray, list[str] | None]:
+        """Whole numbers that repeat are classes here, however many there are."""
+        self.multilabel = self.job.task == "multilabel"
+        if self.multilabel:
+            return read_label_sets(source.table.cells[source.target])
+        with suppress(ValueError):
+            y, classes = source.labels(self.job.task)
+            known = y[~np.isnan(y)]
+            if self.job.task or (
+                not classes and ((known % 1).any() or len(np.unique(known)) > len(known) / 2)
+            ):
+                return y, classes
+        return source.labels(self.job.task or "classification")
 
     def build(self, control: bool = False) -> GIB:
-        neighbors = "bernoulli" if self.job.method == "gib-bern" else "categorical"
         return GIB(
-            self.x.shape[1], len(self.classes), neighbors, max_rate=None if control else self.job.max_rate
+            self.x.shape[1],
+            len(self.classes) if self.classes else None,
+            "bernoulli" if self.job.method == "gib-bern" else "categorical",
+            multilabel=self.multilabel,
+            max_rate=None if control else self.job.max_rate,
         )
 
     def scores(self, pair: GIB) -> Scores:
-        return class_scores(pair.predict(self.data).cpu().numpy()[self.test], self.y[self.test])
+        return self._scored(pair.predict(self.data).cpu().numpy()[self.test])
+
+    def baseline(self) -> Scores:
+        if self.classes and not self.multilabel:
+            return super().baseline()
+        x = self._columns()
+        return self._scored(Ridge().fit(x[self.train], self.y[self.train]).predict(x[self.test]))
+
+    def _scored(self, predicted: np.ndarray) -> Scores:
+        y = self.y[self.test]
+        if self.multilabel:
+            return {"label_accuracy": float(((predicted > 0.5) == y).mean())}
+        return class_scores(predicted, y) if self.classes else number_scores(predicted, y)
+
+    def saved(self, pair: GIB) -> dict[str, Any]:
+        return {**super().saved(pair), "multilabel": self.multilabel}
 
     def bounds(self, pair: GIB) -> Bounds:
         return pair.bounds(self.data, self._mask(self.test))
 
     def tables(self, pair: GIB) -> dict[str, pd.DataFrame]:
-        blank = class_table(pair.predict(self.data).cpu().numpy(), self.classes)
+        blank = prediction_table(pair.predict(self.data).cpu().numpy(), self.classes, self.multilabel)
         blank.insert(1, "id", self.ids)
         edges = pair.doubted_edges(self.data, None)
         if not self.job.directed:
@@ -91,10 +143,16 @@ class LabelTask(GraphTask):
             )
         edges = edges.assign(source=self.ids[edges["source"]], target=self.ids[edges["target"]])
         doubted = edges.sort_values("probability", kind="stable")
-        return {**super().tables(pair), "predictions": blank[self.y < 0], "doubted_edges": doubted}
+        return {
+            **super().tables(pair),
+            "predictions": blank.drop(np.r_[self.train, self.held, self.test]),
+            "doubted_edges": doubted,
+        }
 
 
 class EmbeddingTask(GraphTask):
+    title = "Deep Graph Infomax"
+
     def build(self, control: bool = False) -> DGI:
         return DGI(self.x.shape[1], gaussian=self.job.command == "sweep" or bool(self.job.beta))
 

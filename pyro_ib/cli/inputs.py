@@ -154,6 +154,13 @@ def require_rows(count: int, what: str) -> None:
         )
 
 
-def class_table(chances: np.ndarray, classes: list[str]) -> pd.DataFrame:
-    columns = {f"probability_{name}": each for name, each in zip(classes, chances.T, strict=True)}
-    return pd.DataFrame({"prediction": np.array(classes, object)[chances.argmax(1)], **columns})
+def prediction_table(
+    predicted: np.ndarray, classes: list[str] | None, multilabel: bool = False
+) -> pd.DataFrame:
+    """Return the means, or the likeliest class or set of labels and then each one's probability."""
+    if not classes:
+        return pd.DataFrame({"prediction": predicted})
+    names = np.array(classes, object)
+    best = [";".join(names[row > 0.5]) for row in predicted] if multilabel else names[predicted.argmax(1)]
+    columns = {f"probability_{name}": each for name, each in zip(classes, predicted.T, strict=True)}
+    return pd.DataFrame({"prediction": best, **columns})

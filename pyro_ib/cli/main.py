@@ -30,11 +30,11 @@ METHODS = {
     "vib": ("Deep VIB: predict one column of a table from the others.", ("table", "target", "out", "task")),
     "gib-bern": (
         "Graph IB with a coin for each edge: label the nodes whose label is blank.",
-        (*GRAPH, "directed"),
+        (*GRAPH, "task", "directed"),
     ),
     "gib-cat": (
         "Graph IB with categorical neighbours: label the nodes whose label is blank.",
-        (*GRAPH, "directed"),
+        (*GRAPH, "task", "directed"),
     ),
     "dgi": (
         "Deep Graph Infomax: embed a graph's nodes. A target only scores the result.",

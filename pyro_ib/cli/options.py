@@ -46,7 +46,8 @@ class Job:
         None
     )
     task: Annotated[
-        Literal["classification", "regression"] | None, Option(help="By default it is inferred.")
+        Literal["classification", "regression", "multilabel"] | None,
+        Option(help="By default it is inferred. On graphs, multilabel reads cells such as 'a;b'."),
     ] = None
     directed: Annotated[bool, Option("--directed", help="Pass messages from source to target only.")] = False
     beta: Annotated[float | None, Option(help="The weight of the rate. A larger one compresses more.")] = None
@@ -69,6 +70,8 @@ class Job:
         """Refuse what needs no file to be read."""
         if self.beta is not None and self.max_rate is not None:
             raise ValueError("give --beta or --max-rate, not both")
+        if self.task == "multilabel" and self.nodes is None:
+            raise ValueError("--task multilabel is for graphs; for a table, use ib.VIB(multilabel=True)")
         if not 0 < self.test_share < 1:
             raise ValueError(f"--test-share must be between 0 and 1, not {self.test_share:g}")
         weights = [*self.swept(), self.beta or 0]

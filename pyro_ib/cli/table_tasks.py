@@ -1,17 +1,18 @@
 """``fit vib`` on one table, and ``fit mib`` on two."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.cross_decomposition import PLSSVD
 from sklearn.linear_model import Ridge
-from sklearn.metrics import r2_score
 from sklearn.preprocessing import normalize
 
+from pyro_ib.cli.dependence import by_shuffling
 from pyro_ib.cli.inputs import Source, require_rows
 from pyro_ib.cli.options import Job
-from pyro_ib.cli.task import Scores, Task, class_scores
+from pyro_ib.cli.task import Scores, Task, class_scores, number_scores
 from pyro_ib.data.edges import node_ids
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods import tabular
@@ -21,6 +22,7 @@ from pyro_ib.methods.vib import VIB
 
 class TableTask(Task):
     y: np.ndarray
+    title = "Deep VIB"
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -54,7 +56,7 @@ class TableTask(Task):
             return class_scores(pair.predict(x).cpu().numpy(), y)
         low, high = tabular.intervals(pair, x, tabular.residual_scores(pair, *self.validation), 0.9).T
         return {
-            **self._errors(tabular.moments(pair, x)[0]),
+            **number_scores(tabular.moments(pair, x)[0], y),
             "coverage_90": float(np.mean((low <= y) & (y <= high))),
         }
 
@@ -62,12 +64,11 @@ class TableTask(Task):
         return (
             self.probe(self.x)
             if self.classes
-            else self._errors(Ridge().fit(*self.data).predict(self.x[self.test]))
+            else number_scores(Ridge().fit(*self.data).predict(self.x[self.test]), self.y[self.test])
         )
 
-    def _errors(self, means: np.ndarray) -> Scores:
-        y = self.y[self.test]
-        return {"r2": float(r2_score(y, means)), "rmse": float(np.sqrt(np.mean((y - means) ** 2)))}
+    def dependence(self, pair: VIB) -> pd.Series:
+        return by_shuffling(pair.encode, pair.guide, self.shown[0], self.sources[0].features.spans)
 
     def bounds(self, pair: VIB) -> Bounds:
         return pair.bounds(self.x[self.test], self.y[self.test])
@@ -78,7 +79,7 @@ class TableTask(Task):
 
 
 class ViewsTask(Task):
-    baseline_name = "partial least squares"
+    title, baseline_name = "Multi-view IB", "partial least squares"
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -135,6 +136,15 @@ class ViewsTask(Task):
         likeness = normalize(codes[0][self.shown_rows]) @ normalize(codes[1][self.shown_rows]).T
         ahead = (np.sign(likeness.diagonal()[:, None] - likeness).sum(1) / (len(likeness) - 1) + 1) / 2
         return {"matching_auc": float(ahead.mean()), **(self.probe(codes[0]) if self.classes else {})}
+
+    def dependence(self, pair: MIB) -> pd.Series:
+        views = enumerate(zip(self.sources, pair.guide.encoders, self.shown, strict=True))
+        return pd.concat(
+            by_shuffling(partial(pair.encode, view=view), encoder, x, source.features.spans).add_prefix(
+                f"{source.table.name}: "
+            )
+            for view, (source, encoder, x) in views
+        )
 
     def bounds(self, pair: MIB) -> Bounds:
         return pair.bounds(*(view[self.test] for view in self.views))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
@@ -32,8 +33,10 @@ class Task(ABC):
     shown_rows: np.ndarray
     y: np.ndarray | None = None
     classes: list[str] | None = None
+    multilabel = False
     baseline_name: str | None = None
     item = "row"
+    title: str
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -54,6 +57,10 @@ class Task(ABC):
     @abstractmethod
     def bounds(self, pair: Any) -> Bounds | None:
         """Return what the code keeps."""
+
+    @abstractmethod
+    def dependence(self, pair: Any) -> pd.Series:
+        """Return each column's share in the code."""
 
     def saved(self, pair: Any) -> dict[str, Any]:
         """Return what ``predict`` and ``embed`` need beside the pair."""
@@ -103,6 +110,10 @@ class Task(ABC):
         chances = np.zeros((len(test), len(self.classes)))
         chances[:, model.classes_] = model.predict_proba(codes[test])
         return class_scores(chances, self.y[test])
+
+
+def number_scores(means: np.ndarray, y: np.ndarray) -> Scores:
+    return {"r2": float(r2_score(y, means)), "rmse": float(np.sqrt(np.mean((y - means) ** 2)))}
 
 
 def class_scores(chances: np.ndarray, y: np.ndarray) -> Scores:

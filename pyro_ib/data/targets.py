@@ -1,9 +1,11 @@
 """A target column as classes or numbers, and splits of the rows."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import MultiLabelBinarizer
 
 from pyro_ib.data.cells import FLAGS, Column, Style
 
@@ -43,6 +45,22 @@ def read_target(cells: pd.Series, task: str | None, style: Style) -> tuple[np.nd
         )
     numbers = {name: number for number, name in enumerate(order)}
     return np.array([numbers.get(name, -1) for name in keys])[index], [names[name] for name in order]
+
+
+def read_label_sets(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Return [rows, labels] of 0 and 1, with NaN for a blank cell, and the labels' names.
+
+    Semicolons, bars or commas part a cell's labels, and one alone stands for no label.
+    """
+    texts = ["" if pd.isna(cell) else str(cell).strip() for cell in cells]
+    sets = [{part.strip() for part in re.split("[;|,]", text)} - {""} for text in texts]
+    names = sorted(set().union(*sets), key=_natural)
+    if not 0 < len(names) <= MOST_CLASSES:
+        raise ValueError(
+            f"the target {cells.name!r} has {len(names):,} labels; 1 to {MOST_CLASSES:,} are needed"
+        )
+    flags = MultiLabelBinarizer(classes=names).fit_transform(sets)
+    return np.where(np.array(texts)[:, None] == "", np.nan, flags), names
 
 
 def split(strata: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,9 @@
 """A graph as GIB sees it: features, labels, and for each hop the neighbours that a node may draw."""
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,9 @@ from pyro_ib.graphs.evidence import EDGE, FAR, SELF, SIMILAR, Evidence, Likeness
 from pyro_ib.graphs.hops import hop_sets
 from pyro_ib.nn.sparse import Bundle, Pattern, SparseRows
 
+ABSENT, LOOP = -2, -1
+"""The places of an edge of weight 0, and of a self-loop, neither of which is a candidate."""
+
 
 @dataclass(frozen=True, eq=False)
 class Candidates(Pattern):
@@ -24,21 +29,45 @@ class Candidates(Pattern):
     evidence: Tensor | None
     counted: Tensor | None = None
     """In a minibatch, whether a candidate's node is one that the rates are measured on."""
+    weight: Tensor | None = None
+    """The weight of the edge, or 0 for a candidate that is none."""
+    near: Tensor | None = None
+    """1 if the source is among the target's nearest by features."""
+    attr: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The graph that a minibatch was cut from, which stays on the CPU, and each hop's entries in it."""
+
+    graph: "Graph"
+    entries: list[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class Graph(Bundle):
-    """A prepared graph. ``y`` holds the labels that may be read, and -1 for the rest."""
+    """A prepared graph. ``y`` holds the labels that may be read, and -1 or NaN for the rest."""
 
     nodes: int
     x: Tensor | SparseRows
     hops: tuple[Candidates, ...]
     places: Tensor
-    """Where each of the user's edges is among the first hop's candidates, or -1."""
+    """Where each of the user's edges is among the first hop's candidates."""
     y: Tensor | None = None
     counted: Tensor | None = None
     """In a minibatch, the nodes that the rates are measured on, which are ``share`` of the whole graph's."""
     share: float = 1.0
+    batch: Tensor | None = None
+    """Which of the ``graphs`` each node is in."""
+    graphs: int = 1
+    origin: Origin | None = None
+    summary: Any = None
+    """What the guide has worked out from the whole graph, for a minibatch that is to be predicted exactly."""
+
+    @property
+    def whole(self) -> "Graph":
+        """The graph that this one was cut from, or else itself."""
+        return self.origin.graph if self.origin else self
 
     def measured(self) -> Any:
         """Count the nodes that a rate is a mean over."""
@@ -50,12 +79,13 @@ class Preparation:
     """How a network wants its graphs prepared.
 
     Attributes:
+        targets: Checks the labels of so many nodes.
         similar: The nearest nodes by features that join the first hop's candidates.
         with_self: Whether a node is among its own candidates at each hop.
     """
 
     features: int
-    classes: int
+    targets: Callable[[Tensor, int], Tensor] = field(compare=False)
     hops: int
     hub_degree: int
     similar: int
@@ -64,7 +94,6 @@ class Preparation:
 
     def __post_init__(self) -> None:
         checks.count("in_features", self.features, least=0)
-        checks.count("num_classes", self.classes, least=2)
         checks.count("hops", self.hops)
         checks.count("hub_degree", self.hub_degree)
         checks.count("similar", self.similar, least=0)
@@ -77,21 +106,24 @@ class Preparation:
 
     def labelled(self, data: Any, mask: Tensor, like: Tensor) -> Graph:
         """Return ``data`` with the labels under ``mask``."""
-        y = reading.masked_labels(data, mask, self.classes)
-        return replace(self.unlabelled(data, like), y=None if y is None else y.to(like.device))
+        y = reading.masked_targets(data, mask)
+        y = None if y is None else self.targets(y, len(mask)).to(like.device)
+        return replace(self.unlabelled(data, like), y=y)
 
     def unlabelled(self, data: Any, like: Tensor) -> Graph:
         """Return ``data`` with no labels. The work is done again only when the graph changes."""
         nodes = reading.node_count(data)
         return reading.remembered(
-            [data.x, data.edge_index],
-            (self, nodes, like.dtype, like.device),
+            reading.parts(data),
+            (replace(self, targets=len), nodes, like.dtype, like.device),
             lambda: self._build(data, nodes, like.dtype).to(like.device),
         )
 
     def _build(self, data: Any, nodes: int, dtype: torch.dtype) -> Graph:
         x, edges = reading.feature_rows(data.x, self.features), reading.edge_list(data, nodes)
-        links = reading.adjacency(edges, nodes)
+        links, batch = reading.adjacency(edges, nodes), reading.members(getattr(data, "batch", None), nodes)
+        unread = {name: getattr(data, name, None) is not None for name in ("edge_weight", "edge_attr")}
+        checks.unused("on this network; a new ib.GIB reads it", **unread)
         first, *farther = hop_sets(links, self.hops, self.hub_degree)
         # A pair's kind is stored as its entry, plus one so that no entry is zero.
         sets, evidence = [first * (EDGE + 1), *(far * (FAR + 1) for far in farther)], None
@@ -99,7 +131,8 @@ class Preparation:
             likeness = reading.remembered([data.x], self.similar, lambda: Likeness.of(x, self.similar))
             evidence = Evidence(links, likeness, self.hub_degree)
             if likeness.nearest is not None:
-                sets[0] = sets[0] + reading.marks(likeness.nearest - links) * (SIMILAR + 1)
+                extra = reading.marks(likeness.nearest - links).tocoo()
+                sets[0] = sets[0] + _within(extra, batch) * (SIMILAR + 1)
             elif x is not None and self.similar:
                 warnings.warn(
                     f"a graph of more than {similarity.MOST_SEARCHED:,} nodes gets no similar nodes as "
@@ -114,10 +147,20 @@ class Preparation:
         )
         return Graph(
             nodes,
-            reading.as_features(reading.positions(links) if x is None else x, dtype),
+            reading.as_features(reading.positions(links, batch) if x is None else x, dtype),
             tuple(_candidates(kinds, evidence, dtype) for kinds in sets),
             torch.tensor(entries(numbered, edges[1], edges[0]) - 1),
         )
+
+
+def class_labels(classes: int) -> Callable[[Tensor, int], Tensor]:
+    """Return the check of one class for each node."""
+    return partial(checks.labels, classes=checks.count("num_classes", classes, least=2))
+
+
+def _within(pairs: sparse.coo_array, batch: np.ndarray) -> sparse.csr_array:
+    same = batch[pairs.row] == batch[pairs.col]
+    return sparse.csr_array((pairs.data[same], (pairs.row[same], pairs.col[same])), pairs.shape)
 
 
 def _candidates(kinds: sparse.csr_array, evidence: Evidence | None, dtype: torch.dtype) -> Candidates:

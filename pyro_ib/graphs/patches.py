@@ -1,6 +1,6 @@
 """A graph, or a batch of graphs, as DGI sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,22 @@ class Patches(Bundle):
     links: SparseRows
     batch: Tensor
     members: Pattern
+    edge_weight: Tensor | None
+    edge_attr: Tensor | None
+    origin: Tensor = field(metadata={"derived": True})
+    """For each entry of ``links``, the edge that it stands for, or -1 for a node's own."""
+    edge_means: Tensor | None
+    """Each node's weighted mean of the features of the edges into it."""
     own: Tensor | None = None
     """In a minibatch, the rows of ``x`` that are its ``nodes``. The others are their surroundings."""
 
     def kept(self, rows: Tensor) -> Tensor:
         return rows if self.own is None else rows[self.own]
+
+    def edge_values(self) -> dict[str, Tensor]:
+        """Return the edges' weights and features, as far as there are any, by PyG's names."""
+        values = {"edge_weight": self.edge_weight, "edge_attr": self.edge_attr}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,9 @@ class PatchPreparation:
 
     features: int
     dense: bool
+    edge_features: int
+    weighted: bool
+    """Whether the encoder takes weights."""
 
     def __call__(self, data: Any, like: Tensor) -> Patches:
         """Return ``data`` on the device and in the dtype of ``like``. Labels are never read."""
@@ -43,33 +57,49 @@ class PatchPreparation:
             return data
         nodes = reading.node_count(data)
         return reading.remembered(
-            [data.x, data.edge_index, getattr(data, "batch", None)],
+            reading.parts(data),
             (self, nodes, like.dtype, like.device),
             lambda: self._build(data, nodes, like.dtype).to(like.device),
         )
 
     def _build(self, data: Any, nodes: int, dtype: torch.dtype) -> Patches:
         x, edges = reading.feature_rows(data.x, self.features), reading.edge_list(data, nodes)
-        x = reading.positions(reading.adjacency(edges, nodes)) if x is None else x
+        batch = reading.members(getattr(data, "batch", None), nodes)
+        weights = reading.edge_weights(getattr(data, "edge_weight", None), edges.shape[1])
+        attr = reading.edge_rows(getattr(data, "edge_attr", None), edges.shape[1], self.edge_features)
+        weights, attr = (None if each is None else each.detach().to("cpu", dtype) for each in (weights, attr))
+        if weights is not None:
+            kept = weights > 0
+            edges, weights, attr = edges[:, kept.numpy()], weights[kept], None if attr is None else attr[kept]
+            checks.unused("unless your encoder's forward takes it", edge_weight=not self.weighted)
+            weights = weights if self.weighted else None
+        x = reading.positions(reading.adjacency(edges, nodes), batch) if x is None else x
         x = x.toarray() if self.dense and not isinstance(x, np.ndarray) else x
-        batch = np.zeros(nodes, np.int64)
-        if getattr(data, "batch", None) is not None:
-            given = checks.tensor("batch", data.batch).cpu().numpy()
-            if given.shape != (nodes,):
-                raise ValueError(
-                    f"batch must name each node's graph, with shape [{nodes}], not {list(given.shape)}"
-                )
-            batch = np.unique(given, return_inverse=True)[1]
         members = Pattern.of(sparse.csr_array((np.ones(nodes), (batch, np.arange(nodes)))))
-        links = normalised(edges, nodes, dtype)
+        links, origin = normalised(edges, weights, nodes, dtype)
+        means = None
+        if attr is not None:
+            shares = links.values * (origin >= 0)
+            shares = shares / links.pattern.row_sums(shares).clamp(min=1e-30)[links.pattern.row]
+            means = links.pattern.row_sums(shares * torch.nn.functional.pad(attr, (0, 0, 0, 1))[origin].T).T
+        features, batch = reading.as_features(x, dtype), torch.tensor(batch)
         return Patches(
-            nodes, reading.as_features(x, dtype), torch.tensor(edges), links, torch.tensor(batch), members
+            nodes, features, torch.tensor(edges), links, batch, members, weights, attr, origin, means
         )
 
 
-def normalised(edges: np.ndarray, nodes: int, dtype: torch.dtype) -> SparseRows:
-    """Return the matrix that a GCN layer multiplies by. A repeated edge counts once."""
-    links = reading.adjacency(edges, nodes) + sparse.eye_array(nodes, format="csr")
-    scaling = sparse.diags_array(links.sum(1) ** -0.5)
-    matrix = sparse.csr_array(scaling @ links @ scaling).sorted_indices()
-    return SparseRows(Pattern.of(matrix), torch.tensor(matrix.data, dtype=dtype))
+def normalised(
+    edges: np.ndarray, weights: Tensor | None, nodes: int, dtype: torch.dtype
+) -> tuple[SparseRows, Tensor]:
+    """Return the matrix that a GCN layer multiplies by, and each entry's edge. A repeated edge counts once."""
+    keys, chosen = reading.distinct(edges, weights, nodes)
+    order = np.argsort(keys := np.r_[keys, np.arange(nodes) * (nodes + 1)])
+    values = np.r_[np.ones(len(chosen)) if weights is None else weights.numpy()[chosen], np.ones(nodes)][
+        order
+    ]
+    (row, column), origin = np.divmod(keys[order], nodes), np.r_[chosen, np.full(nodes, -1)][order]
+    scaling = np.bincount(row, values) ** -0.5
+    pattern = Pattern.of_sorted(torch.tensor(row), torch.tensor(column), nodes, nodes)
+    return SparseRows(
+        pattern, torch.tensor(scaling[row] * values * scaling[column], dtype=dtype)
+    ), torch.tensor(origin)

@@ -44,6 +44,11 @@ def remembered(parts: Sequence[Any], settings: Hashable, build: Callable[[], T])
 
 def node_count(data: Any) -> int:
     """Return the number of nodes of ``data``, which must be a graph."""
+    if hasattr(data, "edge_types"):
+        raise TypeError(
+            "a HeteroData has several kinds of node or edge; pass data.to_homogeneous(), "
+            "with masks that cover the labelled kind"
+        )
     if getattr(data, "edge_index", None) is None:
         raise TypeError(
             f"expected a torch_geometric Data with an edge_index, not {type(data).__name__} without one"
@@ -63,12 +68,76 @@ def node_count(data: Any) -> int:
 
 def edge_list(data: Any, nodes: int) -> np.ndarray:
     """Return the sources and targets, [2, edges]."""
-    edges = checks.tensor("edge_index", data.edge_index).cpu()
+    return node_pairs("edge_index", data.edge_index, nodes)
+
+
+def node_pairs(name: str, value: Any, nodes: int) -> np.ndarray:
+    """Return pairs of node numbers, [2, pairs]."""
+    edges = checks.tensor(name, value).cpu()
     if edges.ndim != 2 or len(edges) != 2:
-        raise ValueError(f"edge_index must have shape [2, edges], not {list(edges.shape)}")
+        raise ValueError(f"{name} must have shape [2, edges], not {list(edges.shape)}")
     bad = (edges < 0) | (edges >= nodes) | (edges != edges.long())
-    checks.refuse(bad, edges, "edge_index", f"the graph's nodes are numbered 0 to {nodes - 1}")
+    checks.refuse(bad, edges, name, f"the graph's nodes are numbered 0 to {nodes - 1}")
     return edges.long().numpy()
+
+
+def parts(data: Any) -> list[Any]:
+    """Return the tensors that a prepared graph is made from, labels aside."""
+    return [getattr(data, name, None) for name in ("x", "edge_index", "edge_weight", "edge_attr", "batch")]
+
+
+def edge_weights(value: Any, edges: int) -> Tensor | None:
+    """Return a weight for each edge, if there are any."""
+    if value is None:
+        return None
+    weights = checks.tensor("edge_weight", value)
+    if weights.shape not in ((edges,), (edges, 1)):
+        raise ValueError(
+            f"edge_weight must have shape [{edges}], one for each edge, not {list(weights.shape)}"
+        )
+    weights = weights.reshape(edges)
+    bad = ~weights.isfinite() | (weights < 0)
+    checks.refuse(
+        bad, weights, "edge_weight", "weights must be finite and not negative; put signs in edge_attr"
+    )
+    return weights
+
+
+def edge_rows(value: Any, edges: int, width: int) -> Tensor | None:
+    """Return the edges' features, [edges, width], for a pair that was built to read them."""
+    if not width:
+        checks.unused("unless the pair is built with edge_features=", edge_attr=value is not None)
+        return None
+    if value is None:
+        raise ValueError(f"the graph has no edge_attr, but the pair has edge_features={width}")
+    rows = checks.tensor("edge_attr", value)
+    rows = rows[:, None] if rows.ndim == 1 else rows
+    if rows.shape != (edges, width):
+        raise ValueError(f"edge_attr must have shape [{edges}, {width}], not {list(rows.shape)}")
+    checks.refuse(~rows.isfinite(), rows, "edge_attr", "features must be finite; fill missing values")
+    return rows
+
+
+def members(batch: Any, nodes: int) -> np.ndarray:
+    """Return the number, from 0, of each node's graph."""
+    if batch is None:
+        return np.zeros(nodes, np.int64)
+    given = checks.tensor("batch", batch).cpu().numpy()
+    if given.shape != (nodes,):
+        raise ValueError(f"batch must name each node's graph, with shape [{nodes}], not {list(given.shape)}")
+    return np.unique(given, return_inverse=True)[1]
+
+
+def distinct(edges: np.ndarray, weights: Tensor | None, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return ``target * nodes + source`` of each linked pair, in order, and the heaviest edge that links it.
+
+    Self-loops are left out.
+    """
+    order = np.flatnonzero(edges[0] != edges[1])
+    if weights is not None:
+        order = order[np.argsort(-weights.detach().double().cpu().numpy()[order], kind="stable")]
+    keys, first = np.unique(edges[1, order] * nodes + edges[0, order], return_index=True)
+    return keys, order[first]
 
 
 def adjacency(edges: np.ndarray, nodes: int) -> sparse.csr_array:
@@ -112,9 +181,11 @@ def feature_rows(x: Any, width: int) -> Rows | None:
     return sparse.csr_array(dense) if np.count_nonzero(dense) < SPARSE_BELOW * dense.size else dense
 
 
-def positions(links: sparse.csr_array) -> np.ndarray:
-    """Return features for a graph with none: a fixed random code for each node number, smoothed."""
-    codes = np.random.default_rng(0).standard_normal((links.shape[0], POSITION_WIDTH), np.float32)
+def positions(links: sparse.csr_array, batch: np.ndarray) -> np.ndarray:
+    """Return features for a graph with none: a fixed random code for each place in a graph, smoothed."""
+    order = np.argsort(batch, kind="stable")
+    places = (np.arange(len(batch)) - np.searchsorted(batch[order], batch[order]))[np.argsort(order)]
+    codes = np.random.default_rng(0).standard_normal((places.max() + 1, POSITION_WIDTH), np.float32)[places]
     mean = normalize(marks(links + links.T + sparse.eye_array(links.shape[0])), "l1")
     for _ in range(4):
         codes = mean @ codes
@@ -128,6 +199,17 @@ def as_features(rows: Rows, dtype: torch.dtype) -> Tensor | SparseRows:
     return SparseRows(Pattern.of(rows), torch.tensor(rows.data, dtype=dtype))
 
 
+def as_rows(x: Tensor | SparseRows) -> Rows:
+    """Undo ``as_features``."""
+    if isinstance(x, Tensor):
+        return x.cpu().numpy()
+    places, shape = (
+        (x.pattern.row.cpu(), x.pattern.column.cpu()),
+        (len(x.pattern.row_starts), len(x.pattern.column_starts)),
+    )
+    return sparse.csr_array((x.values.cpu().numpy(), places), shape)
+
+
 def node_mask(name: str, value: Any, nodes: int) -> Tensor:
     """Return a flag for each node, from flags or from a list of node numbers."""
     mask = checks.tensor(name, value)
@@ -136,6 +218,11 @@ def node_mask(name: str, value: Any, nodes: int) -> Tensor:
         mask.dtype == torch.bool or ((mask == 0) | (mask == 1)).all()
     ):
         return mask.reshape(nodes).bool()
+    if mask.ndim == 2 and len(mask) == nodes:
+        raise ValueError(
+            f"{name} holds {mask.shape[1]} splits, where one flag a node is needed; "
+            f"choose one, as in data.{name} = data.{name}[:, 0]"
+        )
     if not whole:
         raise ValueError(f"{name} must be one flag a node, of shape [{nodes}], not {list(mask.shape)}")
     checks.refuse(
@@ -155,10 +242,22 @@ def training_mask(data: Any, nodes: int) -> Tensor:
     return mask
 
 
-def masked_labels(data: Any, mask: Tensor, classes: int) -> Tensor | None:
-    """Return the labels under ``mask``, and -1 elsewhere. The others are not even checked."""
+def masked_targets(data: Any, mask: Tensor) -> Tensor | None:
+    """Return the targets under ``mask`` and NaN elsewhere, so that the others are not even checked.
+
+    In a batch from a neighbour loader, only the first ``batch_size`` nodes are there for their labels.
+    """
     if getattr(data, "y", None) is None:
         return None
-    y = checks.one_per_row(checks.tensor("y", data.y), len(mask))
-    y = y if y.is_floating_point() else y.long()
-    return checks.labels(y.where(mask.to(y.device), -1), len(mask), classes)
+    y = checks.tensor("y", data.y)
+    if y.shape[:1] != mask.shape:
+        raise ValueError(f"y must have {len(mask)} rows, one for each node, not shape {list(y.shape)}")
+    if "batch_size" in data:
+        mask = mask & (torch.arange(len(mask), device=mask.device) < int(data["batch_size"]))
+    y = y if y.is_floating_point() else y.double() if y.is_cpu else y.float()
+    return y.where(mask.to(y.device).view(-1, *[1] * (y.ndim - 1)), torch.nan)
+
+
+def has_target(y: Tensor) -> Tensor:
+    """Return which nodes have a class, or any number."""
+    return ~y.isnan().reshape(len(y), -1).all(-1) if y.is_floating_point() else y >= 0

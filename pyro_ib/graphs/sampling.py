@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from pyro_ib import checks
-from pyro_ib.graphs.candidates import Candidates, Graph
+from pyro_ib.graphs import reading
+from pyro_ib.graphs.candidates import Candidates, Graph, Origin
 from pyro_ib.graphs.evidence import SELF
 from pyro_ib.graphs.patches import Patches
 from pyro_ib.nn.sparse import Pattern, SparseRows
@@ -88,7 +89,11 @@ class CandidateSampler(Sampler):
 
     def __init__(self, graph: Graph, fanout: Sequence[int | None]) -> None:
         super().__init__(graph, graph.hops, fanout)
-        self.seeds = torch.zeros(0, dtype=torch.long) if graph.y is None else (graph.y >= 0).nonzero()[:, 0]
+        self.seeds = (
+            torch.zeros(0, dtype=torch.long)
+            if graph.y is None
+            else reading.has_target(graph.y).nonzero()[:, 0]
+        )
         self.loops = [(hop.kind == SELF).nonzero()[:, 0] for hop in graph.hops]
 
     def batch(self, seeds: Tensor) -> Graph:
@@ -98,22 +103,34 @@ class CandidateSampler(Sampler):
         graph = self.graph
         nodes, found = self._around(torch.cat([seeds, measured]))
         counted = torch.zeros(len(nodes), dtype=torch.bool).index_fill_(0, self.places[measured], True)
-        hops = []
+        hops, origin = [], Origin(graph, [])
         for hop, entries, loops in zip(graph.hops, found, self.loops, strict=True):
             entries = (torch.cat([entries, loops[nodes]]) if len(loops) else entries).unique()
             row, column = self.places[hop.row[entries]], self.places[hop.column[entries]]
-            evidence = None if hop.evidence is None else hop.evidence[entries]
+            values: Any = {
+                name: _picked(getattr(hop, name), entries)
+                for name in ("kind", "evidence", "weight", "near", "attr")
+            }
             pattern = Pattern.of_sorted(row, column, len(nodes), len(nodes))
-            hops.append(
-                Candidates(**vars(pattern), kind=hop.kind[entries], evidence=evidence, counted=counted[row])
-            )
-        y = (
-            None
-            if graph.y is None
-            else torch.full_like(nodes, -1).index_put_((self.places[seeds],), graph.y[seeds])
+            hops.append(Candidates(**vars(pattern), **values, counted=counted[row]))
+            origin.entries.append(entries)
+        y = None
+        if graph.y is not None:
+            y = torch.full_like(graph.y[nodes], torch.nan if graph.y.is_floating_point() else -1)
+            y[self.places[seeds]] = graph.y[seeds]
+        share, batch = len(measured) / graph.nodes, _picked(graph.batch, nodes)
+        return Graph(
+            len(nodes),
+            self._features(nodes),
+            tuple(hops),
+            graph.places[:0],
+            y,
+            counted,
+            share,
+            batch,
+            graph.graphs,
+            origin,
         )
-        share = len(measured) / graph.nodes
-        return Graph(len(nodes), self._features(nodes), tuple(hops), graph.places[:0], y, counted, share)
 
 
 class PatchSampler(Sampler):
@@ -133,5 +150,12 @@ class PatchSampler(Sampler):
         ordered, order = batch.sort(stable=True)
         members = Pattern.of_sorted(ordered, order, len(graphs), len(seeds))
         links = SparseRows(pattern, graph.links.values[own])
-        x, edges = self._features(nodes), edges[:, edges[0] != edges[1]]
-        return Patches(len(seeds), x, edges, links, batch, members, self.places[seeds])
+        origin = graph.origin[entries]
+        edges, origin = edges[:, origin >= 0], origin[origin >= 0]
+        values = _picked(graph.edge_weight, origin), _picked(graph.edge_attr, origin), graph.origin[own]
+        x, means = self._features(nodes), _picked(graph.edge_means, nodes)
+        return Patches(len(seeds), x, edges, links, batch, members, *values, means, self.places[seeds])
+
+
+def _picked(values: Tensor | None, places: Tensor) -> Tensor | None:
+    return None if values is None else values[places]

@@ -10,6 +10,7 @@ patches, the sites ``z`` and ``z_corrupted`` add β times their mean KL from a p
 """
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -43,10 +44,12 @@ class DGI(Pair):
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
         latent: The width of a patch: 512, or that of your encoder's.
+        edge_features: The width of ``data.edge_attr``, if it is to be read. ``edge_weight`` always is.
         dropout: The chance that the default encoder drops each feature in training.
         gaussian: Whether patches are Gaussian, which gives a rate, a β and a posterior.
         prior: A module that returns their prior; by default the standard Normal.
         encoder: Your own ``module(x, edge_index)``, giving [nodes, latent]. It is never reset.
+            It gets ``edge_weight`` and ``edge_attr`` under those names.
         corruption: ``function(x, edge_index)``, giving a changed ``(x, edge_index)`` with as many nodes.
         readout: ``function(patches, batch)``, giving [graphs, width].
         discriminator: ``module(patches, summaries)``, giving a logit for each node. A node's row of
@@ -63,6 +66,7 @@ class DGI(Pair):
         in_features: int,
         latent: int | None = None,
         *,
+        edge_features: int = 0,
         dropout: float = 0.0,
         gaussian: bool = False,
         prior: nn.Module | None = None,
@@ -75,13 +79,19 @@ class DGI(Pair):
         width = checks.count("in_features", in_features, least=0) or POSITION_WIDTH
         if prior is not None and not gaussian:
             raise ValueError("a prior needs gaussian=True: patches that are points have no rate")
-        prepare = PatchPreparation(in_features, dense=encoder is not None or corruption is not None)
+        edge_features, dense = (
+            checks.count("edge_features", edge_features, least=0),
+            (encoder, corruption) != (None, None),
+        )
+        prepare = PatchPreparation(
+            in_features, dense, edge_features, encoder is None or _takes(encoder, "edge_weight")
+        )
         if encoder is None:
             latent = checks.count("latent", 512 if latent is None else latent)
-            encoder = GCNEncoder(width, latent, checks.number("dropout", dropout, below=1))
+            encoder = GCNEncoder(width, latent, checks.number("dropout", dropout, below=1), edge_features)
         else:
             checks.unused("beside your own encoder", dropout=bool(dropout))
-            latent = _patch_width(encoder, width, latent)
+            latent = _patch_width(encoder, width, edge_features, latent)
         prior = NormalPrior(latent) if prior is None else prior
         if (found := code_law(prior(), "prior").event_shape[0]) != latent:
             raise ValueError(f"the prior has width {found}, but the patches have {latent}")
@@ -173,9 +183,9 @@ class DGI(Pair):
 
     def adapt(self, graph: Any) -> None:
         if isinstance(self.guide.encoder, GCNEncoder):
-            self.guide.encoder.adapt(graph.x)
+            self.guide.encoder.adapt(graph.x, graph.edge_means)
 
-    def review(self, row: Mapping[str, float]) -> None:
+    def review(self, row: Mapping[str, float], *sample: Any) -> None:
         warn_at_chance(CHANCE - row["distortion"], "the training graph")
 
     def findings(self, graph: Any) -> Iterator[Finding]:
@@ -191,15 +201,26 @@ class DGI(Pair):
             yield Variable(CHAINS, "probability", rate.dims, run.model["joint"]["fn"].probs[None])
 
 
-def _patch_width(encoder: nn.Module, features: int, latent: int | None) -> int:
+def _takes(encoder: nn.Module, name: str) -> bool:
+    return name in inspect.signature(encoder.forward).parameters
+
+
+def _patch_width(encoder: nn.Module, features: int, edge_features: int, latent: int | None) -> int:
     """Run a user's encoder on two nodes. A copy does it, since a layer may cache the graph it sees."""
     if any(map(nn.parameter.is_lazy, encoder.parameters())):
         raise ValueError("the encoder has lazy layers; give their sizes, or run it once first")
     like = next(encoder.parameters(), torch.empty(0))
     edges = torch.tensor([[0, 1], [1, 0]], device=like.device)
+    if edge_features and not _takes(encoder, "edge_attr"):
+        raise ValueError("with edge_features, the encoder's forward needs an argument named edge_attr")
+    values = {"edge_weight": like.new_ones(2)} if _takes(encoder, "edge_weight") else {}
+    values |= {"edge_attr": like.new_zeros(2, edge_features)} if edge_features else {}
     try:
         with torch.no_grad():
-            found = copy.deepcopy(encoder).eval()(like.new_zeros(2, features), edges).shape[-1]
+            found = copy.deepcopy(encoder).eval()(like.new_zeros(2, features), edges, **values).shape[-1]
+    except (TypeError, AttributeError) as error:
+        hint = "; if it needs edge_attr, give edge_features=" * (not edge_features)
+        raise ValueError(f"the encoder cannot be called on x and edge_index{hint} ({error})") from error
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"the encoder cannot take {features} features a node: {reason}") from error

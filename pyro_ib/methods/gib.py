@@ -10,37 +10,50 @@ where AIB is the KL of a layer's neighbours from their prior (the sites ``aib_l`
 code (``xib_l``). Cross-entropy at the site ``y`` stands for the first term.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import wraps
-from typing import Any, cast
+from typing import Any
 
-from torch import nn
+import pyro
+import torch
+from torch import Tensor, nn
 
 from pyro_ib import checks
-from pyro_ib.graphs.candidates import Preparation
-from pyro_ib.graphs.mixing import choose_restart
+from pyro_ib.graphs import reading
+from pyro_ib.graphs.candidates import Graph
+from pyro_ib.graphs.links import LinkPreparation
+from pyro_ib.graphs.nearest import leading_directions
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
-from pyro_ib.graphs.reading import POSITION_WIDTH
-from pyro_ib.guides.gib import EvidenceScorer, GIBGuide, NoisyCoder
+from pyro_ib.graphs.similarity import unit_rows
+from pyro_ib.guides.trust import TrustGuide
+from pyro_ib.inputs import Inputs
 from pyro_ib.methods.gib_paper import PaperGIB
-from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.models.gib import GIBModel
-from pyro_ib.models.priors import MixturePrior
-from pyro_ib.nn.graph_layers import Diffusion
+from pyro_ib.methods.graph_pair import AtMeans, GraphPair
+from pyro_ib.models.likelihoods import chosen_likelihood
+from pyro_ib.models.trust import TrustModel
+from pyro_ib.nn.likeness import Sums
+from pyro_ib.nn.spreading import NodeEncoder, Spreading
 from pyro_ib.recipe import Recipe, by_decay
+from pyro_ib.tracing.sites import Fixed
+
+DRAWS, ALPHA = 32, 0.9
 
 
 class GIB(GraphPair):
-    """Node classification through drawn neighbours and a Gaussian code, each paid for in nats per node.
+    """Predicts nodes through drawn neighbours and a Gaussian code, each paid for in nats per node.
 
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
+        num_classes: The number of classes or labels; ``None`` for regression.
         neighbors: ``"bernoulli"``, a coin for each candidate, or ``"categorical"``.
+        edge_features: The width of ``data.edge_attr``, if it is to be read. ``edge_weight`` always is.
+        multilabel: Whether a node can have any number of the classes; ``y`` is then [nodes, classes].
+        outputs: The number of regression targets.
         max_rate: A budget for AIB + XIB in nats per node. They are then one rate, ``total``, with one β.
-        depth: The number of layers.
+        depth: The number of layers. Each draws neighbours, judged by the state that the one before left.
         heads: The sets of neighbours that each layer draws.
         hops: T, the greatest distance of a candidate.
-        latent: The width of each head's state and code.
+        latent: The width of each head's code.
         steps: How many times a layer passes messages along the neighbours that it drew.
         similar: The nearest nodes by features that each node has as extra candidates.
         draws: k, the categorical draws for each node, hop and head.
@@ -56,57 +69,66 @@ class GIB(GraphPair):
     def __init__(
         self,
         in_features: int,
-        num_classes: int,
+        num_classes: int | None = None,
         neighbors: str = "bernoulli",
         *,
+        edge_features: int = 0,
+        multilabel: bool = False,
+        outputs: int = 1,
         max_rate: float | None = None,
         depth: int = 2,
         heads: int = 1,
         hops: int = 1,
-        latent: int = 32,
-        steps: int = 4,
+        latent: int = 16,
+        steps: int = 5,
         similar: int = 5,
-        draws: int = 32,
-        alpha: float = 0.8,
+        draws: int = DRAWS,
+        alpha: float = ALPHA,
         temperature: float | None = None,
-        components: int = 16,
+        components: int = 10,
         aib_layers: Iterable[int] | None = None,
         xib_layers: Iterable[int] | None = None,
-        dropout: float = 0.5,
+        dropout: float = 0.7,
         hub_degree: int = 200,
     ) -> None:
         aib_layers, xib_layers = chosen_layers(depth, aib_layers, xib_layers)
         arguments = dict(locals())
-        sampling = chosen_sampling(neighbors, draws, alpha, temperature, (32, 0.8))
-        categorical = sampling.draws is not None
-        prepare = Preparation(
-            in_features, num_classes, hops, hub_degree, similar, categorical, with_evidence=True
+        sampling = chosen_sampling(neighbors, draws, alpha, temperature, (DRAWS, ALPHA))
+        checks.unused("with one hop", hub_degree=hops == 1 and hub_degree != 200)
+        checks.unused("without a code", components=not xib_layers and components != 10)
+        coins, width = sampling.draws is None, checks.count("heads", heads) * checks.count("latent", latent)
+        likelihood = chosen_likelihood(width, num_classes, multilabel, outputs)
+        edge_features, similar = (
+            checks.count("edge_features", edge_features, least=0),
+            similar if in_features else 0,
+        )
+        prepare = LinkPreparation(
+            in_features, likelihood.targets, hops, hub_degree, similar, not coins, True, edge_features
         )
         plan = Plan(prepare, sampling, depth, aib_layers, xib_layers)
-        for name in ("heads", "latent", "steps"):
-            checks.count(name, arguments[name])
-        dropout = checks.number("dropout", dropout, below=1)
-
-        layers, width = [], in_features or POSITION_WIDTH
-        for number in range(1, depth + 1):
-            last = number == depth and number not in plan.xib
-            size, dropped = num_classes if last else latent, dropout if number == 1 else 0.0
-            layers.append(Diffusion(width, size, heads, steps, dropped, not categorical, last))
-            width = layers[-1].width
-        coders = {str(number): NoisyCoder(heads * latent) for number in plan.xib}
-        priors = {f"xib_{number}": MixturePrior(heads * latent, components) for number in plan.xib}
-        readout = nn.Linear(width, num_classes) if depth in plan.xib else nn.Identity()
-        guide = GIBGuide(plan, layers, [EvidenceScorer(heads, categorical) for _ in layers], coders)
-        guide.one_rate = max_rate is not None
-        if guide.one_rate:
-            recipe = Recipe(None, 0.02, 300, monitor="error", validate_every=50)
-        else:
-            beta = plan.for_rates(aib=1e-3, xib=0.03)
+        inputs, dropout = in_features or reading.POSITION_WIDTH, checks.number("dropout", dropout, below=1)
+        encoder = NodeEncoder(inputs, edge_features, width, dropout)
+        spreading = Spreading(heads, checks.count("steps", steps), coins)
+        if max_rate is None:
+            beta = plan.for_rates(aib=0.01, xib=0.005)
             recipe = Recipe(
-                beta, 0.01, 150, cosine=False, average=0.2, patience=0.5, monitor="score", validate_every=5
+                beta,
+                0.01,
+                100,
+                cosine=False,
+                average=0.2,
+                patience=1.0,
+                monitor="log_loss",
+                validate_every=10,
             )
-        model = GIBModel(plan, [heads] * depth, priors, 1, layers[plan.encoded :], readout)
-        super().__init__(model, guide, recipe, max_rate=max_rate)
+        else:
+            recipe = Recipe(None, 0.02, 300, monitor="log_loss", validate_every=30)
+        super().__init__(
+            TrustModel(plan, encoder, spreading, components, likelihood),
+            TrustGuide(plan, encoder, spreading, one_rate=max_rate is not None),
+            recipe,
+            max_rate=max_rate,
+        )
         self._built_from(arguments)
 
     @staticmethod
@@ -114,21 +136,111 @@ class GIB(GraphPair):
     def paper(*args: Any, **kwargs: Any) -> PaperGIB:
         return PaperGIB(*args, **kwargs)
 
-    def adapt(self, graph: Any) -> None:
-        layers = cast(Sequence[Diffusion], self.guide._all_layers)
-        layers[0].linear.adapt(graph.x)
-        with self._evaluating():
-            sites = self._at_means(graph)[1]
-            draws = [sites[name]["value"].mean(0, True) for name in self.model.plan.neighbor_sites(1)]
-            choose_restart(layers, graph.x, graph.y, graph.hops, draws)
+    def link_probabilities(self, data: Any, pairs: Any) -> Tensor:
+        """Return the chance that each pair, [2, pairs] as source and target, would be kept if it were an edge.
 
-    def parameter_groups(self, graph: Any) -> list[dict[str, Any]]:
-        labelled = max(1, int(self.labelled(graph)))
-        # Decay acts as a prior on the weights, so it gives way as labels grow in number.
-        first, *later = (layer.linear.weight for layer in self.guide._all_layers)
-        later += [each for each in self.guide.coders.parameters() if each.ndim > 1]
-        decays = [([first], 6e-3 * min(1, 140 / labelled)), (later, 1e-3)]
-        groups = by_decay(self, [*decays, (list(self.guide.scorers.parameters()), 0.0)], 0.0)
-        # To meet a budget, the few weights of the neighbour posterior may have far to go.
-        groups[2]["pace"] = 5.0 if self.guide.one_rate else 1.0
+        The rest of the graph is taken as it is, so no pair's score depends on the others. It says how well
+        a link would fit, and is no calibrated chance that the link exists.
+        """
+        plan, listed = self.model.plan, reading.node_pairs("pairs", pairs, reading.node_count(data))
+        with self._evaluating():
+            graph = plan.prepare.differentiable(data, self._like, listed)
+            sites = self._at_means(graph)[1]
+            layers = [
+                sites[plan.neighbor_sites(n + 1)[0]]["infer"]["as_edge"].mean(0) for n in range(plan.depth)
+            ]
+            return self._by_edge(graph, torch.stack(layers).mean(0))[len(graph.places) - listed.shape[1] :]
+
+    def as_module(self) -> nn.Module:
+        """Return the pair as a PyG model: ``forward(x, edge_index, edge_weight=None)`` gives log-probabilities.
+
+        They are those of ``predict``, and differentiable in ``x`` and ``edge_weight``. A weight of 0 is no
+        edge. A regression gives its means. The module shares the pair's weights, and takes ``edge_attr``
+        and ``batch`` too.
+        """
+        from pyro_ib.methods.gib_module import GIBModule  # PyG is slow to import.
+
+        return GIBModule(self)
+
+    def adapt(self, graph: Graph) -> None:
+        whole: Any = graph.whole
+        encoder, spreading = self.guide.shared
+        hop = whole.hops[0]
+        if (linked := hop.weight > 0).any():
+            spreading.unit.copy_(hop.weight[linked].median())
+            if hop.attr is not None:
+                spread, mean = torch.std_mean(hop.attr[linked], 0, correction=0)
+                self.guide.attr_unit.copy_(torch.stack([mean, spread.where(spread > 0, 1)]))
+        encoder.adapt(whole, spreading.weights(hop))
+        self.guide.topics.adapt(whole.x, leading_directions(unit_rows(reading.as_rows(whole.x))))
+        self.model.likelihood.adapt(whole.y)
+
+    def parameter_groups(self, graph: Graph) -> list[dict[str, Any]]:
+        # The few weights of the gate, of the noise and of the prior have far to go.
+        quick = [
+            *self.guide.gate.parameters(),
+            *self.guide.log_scales.values(),
+            *self.model.priors.parameters(),
+        ]
+        maps = [each for name, each in self.named_parameters() if name.endswith("linear.weight")]
+        groups = by_decay(self, [(quick, 0.0), (maps, 2e-3)], 0.0)
+        groups[0]["pace"] = 3.0
         return groups
+
+    def calibrate(self, batches: Iterable[Inputs]) -> None:
+        """Fit how far codes spread, and the likelihood's sharpness, each under a Normal prior around 0.
+
+        Training labels are a poor judge of both, since a node's own features always help to memorise its label.
+        """
+        model, parts, graphs = self.model, [], [graph for (graph,) in batches]
+        # The epoch is judged on averaged weights, so doubt is measured from what those make of a sound graph.
+        agreements = [self._summary(whole)[1] for whole in dict.fromkeys(each.whole for each in graphs)]
+        self.guide.usual.values[2] = Sums(*map(torch.cat, zip(*agreements, strict=True))).overall()
+        for graph in graphs:
+            known = reading.has_target(graph.y)
+            parts.append((self._states(graph)[:, known], graph.y[known]))
+        states, y = torch.cat([each[0] for each in parts], 1), torch.cat([each[1] for each in parts])
+        shifts, temperatures = (
+            each.clone().requires_grad_() for each in (model.spreading.shifts, model.temperatures)
+        )
+        search = torch.optim.LBFGS([shifts, temperatures], max_iter=12, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            fit = model.likelihood.log_prob(model.spreading.mixed(states, shifts), y, temperatures).sum()
+            total = ((shifts.square().sum() + 0.1 * temperatures.square().sum()) / 2 - fit) / len(y)
+            shifts.grad, temperatures.grad = torch.autograd.grad(total, [shifts, temperatures])
+            return total.detach()
+
+        search.step(loss)
+        if shifts.isfinite().all() and temperatures.isfinite().all():
+            model.spreading.shifts.copy_(shifts)
+            model.temperatures.copy_(temperatures)
+
+    def _embedding(self, graph: Graph) -> Tensor:
+        return self.model.spreading.mixed(self._states(graph))
+
+    def _states(self, graph: Graph) -> Tensor:
+        with AtMeans():
+            sites = pyro.poutine.trace(self.guide).get_trace(graph).nodes
+        with Fixed({name: site["value"] for name, site in sites.items() if site["type"] == "sample"}):
+            return self.model.states(graph, pyro.plate("nodes", graph.nodes, dim=-1))
+
+    def _summary(self, whole: Graph) -> Any:
+        return self.guide.summary(whole.to(self._device))
+
+    @classmethod
+    def _restored(cls, **arguments: Any) -> "GIB":
+        from pyro_ib.methods import gib_evidence
+
+        return (GIB if "edge_features" in arguments else gib_evidence.GIB)(**arguments)
+
+    def _resuming(self, described: Mapping[str, Any]) -> None:
+        """Become the network of 0.1.0 to finish a run that the same call began under that release."""
+        from pyro_ib.methods import gib_evidence
+
+        if (
+            described.get("class") == "GIB"
+            and "edge_features" not in described["arguments"]
+            and type(self) is GIB
+        ):
+            gib_evidence.become(self, described["arguments"])

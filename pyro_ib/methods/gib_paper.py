@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from pyro_ib import checks
-from pyro_ib.graphs.candidates import Preparation
+from pyro_ib.graphs.candidates import Preparation, class_labels
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.guides.gib import AttentionScorer, GIBGuide, SplitCoder
@@ -59,7 +59,9 @@ class PaperGIB(GraphPair):
         if hard and temperature is not None:
             raise ValueError("hard draws have no temperature; give one or the other")
         sampling = chosen_sampling(neighbors, draws, alpha, temperature, (3, 0.5))
-        prepare = Preparation(in_features, num_classes, hops, hub_degree, 0, hops == 1, with_evidence=False)
+        prepare = Preparation(
+            in_features, class_labels(num_classes), hops, hub_degree, 0, hops == 1, with_evidence=False
+        )
         plan = Plan(prepare, sampling, depth, aib_layers, xib_layers, branches=hops, authors_units=True)
         heads, latent = checks.count("heads", heads), checks.count("latent", latent)
         dropout, coins = checks.number("dropout", dropout, below=1), sampling.draws is None

@@ -1,6 +1,7 @@
 """What both forms of GIB do once built: predict, weigh edges, measure their rates, export draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from pyro.distributions import TorchDistribution
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, Normal
 
 from pyro_ib import checks
 from pyro_ib.distributions.neighbors import Neighbors
@@ -17,22 +19,21 @@ from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.evidence import KINDS
 from pyro_ib.graphs.sampling import CandidateSampler
-from pyro_ib.guides.gib import GIBGuide
 from pyro_ib.information.bounds import (
     Bounds,
     Figure,
     Kind,
     divergence,
     frequency_surprise,
+    gaussian_surprise,
     mean_and_error,
     relevance,
 )
 from pyro_ib.inputs import Inputs
-from pyro_ib.models.gib import GIBModel
 from pyro_ib.pair import NoSiteError, Pair
 from pyro_ib.protocols import CHAINS, NOTHING, Finding
 from pyro_ib.tracing.draws import Pass, Variable
-from pyro_ib.tracing.sites import Sites, traced
+from pyro_ib.tracing.sites import Sites, base, known, traced
 
 UNIT = "nats per node"
 FANOUT = (5,)
@@ -61,8 +62,6 @@ class AtMeans(Messenger):
 class GraphPair(Pair):
     """``model`` and ``guide`` take one ``torch_geometric`` ``Data``, which need not be the one trained on."""
 
-    model: GIBModel
-    guide: GIBGuide
     item = "node"
 
     def predict(
@@ -74,7 +73,7 @@ class GraphPair(Pair):
         fanout: Fanout = None,
         seed: int = 0,
     ) -> Tensor:
-        """Return probabilities, [nodes, classes].
+        """Return probabilities, [nodes, classes], or predictive means.
 
         Args:
             draws: How many draws of the neighbours and codes to average over. By default there is
@@ -84,21 +83,23 @@ class GraphPair(Pair):
 
         def chances(graph: Graph) -> Tensor:
             if draws is None:
-                return self._at_means(graph)[0]["y"]["fn"].probs
-            runs = (self._run(graph)[0]["y"]["fn"].probs for _ in range(checks.count("draws", draws)))
+                return _expected(self._at_means(graph)[0]["y"])
+            runs = (_expected(self._run(graph)[0]["y"]) for _ in range(checks.count("draws", draws)))
             return sum(runs, torch.zeros(())) / draws
 
         return self._for_nodes(chances, data, batch_size, fanout, seed)
 
     def encode(self, data: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
-        """Return the means of the last Gaussian code, [nodes, latent]."""
-        plan, names = self.model.plan, self._code_sites()
+        """Return each node's embedding, [nodes, latent]: the means of the last code, with its neighbours' mixed in."""
+        self._code_sites()
+        return self._for_nodes(self._embedding, data, batch_size, fanout, 0)
 
-        def means(graph: Graph) -> Tensor:
-            sites = self._at_means(graph)[1]
-            return plan.joined([sites[name]["value"] for name in names])
+    def _embedding(self, graph: Graph) -> Tensor:
+        sites = self._at_means(graph)[1]
+        return self.model.plan.joined([sites[name]["value"] for name in self._code_sites()])
 
-        return self._for_nodes(means, data, batch_size, fanout, 0)
+    def _summary(self, whole: Graph) -> Any:
+        """Return what the guide must know of a whole graph to predict a part of it."""
 
     def posterior(self, data: Any) -> TorchDistribution:
         """Return the last Gaussian code's law, or its first branch's, with earlier draws at their means."""
@@ -121,7 +122,8 @@ class GraphPair(Pair):
             whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self._dtype))
             sampler = CandidateSampler(whole, FANOUT if fanout is None else fanout)
             parts = (sampler.around(nodes, nodes).to(self._device) for nodes in sampler.ranges(batch_size))
-            return torch.cat([compute(part)[part.counted] for part in parts])
+            summary = self._summary(whole)
+            return torch.cat([compute(replace(part, summary=summary))[part.counted] for part in parts])
 
     def edge_probabilities(self, data: Any, layer: int | None = None) -> Tensor:
         """Return the chance that each edge's target draws its source, in the order of ``edge_index``.
@@ -168,13 +170,15 @@ class GraphPair(Pair):
             nodes: A mask, or a list of nodes. The bound holds for new nodes if these were not trained on.
         """
         plan, graph, draws = self.model.plan, self._graph(data), checks.count("draws", draws)
-        y = None if nodes is None else self._labels(data, reading.node_mask("nodes", nodes, graph.nodes))
+        labelled = replace(graph, y=None) if nodes is None else self.held_out(data, nodes)[0]  # type: ignore[index]
+        if nodes is not None and not self.labelled(labelled):
+            raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
         rates: dict[tuple[str, int], Any] = {}
         log_p: Any = 0.0
         with self._evaluating(seed):
             for _ in range(draws):
-                model, guide = self._run(graph)
-                log_p = log_p + model["y"]["fn"].logits / draws
+                model, guide = traced(self.model, self.guide, labelled)
+                log_p = log_p + model["y"]["fn"].log_prob(model["y"]["value"]) / draws
                 for name, site in guide.items():
                     key = (name[:3], int(name.split("_")[1]))
                     rates[key] = rates.get(key, 0.0) + _node_rates(site, model[name]) / draws
@@ -186,9 +190,11 @@ class GraphPair(Pair):
         kind: Kind = "upper bound" if plan.bounds_information else "penalty"
         quantity = "I(D;Z) given the candidates" if plan.bounds_information else "AIB + XIB"
         kept = None
-        if y is not None:
-            known = y >= 0
-            kept = relevance(log_p[known, y[known]], frequency_surprise(y[known]), True, None, UNIT)
+        if nodes is not None and (whole := known(model["y"]).reshape(graph.nodes, -1).all(-1)).any():
+            y, real = labelled.y[whole], isinstance(base(model["y"]["fn"]), Normal)
+            kept = relevance(
+                log_p[whole], (gaussian_surprise if real else frequency_surprise)(y), not real, None, UNIT
+            )
         return GraphBounds(
             Figure(quantity, value, kind, error, unit=UNIT), kept, layers.set_index(["term", "layer"])
         )
@@ -198,12 +204,6 @@ class GraphPair(Pair):
         if isinstance(data, Graph):
             return data
         return self.model.plan.prepare.unlabelled(data, next(self.parameters()))
-
-    def _labels(self, data: Any, mask: Tensor) -> Tensor:
-        y = reading.masked_labels(data, mask, self.model.plan.prepare.classes)
-        if y is None or not (y >= 0).any():
-            raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
-        return y.to(self._device)
 
     def _run(self, graph: Graph) -> tuple[Sites, Sites]:
         """Return the model's sites and the guide's, with ``y`` left to be drawn."""
@@ -228,16 +228,16 @@ class GraphPair(Pair):
 
     def _by_edge(self, graph: Graph, chances: Tensor) -> Tensor:
         """Return the first hop's values in the order of ``edge_index``."""
-        # Only a self-loop can be no candidate; it is then always kept, or never.
-        loop = chances.new_full([1], float(self.model.plan.prepare.with_evidence))
-        return torch.cat([chances, loop])[graph.places]
+        # A self-loop that is no candidate is always kept, or never.
+        others = chances.new_tensor([0.0, self.model.plan.prepare.with_evidence])
+        return torch.cat([chances, others])[graph.places]
 
     def prepare(self, data: Any) -> Inputs:
         """Return a graph's candidates, with its training labels."""
         return (self.model.plan.prepare(data[0] if isinstance(data, tuple) else data, self._like),)
 
     def labelled(self, *inputs: Any) -> Tensor | int:
-        return 0 if inputs[0].y is None else (inputs[0].y >= 0).sum()
+        return 0 if inputs[0].y is None else reading.has_target(inputs[0].y).sum()
 
     def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
         graph = self._validation_graph(data, nodes, self._like)
@@ -247,11 +247,9 @@ class GraphPair(Pair):
         name, nodes = ("val_mask", getattr(data, "val_mask", None)) if nodes is None else ("nodes", nodes)
         if nodes is None:
             return None
+        mask = reading.node_mask(name, nodes, reading.node_count(data))
         with pyro.validation_enabled(True):
-            graph = self.model.plan.prepare.labelled(
-                data, reading.node_mask(name, nodes, reading.node_count(data)), like
-            )
-        return graph if self.labelled(graph) else None
+            return self.model.plan.prepare.labelled(data, mask, like)
 
     def measure(self, data: Any) -> Bounds:
         if getattr(data, "val_mask", None) is None:
@@ -264,14 +262,30 @@ class GraphPair(Pair):
             graph = (
                 self._validation_graph(data, None, like) if held_out else self.model.plan.prepare(data, like)
             )
-        return None if graph is None else CandidateSampler(graph, FANOUT if fanout is None else fanout)
+        if graph is None or (held_out and not self.labelled(graph)):
+            return None
+        return CandidateSampler(graph, FANOUT if fanout is None else fanout)
 
     def scores(self, graph: Any) -> dict[str, Tensor]:
-        y, log_p = graph.y, self._at_means(graph)[0]["y"]["fn"].logits
-        wrong = ((log_p.argmax(-1) != y) & (y >= 0)).sum() / (y >= 0).sum().clamp(min=1)
-        log_loss = torch.nn.functional.nll_loss(log_p, y, ignore_index=-1)
-        # An easy graph is classified rightly long before its probabilities are right.
-        return {"error": wrong, "log_loss": log_loss, "score": wrong + 1e-4 * log_loss * (wrong <= 0.05)}
+        site = self._labelled_site(graph)
+        log_loss = -site["fn"].log_prob(site["value"]).sum() / self.labelled(graph).clamp(min=1)  # type: ignore[union-attr]
+        return {"error": _errors(site)[0], "log_loss": log_loss}
+
+    def review(self, row: Mapping[str, float], graph: Any) -> None:
+        site = self._labelled_site(graph)
+        ours, constant = _errors(site)
+        if 0 < constant <= ours:
+            real = isinstance(base(site["fn"]), Normal)
+            warnings.warn(
+                f"the fit is no better than always giving the {'mean' if real else 'majority class'}: its error is "
+                f"{ours:.3g} against {constant:.3g}; check the features and labels, lower beta"
+                + ("" if real else ", or give class_weight='balanced' if a rare class matters"),
+                stacklevel=4,
+            )
+
+    def _labelled_site(self, graph: Graph) -> Any:
+        with AtMeans():
+            return traced(self.model, self.guide, graph)[0]["y"]
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
         model, guide = self._at_means(graph)
@@ -299,6 +313,26 @@ class GraphPair(Pair):
         yield Variable(
             CHAINS, "edge_drawn", ("draw", "edge"), self._by_edge(graph, torch.stack(drawn).mean(0))[None]
         )
+
+
+def _expected(site: Any) -> Tensor:
+    law = base(site["fn"])
+    return law.probs if isinstance(law, Categorical) else law.mean
+
+
+def _errors(site: Any) -> tuple[Tensor, Tensor]:
+    """Return the share of wrong labels or the mean squared error, and that of the best constant guess."""
+    law, y, present = base(site["fn"]), site["value"], known(site)
+    if isinstance(law, Categorical):
+        counts = law.probs.new_zeros(law.probs.shape[-1]).index_add(0, y, present.to(law.probs))
+        losses = [guess != y for guess in (law.probs.argmax(-1), counts.argmax())]
+    else:
+        guesses = law.mean, (y * present).sum(0) / present.sum(0).clamp(min=1)
+        losses = [
+            (guess > 0.5) != y if isinstance(law, Bernoulli) else (guess - y).square() for guess in guesses
+        ]
+    ours, constant = ((loss * present).sum() / present.sum().clamp(min=1) for loss in losses)
+    return ours, constant
 
 
 def _node_rates(site: Any, prior: Any) -> Tensor:

@@ -206,7 +206,7 @@ class MIB(Pair):
             if self._arguments[f"encoder_{number}"] is None:
                 encoder.standardize.adapt(view)
 
-    def review(self, row: Mapping[str, float]) -> None:
+    def review(self, row: Mapping[str, float], *sample: Any) -> None:
         held_out = "val_" if math.isfinite(row.get("val_distortion", math.nan)) else ""
         gain = row[held_out + INFONCE] if NWJ not in row else CHANCE - row[held_out + "distortion"]
         warn_at_chance(gain, "the validation rows" if held_out else "the training rows")

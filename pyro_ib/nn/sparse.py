@@ -30,8 +30,9 @@ class Bundle:
         return replace(self, **{field.name: moved(getattr(self, field.name)) for field in fields(self)})
 
     def tensors(self) -> Iterator[Tensor]:
+        """Yield what tells one bundle from another, which a field marked "derived" does not."""
         for field in fields(self):
-            value = getattr(self, field.name)
+            value = None if field.metadata.get("derived") else getattr(self, field.name)
             for part in value if isinstance(value, tuple) else (value,):
                 if isinstance(part, Tensor | Bundle):
                     yield from (part,) if isinstance(part, Tensor) else part.tensors()
@@ -81,6 +82,12 @@ class Pattern(Bundle):
         dense = dense.expand(*batch, -1, -1).flatten(0, -2)
         product = _Product.apply(entries.contiguous(), dense.contiguous(), self)
         return product.view(*batch, len(self.row_starts), dense.shape[-1])
+
+    def dots(self, left: Tensor, right: Tensor) -> Tensor:
+        """Return the entries of ``left @ right.T``, for [..., rows, width] and [..., columns, width]."""
+        if left.ndim == right.ndim == 2 and kernels.pays(left, len(self) * left.shape[1]):
+            return _Dots.apply(left.contiguous(), right.contiguous(), self)
+        return (left.index_select(-2, self.row) * right.index_select(-2, self.column)).sum(-1)
 
 
 def _tiled(index: Tensor, copies: int, stride: int) -> Tensor:
@@ -149,12 +156,44 @@ class _Product(torch.autograd.Function):
         return for_entries, for_dense, None
 
 
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, pattern: Pattern) -> Tensor:
+        ctx.save_for_backward(left, right)
+        ctx.pattern = pattern
+        return _sampled_products(left.detach(), right.detach(), pattern, 1)[0].clone()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+        (left, right), pattern, upstream = ctx.saved_tensors, ctx.pattern, upstream.contiguous()
+        for_left = _bags(pattern.column, pattern.row_starts, upstream[None], right)
+        return (
+            for_left,
+            _bags(pattern.rows_by_column, pattern.column_starts, upstream[pattern.by_column][None], left),
+            None,
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class SparseRows(Bundle):
     """A matrix of features, most of which are zero."""
 
     pattern: Pattern
     values: Tensor
+
+
+def column_moments(x: Tensor | SparseRows) -> tuple[Tensor, Tensor]:
+    """Return each column's mean and variance, in float64."""
+    if isinstance(x, Tensor):
+        return x.double().mean(0), x.double().var(0, correction=0)
+    values, pattern = x.values.double(), x.pattern
+    mean, squares = (
+        values.new_zeros(len(pattern.column_starts)).index_add_(0, pattern.column, each)
+        / len(pattern.row_starts)
+        for each in (values, values.square())
+    )
+    return mean, (squares - mean.square()).clamp(min=0)
 
 
 def dropout(values: Tensor, share: float) -> Tensor:
