@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.distributions.codes import code_law, diagonal_normal
+from pyro_ib.halves import evaluated
 from pyro_ib.nn.networks import convnet, mlp
-from pyro_ib.pair import evaluated
 
 
 def gaussian_code(loc: Tensor, raw_scale: Tensor) -> TorchDistribution:

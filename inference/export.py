@@ -140,6 +140,8 @@ def _groups(fits: list[dict[tuple[str, str], Variable]], item: str) -> Groups:
     known = [each.values for (group, _), each in fits[0].items() if group == KNOWN and item in each.dims]
     labelled = torch.stack([each.reshape(len(each), -1).any(-1) for each in known]).any(0) if known else None
     groups: Groups = defaultdict(dict)
+    # xarray keeps a dimension's name for its coordinate, so one that is named like a site gives way.
+    renamed = {name: f"{name}_dim" for (_, name), each in fits[0].items() if each.dims != (name,)}
     for group, name in [key for key in fits[0] if key[0] != KNOWN]:
         parts = [fit.pop((group, name)) for fit in fits]
         dims, values = parts[0].dims, parts[0].values
@@ -150,11 +152,9 @@ def _groups(fits: list[dict[tuple[str, str], Variable]], item: str) -> Groups:
             if not labelled.any():
                 continue
             places = labelled.nonzero()[:, 0]
-            values, groups[group][item] = (
-                values.index_select(dims.index(item), places),
-                ((item,), places.numpy()),
-            )
-        groups[group][name] = dims, values.numpy()
+            values, along = values.index_select(dims.index(item), places), renamed.get(item, item)
+            groups[group][along] = (along,), places.numpy()
+        groups[group][name] = tuple(renamed.get(dim, dim) for dim in dims), values.numpy()
     return groups
 
 

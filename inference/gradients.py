@@ -12,7 +12,9 @@ from typing import Any, Literal
 import torch
 from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
+from torch.distributions import Distribution
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 
 from pyro_ib.inference.batches import Batch
 from pyro_ib.inference.history import Entries, table_of
@@ -126,7 +128,7 @@ class Step:
         """Recording runs the step, so the random stream and any running statistics are put back."""
         buffers = [(buffer, buffer.clone()) for buffer in self.pair.buffers()]
         try:
-            with seeded(self.pair._device, 0):
+            with seeded(self.pair._device, 0), _unchecked():
                 graph = make_fx(function)(*example)
         except RuntimeError as error:
             reason = " ".join(str(error).split())[:160]
@@ -143,6 +145,32 @@ class Step:
         graph.graph.eliminate_dead_code()
         graph.recompile()
         return graph
+
+
+@contextmanager
+def _unchecked() -> Iterator[None]:
+    """Skip two checks that read values, which a recording cannot.
+
+    A law that was expanded before the fit, as in a ``PyroSample``, goes on checking its support whatever
+    Pyro's switch says. On the CPU, ``one_hot`` checks its range.
+    """
+    check = Distribution._validate_sample
+    Distribution._validate_sample = lambda self, value: None  # type: ignore[method-assign]
+    try:
+        with _UncheckedOneHot():
+            yield
+    finally:
+        Distribution._validate_sample = check  # type: ignore[method-assign]
+
+
+class _UncheckedOneHot(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is nn.functional.one_hot and args:
+            classes = args[1] if len(args) > 1 else kwargs.get("num_classes", -1)
+            if classes > 0:
+                return (args[0][..., None] == torch.arange(classes, device=args[0].device)).long()
+        return function(*args, **kwargs)
 
 
 def _tensors(batch: Batch) -> list[Tensor]:

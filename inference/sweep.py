@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -16,10 +16,12 @@ from tqdm import tqdm
 
 from pyro_ib import checks
 from pyro_ib.inference.beta import reaching
+from pyro_ib.inference.elbo import BetaELBO
 from pyro_ib.inference.fit import fit
+from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.sources import split
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.inputs import rows_in
+from pyro_ib.inputs import rows_in, select
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.protocols import Measures
 from pyro_ib.rng import seeded
@@ -69,7 +71,8 @@ def sweep(
     Args:
         seeds: How many, or which.
         validation: Data in the same form, or a share of the rows. A graph has its ``val_mask`` instead.
-        term: The one rate whose β is swept, such as GIB's ``"xib"``; by default all.
+        term: The one rate whose β is swept, such as GIB's ``"xib"``; by default all. The others keep
+            the pair's default.
         checkpoint: A folder in which every fit keeps its state. The same call resumes from it.
         options: Passed on to ``fit``.
     """
@@ -89,11 +92,12 @@ def sweep(
     measured_on = data if validation is None else validation
     with warnings.catch_warnings(action="ignore"):
         _measure(trial, measured_on)  # What cannot be measured fails before any training.
+    others = {} if term is None else _default_betas(trial, measured_on)
     rows, fits = [], []
     for beta, seed in tqdm(list(product(betas, seeds)), disable=not progress, unit="fit"):
         each = built(seed)
         policy = reaching(each.recipe.beta, beta)
-        policy = policy if term is None else {term: policy}
+        policy = policy if term is None else {**others, term: policy}
         folder = None if checkpoint is None else Path(checkpoint, f"beta-{beta!r}-seed-{seed}")
         with warnings.catch_warnings():
             # The large β of a sweep are meant to leave nothing, and an interrupt is passed on below.
@@ -141,16 +145,26 @@ def _measure(pair: Pair, data: Any) -> Bounds:
         raise ValueError(
             "no held-out figure ranks this pair's fits; fit one for each beta and compare samples"
         )
-    bounds = (
-        pair.measure(data) if isinstance(pair, Measures) else pair.bounds(*_as_x_and_y(pair._checked(data)))
-    )
+    if isinstance(pair, Measures):
+        bounds = pair.measure(data)
+    else:
+        inputs = pair._checked(data)
+        bounds = pair.bounds(*inputs) if len(inputs) in (1, 2) else pair.bounds(inputs)
     if bounds.relevance is None:
         raise ValueError("a sweep compares fits by what they say of a target, so its data needs labels")
     return bounds
 
 
-def _as_x_and_y(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return inputs if len(inputs) in (1, 2) else (inputs,) if inputs else ()
+def _default_betas(pair: Pair, data: Any) -> dict[str, Any]:
+    """Name the rates of the rows, which ``fit`` asks of a dict, unless the recipe does so itself."""
+    if isinstance(default := pair.recipe.beta, Mapping):
+        return {}
+    inputs, elbo = pair._checked(data), BetaELBO()
+    structure = pair._structure(inputs)
+    few = pair._moved(inputs if structure.tied else select(inputs, slice(3)))
+    with pair._evaluating():
+        elbo._terms(pair.model, pair.guide, few, {}, Portion(structure))
+    return dict.fromkeys(elbo._local, 1.0 if default is None else default)
 
 
 def _split(pair: Pair, data: Any, validation: Any, options: dict[str, Any]) -> tuple[Any, Any]:

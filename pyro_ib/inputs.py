@@ -67,7 +67,7 @@ def moved(value: Any, device: torch.device) -> Any:
 
 def outline(inputs: Inputs) -> Any:
     """Return the shapes and types of rows as JSON, from which ``blanks`` makes stand-ins."""
-    if not rows_in(inputs) or not all(isinstance(part, Tensor) for part in leaves(inputs)):
+    if (inputs and not rows_in(inputs)) or not all(isinstance(part, Tensor) for part in leaves(inputs)):
         return None
     return mapped(lambda part: " ".join([str(part.dtype)[6:], *map(str, part.shape)]), inputs)
 

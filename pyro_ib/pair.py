@@ -1,46 +1,42 @@
 """``Pair``: a model and its guide, which is all that the rest of the library asks of a method."""
 
-import copy
 import inspect
-import itertools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from collections.abc import Callable, Mapping
 from numbers import Number
-from typing import Any, Self
+from typing import Any
 
 import pyro
-import torch
-from pyro.distributions import TorchDistribution
+from pyro.distributions import TorchDistribution, TransformedDistribution
 from pyro.infer.autoguide import AutoGuide
-from pyro.nn import PyroModule
-from torch import Tensor, nn
+from torch import Tensor
+from torch.distributions import biject_to
 
 from pyro_ib import checks
-from pyro_ib.buildable import Buildable
+from pyro_ib.halves import Halves
+from pyro_ib.halves import evaluated as evaluated
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.inputs import Inputs, blanks, mapped, moved, rows_in, select
-from pyro_ib.program import Program, announce
+from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select
 from pyro_ib.recipe import Recipe
-from pyro_ib.rng import seeded
 from pyro_ib.tracing.draws import Draws, Pass, Variable
 from pyro_ib.tracing.measuring import Measured
-from pyro_ib.tracing.sites import Site, traced
-from pyro_ib.tracing.structure import Structure, broadcasts, read_structure
+from pyro_ib.tracing.sites import Site, is_point, traced
+from pyro_ib.tracing.structure import Structure, broadcasts, read_structure, unbuilt
 
 
 class NoSiteError(ValueError):
     """A pair lacks the code or the target that a call is about."""
 
 
-class Pair(Buildable):
+class Pair(Halves):
     """Any Pyro model and guide, as a bottleneck that every call of the library takes.
 
     Sites in the plate of the data's rows belong to each row, and latent sites outside it are global. In the
-    calls below, ``x`` is the first argument of the model and the guide, or a tuple of their first few.
+    calls below, ``x`` is the first argument of the model and the guide, or a tuple of their first few,
+    which is ``()`` if they take none.
 
     Args:
-        model: A ``Program``, an ``nn.Module`` or a ``PyroModule``, or a function with no parameters.
+        model: A ``Program``, an ``nn.Module`` or a ``PyroModule``, a method of one, or a function with
+            no parameters.
         guide: The same, or an ``AutoGuide``. It takes the model's arguments.
         recipe: The defaults for ``fit``.
         max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
@@ -51,8 +47,6 @@ class Pair(Buildable):
         beta: Each rate's β in the epoch that ``fit`` kept; empty before a fit.
     """
 
-    model: Any
-    guide: Any
     item = "row"
     """What a place in the rows' plate is called, in units and in ArviZ."""
 
@@ -66,24 +60,13 @@ class Pair(Buildable):
         code: str | None = None,
         target: str | None = None,
     ) -> None:
-        super().__init__(locals())
-        for role, part in (("guide", guide), ("model", model)):
-            if not callable(part) or isinstance(part, type):
-                raise TypeError(f"the {role} must be an instance of a module, or a function, not {part!r}")
-            setattr(self, role, part)
-            if isinstance(part, Program):
-                part._role = role
-            elif isinstance(part, nn.Module) and not isinstance(part, PyroModule):
-                part.register_forward_pre_hook(partial(announce, role))
+        super().__init__(locals(), model, guide)
         if not isinstance(recipe, Recipe | None):
             raise TypeError(f"recipe must be an ib.Recipe, not {type(recipe).__name__}")
         self.recipe, self.code, self.target = recipe or Recipe(), code, target
         self.max_rate = None if max_rate is None else checks.number("max_rate", max_rate, positive=True)
         self.beta: dict[str, float] = {}
-        self._fitted = False
-        self._outline: Any = None
-        """The shapes of the rows that it was fitted to."""
-        self._first_weights: dict[str, list[Tensor]] = {}
+        self._fitted_to: Any = None
         self._layouts: dict[Any, Any] = {}
 
     def prepare(self, data: Any) -> Inputs:
@@ -92,12 +75,11 @@ class Pair(Buildable):
         Arrays become tensors. Fractions take the pair's dtype, and integers stay integers. A dict whose keys
         are the model's arguments is spread over them; any other is one argument.
         """
-        if isinstance(data, Mapping):
-            names = list(inspect.signature(getattr(self.model, "forward", self.model)).parameters)
-            data = (
-                tuple(data[name] for name in names[: len(data)]) if {*names[: len(data)]} == {*data} else data
-            )
         parts = () if data is None else tuple(data) if isinstance(data, tuple | list) else (data,)
+        if parts and isinstance(first := parts[0], Mapping):
+            names = list(inspect.signature(getattr(self.model, "forward", self.model)).parameters)
+            if {*names[: len(first)]} == {*first}:
+                parts = (*(first[name] for name in names[: len(first)]), *parts[1:])
         inputs = tuple(checks.argument(f"array {n}", part, self._dtype) for n, part in enumerate(parts, 1))
         return checks.equal_rows(inputs)
 
@@ -111,7 +93,22 @@ class Pair(Buildable):
 
     def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return probabilities [rows, classes], or predictive means, averaged over draws of the latents."""
-        return self._averaged(lambda run: run.expected("", _present(run.target, "target")), x, draws, seed)
+        if unbuilt(self):
+            raise ValueError("fit the pair first: its AutoGuide would take a missing target for a latent")
+        first: list[str] = []
+
+        def read(run: Pass) -> Variable:
+            site = _present(run.target, "target")
+            first[:] = [site["name"]] * run.target_comes_first
+            return run.expected("", site)
+
+        found = self._averaged(read, x, draws, seed)
+        if first and found.allclose(found[:1]):
+            raise NoSiteError(
+                f"the model draws {first[0]!r} before the code, so it could only predict its prior; "
+                "add a site that observes it given the code"
+            )
+        return found
 
     def encode(self, x: Any) -> Tensor:
         """Return the code's posterior means, [rows, latent]. Without a closed form, draws estimate them."""
@@ -121,7 +118,14 @@ class Pair(Buildable):
         """Return q(z | x) with batch shape [rows], given one draw of whatever the guide draws before it."""
         inputs = self._completed(self._given(x))[0]
         with self._evaluating():
-            return _present(Draws.once(self, inputs).code, "code")["fn"]
+            run = Draws.once(self, inputs)
+            site = _present(run.code, "code")
+            # AutoNormal draws a Normal, and then a point at its image in the prior's support.
+            if not is_point(site) or (free := run.guide.get(f"{site['name']}_unconstrained")) is None:
+                return site["fn"]
+            if free["value"].equal(site["value"]):
+                return free["fn"]
+            return TransformedDistribution(free["fn"], biject_to(run.model[site["name"]]["fn"].support))
 
     def bounds(
         self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
@@ -136,21 +140,22 @@ class Pair(Buildable):
         """
         return Measured(self, self._given(x, y), checks.count("draws", draws), seed).bounds(entropy)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # Copying an AutoGuide makes it, and its copy, forget their model.
-        automatic = [(m, m._model, m.master) for m in self.modules() if isinstance(m, AutoGuide)]
-        twin = memo[id(self)] = type(self).__new__(type(self))
-        try:
-            twin.__setstate__(copy.deepcopy(self.__dict__, memo))
-        finally:
-            for guide, model, master in automatic:
-                guide._model, guide.master = model, master
-        for guide, model, _ in automatic:
-            memo[id(guide)]._model = copy.deepcopy(model, memo)
-        return twin
+    @property
+    def _outline(self) -> Any:
+        """The shapes of the rows that it was fitted to, or that an AutoGuide was built from."""
+        if self._fitted_to is None:
+            for guide in self.modules():
+                if isinstance(guide, AutoGuide) and guide.prototype_trace is not None:
+                    call = guide.prototype_trace.nodes["_INPUT"]
+                    return outline((*call["args"], *call["kwargs"].values()))
+        return self._fitted_to
+
+    @_outline.setter
+    def _outline(self, shapes: Any) -> None:
+        self._fitted_to = shapes
 
     def _given(self, x: Any, y: Any = None) -> Inputs:
-        several = isinstance(x, tuple) and bool(x) and not isinstance(x[0], tuple | list | Number)
+        several = isinstance(x, tuple) and not (x and isinstance(x[0], tuple | list | Number))
         return self._checked((*(x if several else (x,)), *(() if y is None else (y,))))
 
     def _checked(self, data: Any) -> Inputs:
@@ -163,8 +168,15 @@ class Pair(Buildable):
             return Draws(self, inputs, checks.count("draws", draws), seed, shared=True, blind=True).mean(read)
 
         inputs, *others = self._completed(self._given(x))
-        few = slice(8)
-        if others and not mean(select(inputs, few)).allclose(mean(select(others[0], few)), equal_nan=True):
+        if not others:
+            try:
+                return mean(inputs)
+            except NoSiteError:  # A model may skip the site of a target that it is not given.
+                if not (filled := self._filled(inputs)):
+                    raise
+                inputs, *others = filled
+        few = slice(None if self._structure(inputs).tied else 8)
+        if not mean(select(inputs, few)).allclose(mean(select(others[0], few)), equal_nan=True):
             raise ValueError("the result depends on an argument that was left out; give x as a tuple with it")
         return mean(inputs)
 
@@ -173,12 +185,19 @@ class Pair(Buildable):
         try:
             self._structure(inputs)
         except Exception as error:
-            given = 1 + max((place for place, part in enumerate(inputs) if part is not None), default=-1)
-            if len(self._outline or ()) <= given:
-                raise error from None
-            filled = (blanks(self._outline[given:], rows_in(inputs), fill) for fill in (0, 1))
-            return [self._checked((*inputs[:given], *rest)) for rest in filled]
+            if filled := self._filled(inputs):
+                return filled
+            if self._outline is None:
+                error.add_note("If the model needs more arguments, give x as a tuple with them.")
+            raise error from None
         return [inputs]
+
+    def _filled(self, inputs: Inputs) -> list[Inputs]:
+        """Return the inputs with zeros, and with ones, for any later arguments that ``fit`` was given."""
+        given = 1 + max((place for place, part in enumerate(inputs) if part is not None), default=-1)
+        if not leaves(rest := tuple(self._outline or ())[given:]):
+            return []
+        return [self._checked((*inputs[:given], *blanks(rest, rows_in(inputs), fill))) for fill in (0, 1)]
 
     def _structure(self, inputs: Inputs) -> Structure:
         key = repr(mapped(type, inputs))
@@ -198,94 +217,6 @@ class Pair(Buildable):
             with self._evaluating():
                 self._layouts[key] = broadcasts(self, inputs, self._structure(inputs))
         return self._layouts[key]
-
-    def _moved(self, inputs: Inputs) -> Inputs:
-        return moved(inputs, self._device)
-
-    @property
-    def _like(self) -> Tensor:
-        floats = (
-            each for each in itertools.chain(self.parameters(), self.buffers()) if each.is_floating_point()
-        )
-        return next(floats, torch.empty(0))
-
-    @property
-    def _device(self) -> torch.device:
-        return self._like.device
-
-    @property
-    def _dtype(self) -> torch.dtype:
-        return self._like.dtype
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        """Run without Pyro's checks of values, and keep ``PyroModule``s out of the global store."""
-        contexts = [each._pyro_context for each in self.modules() if isinstance(each, PyroModule)]
-        for context in contexts:
-            vars(context).setdefault("param_state", {"params": {}, "constraints": {}})
-        local = pyro.settings.context(module_local_params=True) if contexts else nullcontext()
-        with pyro.validation_enabled(False), local:
-            yield
-
-    @contextmanager
-    def _evaluating(self, seed: int = 0) -> Iterator[None]:
-        """Run with no dropout or gradients, on a random stream of its own."""
-        stream = seeded(self._device, checks.count("seed", seed, least=0))
-        with evaluated(self), torch.no_grad(), self._running(), stream:
-            yield
-
-    @property
-    def _trained(self) -> bool:
-        return self._fitted or any(getattr(part, "_trained", False) for part in (self.model, self.guide))
-
-    def _mark(self, trained: bool) -> None:
-        self._fitted = trained
-        for part in (self.model, self.guide):
-            if isinstance(part, Program):
-                part._trained = trained
-
-    def _users_modules(self) -> list[nn.Module]:
-        return [value for value in self._arguments.values() if isinstance(value, nn.Module)]
-
-    def _built_from(self, arguments: Mapping[str, Any], **resolved: Any) -> None:
-        """Record a method's own arguments for ``save``, and let the first ``fit`` draw its layers afresh."""
-        self._record({**arguments, **resolved})
-        users = {layer for module in self._users_modules() for layer in module.modules()}
-        self._first_weights = {
-            path: [each.detach().clone() for each in _tensors(layer)]
-            for path, layer in self.named_modules()
-            if layer not in users and hasattr(layer, "reset_parameters")
-        }
-
-    def _redraw(self) -> None:
-        """Draw the library's layers from the current stream, but for those that are frozen or were edited."""
-        for path, layer in self.named_modules():
-            first, now = self._first_weights.get(path), _tensors(layer)
-            same = (
-                first
-                and len(first) == len(now)
-                and all(a.to(b).equal(b) for a, b in zip(first, now, strict=True))
-            )
-            if same and all(each.requires_grad for each in layer.parameters(recurse=False)):
-                layer.reset_parameters()
-        self._first_weights = {}
-
-
-def _tensors(layer: nn.Module) -> list[Tensor]:
-    return [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
-
-
-@contextmanager
-def evaluated(*modules: nn.Module) -> Iterator[None]:
-    """Put modules into evaluation mode for a while."""
-    modes = [(part, part.training) for module in modules for part in module.modules()]
-    for module in modules:
-        module.eval()
-    try:
-        yield
-    finally:
-        for part, mode in modes:
-            part.training = mode
 
 
 def require_pair(pair: Any) -> None:

@@ -34,13 +34,14 @@ class Diagnosis:
     @property
     def table(self) -> pd.DataFrame:
         """A row for each check: its ``value``, ``message`` and ``advice``."""
-        return pd.DataFrame(map(asdict, self.findings)).set_index("check")
+        columns = ["check", "value", "message", "advice"]
+        return pd.DataFrame(map(asdict, self.findings), columns=columns).set_index("check")
 
     def __repr__(self) -> str:
         lines = [
             f"WARNING  {f.message} {f.advice}" if f.advice else f"ok       {f.message}" for f in self.findings
         ]
-        return "\n".join(lines)
+        return "\n".join(lines) or "No check applies to this pair and data."
 
     def _repr_html_(self) -> str:
         cell = '<td style="text-align:left">{}</td>'.format

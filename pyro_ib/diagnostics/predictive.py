@@ -15,7 +15,7 @@ from pyro_ib import checks
 from pyro_ib.inference.batches import gathered
 from pyro_ib.information.bounds import Figure, mean_and_error
 from pyro_ib.inputs import Inputs
-from pyro_ib.pair import Pair, require_pair
+from pyro_ib.pair import NoSiteError, Pair, require_pair
 from pyro_ib.protocols import SplitsGraphs
 from pyro_ib.tracing.draws import Draws, Pass, Variable
 from pyro_ib.tracing.measuring import Measured
@@ -65,7 +65,10 @@ def claims(found: Measured) -> tuple[Tensor, Tensor] | None:
     """
     y, known = found.y, found.known
     if isinstance(found.law, Categorical | Bernoulli):
-        chances = found.pair.predict(found.inputs).cpu()
+        try:
+            chances = found.pair.predict(found.inputs).cpu()
+        except NoSiteError:
+            return None
         chances = chances if chances.ndim > y.ndim else torch.stack([1 - chances, chances], -1)
         chance, guess = chances[known].max(-1)
         return chance, guess == y[known]

@@ -69,6 +69,10 @@ class DiscreteIB(Pair):
             Figure("I(T;Y)", relevance, "exact", 0.0, mutual_information(joint)),
         )
 
+    def measure(self, data: Any) -> Bounds:
+        self.prepare(data)
+        return self.bounds()
+
     def prepare(self, data: Any) -> Inputs:
         """Refuse any data."""
         if data is not None and not (isinstance(data, tuple | list) and not data):

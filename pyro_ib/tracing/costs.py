@@ -44,7 +44,10 @@ def rates(
     joint = _joint_names(guide)
     for name, site in guide.items():
         if site["is_observed"]:
-            raise ValueError(f"the guide observes {name!r}; observations and factors belong in the model")
+            raise ValueError(
+                f"the guide observes {name!r}; observations and factors belong in the model, "
+                "so in place of a guide that runs the model, such as AutoNormalMessenger, take AutoNormal"
+            )
         owner, rate = joint.get(name, (name, name))
         rate, law, value = site["infer"].get("rate", rate), site["fn"], site["value"]
         if name not in model and site["infer"].get("is_auxiliary"):

@@ -10,13 +10,12 @@ import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
 from pyro.infer import infer_discrete
-from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import Categorical, Normal
+from torch.distributions import Categorical
 
-from pyro_ib.distributions.codes import mirrored_noise
 from pyro_ib.inputs import Inputs, moved, rows_in, select
 from pyro_ib.tracing import costs, enumeration
+from pyro_ib.tracing.handlers import SharedNoise, Unscored
 from pyro_ib.tracing.sites import (
     Fixed,
     Site,
@@ -29,6 +28,7 @@ from pyro_ib.tracing.sites import (
     is_point,
     known,
     plates,
+    sized,
 )
 
 if TYPE_CHECKING:
@@ -130,7 +130,9 @@ class Pass:
     ) -> None:
         self.source, self.inputs, self.rows, self.draws, self._held = source, inputs, rows, draws, held
         self.pair, self.structure, self.count = source.pair, source.structure, draws.stop - draws.start
-        noise = _SharedNoise(self) if source.shared else nullcontext()
+        noise = (
+            SharedNoise(self.structure, source.count, draws, source.seed) if source.shared else nullcontext()
+        )
         with SiteTrace() as self._guide_run, self._particles(), Fixed(held[0]), noise:
             self.pair.guide(*inputs)
         self.guide = self._holding(self._guide_run.sites(), held[0])
@@ -141,10 +143,16 @@ class Pass:
         program = self._given(poutine.replay(trace=self._guide_run.trace))
         if self.structure.sums:
             drawn = poutine.condition(data={name: site["value"] for name, site in self.guide.items()})
-            program = infer_discrete(_Unscored(self)(self._given(drawn)), -2 - self.structure.nesting)
+            scored = Unscored(self.guide, self.source.blind)(self._given(drawn))
+            program = infer_discrete(scored, -2 - self.structure.nesting)
         with SiteTrace() as run:
             program(*self.inputs)
-        return run.sites()
+        sites = run.sites()
+        # A label that the model drew for want of one, and then observes again, is no observation.
+        made_up = {id(s["value"]) for n, s in sites.items() if not (s["is_observed"] or n in self.guide)}
+        for site in sites.values():
+            site["is_observed"] = site["is_observed"] and id(site["value"]) not in made_up
+        return sites
 
     @cached_property
     def prior(self) -> Sites:
@@ -171,6 +179,13 @@ class Pass:
         return _chosen(self.targets, self.pair.target, "target")
 
     @property
+    def target_comes_first(self) -> bool:
+        """Whether the model draws its target, and only then the rows' codes."""
+        target, codes = self.target, [n for n, site in self.guide.items() if self.structure.frame(site)]
+        order = [name for name, site in self.model.items() if site is target or name in codes]
+        return len(order) > 1 and self.model[order[0]] is target
+
+    @property
     def code(self) -> Site | None:
         """The site that ``encode`` is about."""
         shown = {n: s for n, s in self.latents.items() if self.structure.frame(s) or not self.structure.rows}
@@ -188,7 +203,7 @@ class Pass:
         """Return values in the shape of a site's own as [draws, items, other plates, events]."""
         events = self.event_dims(site) if events is None else tuple(events)
         frames = sorted(
-            (f for f in plates(site) if f.vectorized), key=lambda f: f.name not in self.structure.rows
+            (sized(f) for f in plates(site) if f.vectorized), key=lambda f: f.name not in self.structure.rows
         )
         if cut := [f.name for f in frames if f.size != full_size(f) and f.size != rows_in(self.inputs)]:
             raise ValueError(f"the plate {cut[0]!r} is subsampled; leave batches to fit, and run it whole")
@@ -282,38 +297,3 @@ def _chosen(sites: dict[str, Site], name: str | None, role: str) -> Site | None:
     if name is not None and name not in sites:
         raise ValueError(f"{role}={name!r} names none of the sites that it could be: {', '.join(sites)}")
     return sites[name] if name is not None else next(reversed(sites.values()), None)
-
-
-class _SharedNoise(Messenger):
-    def __init__(self, run: Pass) -> None:
-        super().__init__()
-        self.run, self.seed = run, run.source.seed
-
-    def _pyro_sample(self, msg: Any) -> None:
-        run, law, frame = self.run, base(msg["fn"]), self.run.structure.frame(msg)
-        if frame and isinstance(law, Normal) and msg["value"] is None:
-            shape = [1] * run.structure.nesting
-            for other in plates(msg):
-                if other.vectorized and other is not frame:
-                    shape[other.dim] = other.size
-            noise = mirrored_noise((*shape, *msg["fn"].event_shape), run.source.count, self.seed)[run.draws]
-            if not run.source.together:
-                noise = noise[(0,) * (noise.ndim - law.loc.ndim)]
-            msg["value"], msg["done"], self.seed = (
-                law.loc + law.scale * noise.to(law.loc),
-                True,
-                self.seed + 1,
-            )
-
-
-class _Unscored(Messenger):
-    """Keeps targets that were not given, or may not be looked at, out of a discrete site's posterior."""
-
-    def __init__(self, run: Pass) -> None:
-        super().__init__()
-        self.run = run
-
-    def _pyro_sample(self, msg: Any) -> None:
-        latent = msg["name"] in self.run.guide or enumerated(msg)
-        if not latent and (self.run.source.blind or not msg["is_observed"]):
-            msg["mask"] = False

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
+from pyro_ib import checks
 from pyro_ib.information import bounds as figures
 from pyro_ib.information.bounds import Bounds, Figure
 from pyro_ib.inputs import Inputs, rows_in, select
@@ -77,6 +78,7 @@ class Measured:
         value, error = figures.mean_and_error(self.rate)
         kept = Figure(rate, value, "upper bound" if rate.startswith("I(") else "penalty", error, unit=unit)
         if self.law is None:
+            checks.unused("without a target", entropy=entropy is not None)
             return Bounds(kept, None)
         if not self.complete.any():
             raise ValueError("y has no fully labelled row; leave it out to get the rate alone")
@@ -94,18 +96,30 @@ class Measured:
         if not rows_in(inputs):
             return "I(X;Z)", "I(Z;Y)"
         inputs = inputs if self.pair._structure(self.inputs).tied else self._spread(inputs)
-        last = len(inputs) - (self.law is not None and len(inputs) > 1)
-        by_x, by_y = self._moved(inputs, range(last)), self._moved(inputs, range(last, len(inputs)))
+        targets = self._target_places(len(inputs))
+        by_x, by_y = self._moved(inputs, {*range(len(inputs))} - targets), self._moved(inputs, targets)
         rate = (
             "KL from a prior that reads x" if "prior" in by_x else "I(X;Z|Y)" if "prior" in by_y else "I(X;Z)"
         )
         return rate, "I(X,Z;Y)" if "likelihood" in by_x else "I(Z;Y)"
 
+    def _target_places(self, count: int) -> set[int]:
+        """Return the argument that holds the target's values, else the last. The first is always x."""
+        if self.law is None:
+            return set()
+        y = self.y.flatten().double().nan_to_num()
+        holds = [
+            place
+            for place, part in enumerate(self.inputs)
+            if isinstance(part, Tensor) and part.cpu().flatten().double().nan_to_num().equal(y)
+        ]
+        return set(holds or [count - 1]) - {0}
+
     def _spread(self, inputs: Inputs) -> Inputs:
         count = rows_in(inputs)
         return select(inputs, torch.linspace(0, count - 1, min(max(count, 2), 64)).long())
 
-    def _moved(self, inputs: Inputs, places: range) -> set[str]:
+    def _moved(self, inputs: Inputs, places: set[int]) -> set[str]:
         """Return which of the model's laws change when those arguments are shifted by a row."""
         order = torch.arange(rows_in(inputs)).roll(1)
         shifted = [select(part, order) if place in places else part for place, part in enumerate(inputs)]

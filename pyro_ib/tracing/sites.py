@@ -81,11 +81,18 @@ def rows_plate(sites: Mapping[str, Site], rows: int) -> Frame | None:
     around = [plates(site) for site in sites.values() if site["is_observed"]]
     around = around if any(around) else [plates(site) for site in sites.values()]
     ranked = [
-        ((frame.name == "rows", rows in (frame.size, frame.full_size), not depth, full_size(frame)), frame)
+        ((f.name == "rows", rows in (f.size, f.full_size), f.size < 0, not depth, full_size(f)), f)
         for frames in around
-        for depth, frame in enumerate(frames)
+        for depth, f in enumerate(frames)
     ]
-    return max(ranked, key=lambda each: each[0])[1] if ranked else None
+    return sized(max(ranked, key=lambda each: each[0])[1]) if ranked else None
+
+
+def sized(frame: Frame) -> Frame:
+    """Return a plate that was told its size."""
+    if frame.size < 0:
+        raise ValueError(f"the plate {frame.name!r} has no size; write pyro.plate({frame.name!r}, size)")
+    return frame
 
 
 def base(law: Any) -> Any:

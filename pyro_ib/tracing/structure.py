@@ -72,10 +72,12 @@ def read_structure(pair: Any, inputs: Inputs) -> Structure:
             return replace(_of(*traced(model, guide, *pair._moved(inputs)), 0), stored=watch.names)
         try:
             first = _checked(pair, select(inputs, torch.arange(FEW) % count))
-            found = _of(*first, FEW)
-            with Fixed({name: site["value"] for name, site in first[1].items() if _global(site, found)}):
-                second = _checked(pair, select(inputs, torch.arange(1, MORE + 1) % count))
-            found = _compared(found, first, second)
+            more = select(inputs, torch.arange(1, MORE + 1) % count)
+            second = _checked(pair, more)
+            if shared := _same_shapes(first[1], second[1]):
+                with Fixed(shared):
+                    second = _checked(pair, more)
+            found = _compared(_of(*first, FEW), first, second)
         except Exception as error:
             try:
                 found = _of(*_checked(pair, inputs), count)
@@ -86,6 +88,18 @@ def read_structure(pair: Any, inputs: Inputs) -> Structure:
 
 
 def broadcasts(pair: Any, inputs: Inputs, structure: Structure) -> bool:
+    """Whether particles can share one pass. Weights near zero would hide a fault, so others stand in."""
+    faint = [(each, each.data) for each in pair.parameters() if not (each.abs() > 0.01).any()]
+    try:
+        for each, data in faint:
+            each.data = torch.rand_like(data) if data.is_floating_point() else data
+        return _particles_agree(pair, inputs, structure)
+    finally:
+        for each, data in faint:
+            each.data = data
+
+
+def _particles_agree(pair: Any, inputs: Inputs, structure: Structure) -> bool:
     """Whether particles along a new plate get the log-probabilities that they get one at a time."""
     if rows_in(inputs) and not structure.tied:
         inputs = select(inputs, torch.arange(MORE) % rows_in(inputs))
@@ -148,17 +162,21 @@ def _of(model: Sites, guide: Sites, rows: int) -> Structure:
     )
 
 
-def _global(site: Site, structure: Structure) -> bool:
-    """Whether a site's shape is sure to stay as the rows change."""
-    return structure.frame(site) is None and FEW not in site["value"].shape
+def _plates_of(run: tuple[Sites, Sites], size: int) -> frozenset[str]:
+    return frozenset(f.name for each in run for site in each.values() for f in plates(site) if f.size == size)
+
+
+def _same_shapes(first: Sites, second: Sites) -> dict[str, Tensor]:
+    """Return the first run's draws of the sites that do not grow with the rows."""
+    shapes = {name: site["value"].shape for name, site in second.items()}
+    return {name: site["value"] for name, site in first.items() if site["value"].shape == shapes.get(name)}
 
 
 def _compared(found: Structure, first: tuple[Sites, Sites], second: tuple[Sites, Sites]) -> Structure:
     before, after = ({**guide, **model, **model.derived} for model, guide in (first, second))
     if before.keys() != after.keys():
         return replace(found, tied="its sites change with the number of rows; use a vectorised pyro.plate")
-    both = [(f, g) for name in before for f, g in zip(plates(before[name]), plates(after[name]), strict=True)]
-    rows = frozenset(f.name for f, g in both if (f.size, g.size) == (FEW, MORE))
+    rows = _plates_of(first, FEW) & _plates_of(second, MORE)
     if not rows:
         return replace(found, tied="no pyro.plate is as long as the data")
     found, per_batch = replace(found, rows=rows), set()

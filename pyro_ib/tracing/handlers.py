@@ -1,0 +1,45 @@
+"""Effect handlers that change how a pass draws and scores its sites."""
+
+from collections.abc import Container
+from typing import Any
+
+from pyro.poutine.messenger import Messenger
+from torch.distributions import Normal
+
+from pyro_ib.distributions.codes import mirrored_noise
+from pyro_ib.tracing.sites import base, enumerated, plates, sized
+from pyro_ib.tracing.structure import Structure
+
+
+class SharedNoise(Messenger):
+    """Gives the Gaussian codes of all rows the same ``draws`` out of ``count`` mirrored noise vectors."""
+
+    def __init__(self, structure: Structure, count: int, draws: slice, seed: int) -> None:
+        super().__init__()
+        self.structure, self.count, self.draws, self.seed = structure, count, draws, seed
+
+    def _pyro_sample(self, msg: Any) -> None:
+        law, frame = base(msg["fn"]), self.structure.frame(msg)
+        if frame and isinstance(law, Normal) and msg["value"] is None:
+            shape = [1] * self.structure.nesting
+            for other in plates(msg):
+                if other.vectorized and other is not frame:
+                    shape[other.dim] = sized(other).size
+            noise = mirrored_noise((*shape, *msg["fn"].event_shape), self.count, self.seed)[self.draws]
+            if len(noise) == 1:
+                noise = noise[(0,) * (noise.ndim - law.loc.ndim)]
+            msg["value"], msg["done"] = law.loc + law.scale * noise.to(law.loc), True
+            self.seed += 1
+
+
+class Unscored(Messenger):
+    """Keeps targets that were not given, or if ``blind`` all targets, out of a discrete site's posterior."""
+
+    def __init__(self, latents: Container[str], blind: bool) -> None:
+        super().__init__()
+        self.latents, self.blind = latents, blind
+
+    def _pyro_sample(self, msg: Any) -> None:
+        latent = msg["name"] in self.latents or enumerated(msg)
+        if not latent and (self.blind or not msg["is_observed"]):
+            msg["mask"] = False
