@@ -7,7 +7,10 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import pyro
 import torch
+from pyro import distributions as dist
+from pyro.infer.autoguide import AutoDelta, init_to_value
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import pyro_ib as ib
@@ -34,6 +37,31 @@ def comparable():
             history = fit(pair, data, beta=ib.DualAscent(1.0), epochs=epochs, batch_size=16, callback=keep)
             results[name] = [torch.stack(gradients), torch.tensor(history.to_numpy()), snapshot(pair)]
     return results
+
+
+def mean_model(y):
+    mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+    with pyro.plate("data", len(y)):
+        pyro.sample("y", dist.Normal(mean, 1.0), obs=y)
+
+
+def global_latent():
+    """The rate of a global latent, which is divided by the rows of all ranks, and its gradients."""
+    y, results = blobs(61)[0][:, 0], {}
+    rows = TensorDataset(y[:60])
+    parts = DistributedSampler(rows, shuffle=False) if torch.distributed.is_initialized() else None
+    loader = DataLoader(rows, 10 if parts else 20, sampler=parts)
+    for name, data, size in (("arrays", y, 16), ("loader", loader, None)):
+        pair = ib.Pair(mean_model, AutoDelta(mean_model, init_to_value(values={"mean": torch.tensor(3.0)})))
+        history = fit(pair, data, epochs=3, batch_size=size, learning_rate=0.3)
+        results[name] = [torch.tensor(history.to_numpy()), snapshot(pair)]
+    return results
+
+
+def apart():
+    pair = small_vib()
+    fit(pair, blobs(seed=int(os.environ["RANK"])), epochs=1, distributed=False)
+    return snapshot(pair)
 
 
 def every_method():
@@ -70,7 +98,7 @@ if __name__ == "__main__":
     torch.manual_seed(int(rank))
     if sys.argv[2] == "killed":
         whole = resumable(out / f"whole-{rank}", False)
-        torch.save(
-            {"whole": whole, "methods": every_method(), "comparable": comparable()}, out / f"{rank}.pt"
-        )
+        torch.save(apart(), out / f"apart-{rank}.pt")
+        found = {"methods": every_method(), "comparable": comparable(), "global": global_latent()}
+        torch.save({"whole": whole, **found}, out / f"{rank}.pt")
     torch.save(resumable(out / "shared", sys.argv[2] == "killed"), out / f"resumed-{rank}.pt")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.distributed_worker import comparable
+from tests.distributed_worker import comparable, global_latent
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("torchrun")]
 
@@ -42,6 +42,17 @@ def test_two_processes_have_the_gradients_and_the_beta_of_one(killed):
     expected = comparable()
     for rank in killed[2]:
         torch.testing.assert_close(rank["comparable"], expected)
+
+
+def test_a_global_latent_counts_once_over_all_ranks(killed):
+    expected = global_latent()
+    for rank in killed[2]:
+        torch.testing.assert_close(rank["global"], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_fit_that_is_not_distributed_is_each_ranks_own(killed):
+    first, second = (torch.load(killed[0] / f"apart-{rank}.pt") for rank in (0, 1))
+    assert not torch.equal(first["guide.encoder.head.weight"], second["guide.encoder.head.weight"])
 
 
 def test_every_method_ends_the_same_on_both_ranks_and_one_writes(killed):
