@@ -34,6 +34,8 @@ def linear_probe(
         labels_per_class: How many rows of each class to fit on; by default all, once.
     """
     (x, y), (x_test, y_test) = _checked(("codes", codes, labels), ("test_codes", test_codes, test_labels))
+    if labels_per_class is None:
+        checks.unused("without labels_per_class", repeats=repeats != 20, seed=seed != 0)
     centre, scale = x.mean(0), np.sqrt(x.var(0).sum()) or 1.0
     scaling = FunctionTransformer(lambda rows: (rows - centre) / scale)
     regression = LogisticRegression(C=10, max_iter=1000)

@@ -63,6 +63,7 @@ class InformationPlane:
         self._module, self._estimator, self._warned = module, estimator, False
         self._rows: list[dict[str, Any]] = []
         self._due = None
+        checks.unused("without epochs", snapshots=epochs is None and snapshots != 60)
         if epochs is not None:
             spaced = np.geomspace(1, checks.count("epochs", epochs), checks.count("snapshots", snapshots))
             self._due = {0, epochs, *spaced.round().astype(int).tolist()}

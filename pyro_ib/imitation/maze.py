@@ -24,6 +24,8 @@ class PointMaze(gym.Env[np.ndarray, np.ndarray]):
         self._position, self._steps = STARTS[0], 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        if options:
+            raise ValueError(f"the maze takes no options, not {options!r}")
         super().reset(seed=seed)
         self._position, self._steps = self.np_random.uniform(*STARTS), 0
         return self._position.astype(np.float32), {}

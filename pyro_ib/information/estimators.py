@@ -47,6 +47,7 @@ def binned_information(
     """
     t, y = _checked(activations, labels)
     t, bins = t - t.min(), checks.count("bins", bins)
+    checks.unused("beside width", bins=width is not None and bins != 30)
     if width is None:
         index = (t * (bins / t.max().clamp(min=1e-300))).floor().clamp(max=bins - 1)
     else:

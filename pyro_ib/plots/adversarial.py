@@ -46,6 +46,7 @@ def plot_samples(samples: Any, real: Any = None, ax: Axes | None = None) -> Axes
         ax.set(xlabel="column 0", ylabel="column 1")
         ax.legend(frameon=False, markerscale=2, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
         return ax
+    checks.unused("on a grid of images", real=real is not None)
     across = math.ceil(math.sqrt(len(rows)))
     rows = (rows - rows.min()) / (rows.max() - rows.min()).clamp(min=1e-12)
     tiles = nn.functional.pad(rows, (1, 1, 1, 1, 0, 0, 0, -len(rows) % across), value=1).unflatten(
