@@ -99,9 +99,9 @@ RETRIEVAL = {"scikit-learn's CCA": [partial(plain_cca, width=width) for width in
 
 
 def probes(encoders: Encoders, train: Set, test: Set, seed: int, labels: int | None = 2) -> list[float]:
+    chosen = {} if labels is None else {"repeats": 10, "seed": seed}
     return [
-        100
-        * ib.linear_probe(f(train[v]), train[2], f(test[v]), test[2], labels, repeats=10, seed=seed).mean()
+        100 * ib.linear_probe(f(train[v]), train[2], f(test[v]), test[2], labels, **chosen).mean()
         for v, f in enumerate(encoders)
     ]
 
