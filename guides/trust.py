@@ -15,9 +15,9 @@ from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.evidence import SELF
 from pyro_ib.graphs.nearest import TOPICS
 from pyro_ib.graphs.plan import Plan, beside_nodes
+from pyro_ib.halves import evaluated
 from pyro_ib.nn.likeness import Standardised, Sums, Topics, Usual, likeness, unit
 from pyro_ib.nn.spreading import SIDE_WEIGHT, NodeEncoder, Spreading
-from pyro_ib.pair import evaluated
 from pyro_ib.program import Program
 
 CHANCE = 0.03

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib import checks
+from pyro_ib.halves import evaluated
 from pyro_ib.inference import modes
 from pyro_ib.inference.batches import Batch, Batches
 from pyro_ib.inference.beta import DualAscent
@@ -19,7 +20,7 @@ from pyro_ib.inference.history import Entries, Means, entries_of
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.processes import Processes
 from pyro_ib.inputs import Inputs, rows_in
-from pyro_ib.pair import Pair, evaluated
+from pyro_ib.pair import Pair
 from pyro_ib.protocols import Calibrates, GroupsParameters, HasRival, Scores
 from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded

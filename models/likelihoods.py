@@ -12,8 +12,8 @@ from torch.distributions.constraints import Constraint, is_dependent
 
 from pyro_ib import checks
 from pyro_ib.distributions.codes import pyro_law
+from pyro_ib.halves import evaluated
 from pyro_ib.nn.scaling import Standardize
-from pyro_ib.pair import evaluated
 from pyro_ib.tracing.sites import base
 
 

@@ -9,7 +9,7 @@ from torch.distributions import Bernoulli, Categorical
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from pyro_ib.pair import evaluated
+from pyro_ib.halves import evaluated
 from pyro_ib.tracing.sites import base
 
 
