@@ -7,6 +7,7 @@ in case its gate hides gradients, and the GCN's attacks.
 import copy
 from argparse import Namespace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -20,7 +21,7 @@ from benchmarks.common import options, print_table, remembered, summary
 from benchmarks.gib_robustness import accuracy, calibration_error, trained
 from benchmarks.graph_baselines import sparse_if_it_pays
 
-BLOCK, STEPS = 100_000, 40
+GRAPH, BLOCK, STEPS = "cora meta 0", 100_000, 40
 LOSSES = {"tanh": lambda *given: PRBCDAttack._margin_loss(*given).tanh().mean(), "probability": "prob_margin"}
 
 
@@ -40,21 +41,26 @@ def smoothed(pair: Any) -> Any:
 
 
 @cache
-def fitted(model: str, data: Data, unseen: bool, seed: int) -> Any:
+def fitted(model: str, folder: Path, unseen: bool, seed: int) -> Any:
     """With ``unseen``, the test nodes and their edges are absent in training."""
+    data = graphs.load(folder, GRAPH)
     return trained(model, data.subgraph(~data.test_mask) if unseen else data, seed).requires_grad_(False)
 
 
 @cache
-def against_gcn(data: Data, mask: str, unseen: bool, share: float, seed: int) -> dict[str, Tensor]:
+def against_gcn(folder: Path, mask: str, unseen: bool, share: float, seed: int) -> dict[str, Tensor]:
+    data = graphs.load(folder, GRAPH)
     return {
-        loss: attacked(fitted("GCN", data, unseen, seed), data, mask, share, loss, seed) for loss in LOSSES
+        loss: attacked(fitted("GCN", folder, unseen, seed), data, mask, share, loss, seed) for loss in LOSSES
     }
 
 
 def measure(arguments: Namespace, model: str, unseen: bool, share: float, seed: int) -> dict[str, float]:
-    data, mask = graphs.load(arguments.data, "cora meta 0"), arguments.mask
-    target, edges = fitted(model, data, unseen, seed), against_gcn(data, mask, unseen, share, seed)
+    data, mask = graphs.load(arguments.data, GRAPH), arguments.mask
+    target, edges = (
+        fitted(model, arguments.data, unseen, seed),
+        against_gcn(arguments.data, mask, unseen, share, seed),
+    )
     if model != "GCN":
         edges = {f"from the GCN, {loss}": each for loss, each in edges.items()}
         edges |= {loss: attacked(target.as_module(), data, mask, share, loss, seed) for loss in LOSSES}

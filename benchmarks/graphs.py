@@ -26,7 +26,7 @@ MUSAE = {
 
 @cache
 def load(folder: Path, name: str) -> Data:
-    """Return a graph by its name, or an attacked one: ``cora meta 0.25``, ``cora nettack 5``, ``PubMed rewired``."""
+    """Return a graph by name. Attacked ones are like ``cora meta 0.25`` and ``PubMed rewired``."""
     if name in ("unlike", "few features"):
         return unlike_neighbours() if name == "unlike" else few_telling_features()
     if name in MUSAE:

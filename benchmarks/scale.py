@@ -49,9 +49,7 @@ def graph(arguments: Namespace, method: str, edges: int | None) -> dict[str, flo
     row = timed(pair, data, 1 if large else None if edges is None and method == "GIB" else 6, **settings)
     if method == "GIB" and (large or edges is None):
         right = pair.predict(data, **({"batch_size": 20_000} if large else {})).argmax(-1) == data.y
-        row["accuracy"] = (
-            right[~data.train_mask if large else ~(data.train_mask | data.val_mask)].float().mean().item()
-        )
+        row["accuracy"] = right[~data.train_mask if large else data.test_mask].float().mean().item()
     return row
 
 
@@ -96,10 +94,12 @@ PARTS: dict[str, dict[str, tuple]] = {
 def main() -> None:
     parser = options(__doc__, seeds=1)
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
+    parser.add_argument("--only", default="", help="run the cases whose names hold this")
     arguments = parser.parse_args()
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for part in arguments.parts:
-            rows = {name: pool.apply(measure, (arguments, *case)) for name, case in PARTS[part].items()}
+            cases = {name: case for name, case in PARTS[part].items() if arguments.only in name}
+            rows = {name: pool.apply(measure, (arguments, *case)) for name, case in cases.items()}
             print_table(f"{part}, {arguments.threads} threads", pd.DataFrame(rows).T.round(3))
 
 

@@ -116,18 +116,21 @@ class TrustGuide(Program):
         return centre, Sums.of(hop.dots(own, own), batch[hop.row], graph.graphs, self.shared[1].weights(hop))
 
     def _moods(self, *sums: Sums) -> tuple[Tensor, Tensor, Tensor]:
-        """Return, for each graph: how familiar its features are, the doubt about its edges, and the trust in them.
+        """Return how familiar each graph's features are, the doubt about its edges, and the trust in them.
 
         Doubt grows as the ends of its edges are less alike than in training. Trust falls with doubt, and
-        is gone if they are no more alike than any two nodes.
+        is gone if they are no more alike than any two nodes. Unfamiliar features say nothing of either.
         """
         usual = self.usual(lambda: torch.stack([each.overall() for each in sums]))
         now = torch.stack([each.means(before) for each, before in zip(sums, usual, strict=True)], 1)
         familiar = (now[:, 0] / usual[0].clamp(min=1e-9)).clamp(max=1)
-        trust = 1 - (-(now[:, 1:].amax(1).relu() / CHANCE).square()).exp()
+        trust, before = (
+            1 - (-(each[..., 1:].amax(-1).relu() / CHANCE).square()).exp() for each in (now, usual)
+        )
         if self.training:
             return familiar, torch.zeros_like(trust), LEAST_TRUST + (1 - LEAST_TRUST) * trust
         doubt = ALARM * familiar.square() * (usual - now)[:, 1:].amax(1).relu()
+        trust = torch.lerp(before.expand_as(trust), trust, familiar.square())
         return familiar, doubt, trust * (LEAST_TRUST + (1 - LEAST_TRUST) * (-doubt).exp())
 
     def _neighbors(

@@ -26,7 +26,7 @@ class BroadMixture(MixturePrior):
 
 
 class TrustModel(Program):
-    r"""Draws neighbours and codes from their priors, spreads the last code along the last draw, and decodes it.
+    r"""Draws from the priors, spreads the last code along the last neighbours, and decodes it.
 
     It reads the features only if S_X is empty.
 

@@ -95,7 +95,7 @@ class SamplesGraphs(Protocol):
 @runtime_checkable
 class Calibrates(Protocol):
     def calibrate(self, batches: Iterable[Inputs]) -> None:
-        """Fit a few buffers, such as a temperature, to the validation data before an epoch is scored on it."""
+        """Fit a few buffers, such as a temperature, to validation data before an epoch is scored on it."""
 
 
 @runtime_checkable

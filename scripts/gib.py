@@ -9,14 +9,15 @@ import pyro_ib as ib
 
 pyro.set_rng_seed(0)
 y = torch.arange(3).repeat_interleave(200)
-x = (torch.randn(3, 64)[y] + 3 * torch.randn(600, 64)) / 24
+x = torch.randn(3, 64)[y] + 3 * torch.randn(600, 64)
 sound = stochastic_blockmodel_graph([200] * 3, 0.04 * torch.eye(3))
 planted = to_undirected(torch.randint(600, (2, 600)))
 known = torch.rand(600) < 0.15
 data = Data(x=x, edge_index=torch.cat([sound, planted], 1), y=y, train_mask=known)
 
 pair = ib.GIB(in_features=64, num_classes=3, neighbors="bernoulli")
-elbo = ib.BetaELBO(beta={"aib": 1e-3, "xib": 0.05})
+pair.adapt(*pair.prepare(data))  # Reads the features' scales and topics, as fit would.
+elbo = ib.BetaELBO(beta={"aib": 0.01, "xib": 0.005})
 svi = pyro.infer.SVI(pair.model, pair.guide, pyro.optim.Adam({"lr": 0.01}), elbo)
 
 for step in range(1, 151):

@@ -110,7 +110,7 @@ def test_a_regression_without_a_header_predicts_with_or_without_its_target():
     assert list(pd.read_csv("z.csv")["id"]) == list(range(1000, 1200))
 
 
-@pytest.mark.parametrize("command", ["fit gib-bern", "sweep gib-cat --betas 0.001,1 --seeds 1"])
+@pytest.mark.parametrize("command", ["fit gib-bern", "sweep gib-cat --betas 0.001,0.01 --seeds 1"])
 def test_a_graph_labels_its_blank_nodes_and_doubts_the_planted_edge(command):
     run(f"{command} {GRAPH} --target label --out out --epochs 30")
     blank = pd.read_csv("out/predictions.csv")

@@ -176,11 +176,11 @@ def test_a_larger_beta_lowers_its_rate(build, term):
 def test_both_bounds_hold_on_graphs_few_enough_to_enumerate(build):
     """Two linked nodes, each of either class. The code's law is a mixture over the neighbour draws."""
     few = {} if build is BUILDS["bern"] else {"draws": 2}
-    pair = build(1, similar=0, depth=1, latent=1, dropout=0.0, **few).double()
+    pair = build(1, similar=0, depth=1, steps=1, latent=1, dropout=0.0, **few).double()
     labels = torch.tensor(list(itertools.product((0, 1), repeat=2)))
     graphs = [Data(x=2.0 * y[:, None] - 1, y=y, edge_index=torch.tensor([[0, 1], [1, 0]])) for y in labels]
     svi = pyro.infer.SVI(pair.model, pair.guide, pyro.optim.Adam({"lr": 0.05}), ib.BetaELBO(0.05))
-    for graph in graphs * 40:
+    for graph in graphs * 100:
         svi.step(graph)
     pair.eval()
     axis = torch.linspace(-15, 15, 1201, dtype=torch.float64)

@@ -115,7 +115,7 @@ class Preparation:
         nodes = reading.node_count(data)
         return reading.remembered(
             reading.parts(data),
-            (replace(self, targets=len), nodes, like.dtype, like.device),
+            (replace(self, targets=checks.one_per_row), nodes, like.dtype, like.device),
             lambda: self._build(data, nodes, like.dtype).to(like.device),
         )
 

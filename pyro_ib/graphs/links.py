@@ -105,7 +105,7 @@ class LinkPreparation(Preparation):
     def _candidates(
         self, nodes: int, dtype: torch.dtype, kinds: dict[int, Tensor]
     ) -> tuple[Candidates, dict[int, Tensor]]:
-        """Return a candidate for each ``target * nodes + source``, of the last kind to list it, and their places."""
+        """Return a candidate for each ``target * nodes + source``, of its last kind, and their places."""
         kinds = kinds | ({SELF: torch.arange(nodes) * (nodes + 1)} if self.with_self else {})
         keys, inverse = torch.cat(list(kinds.values())).unique(return_inverse=True)
         places = dict(zip(kinds, inverse.split([len(each) for each in kinds.values()]), strict=True))

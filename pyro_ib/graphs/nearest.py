@@ -26,7 +26,7 @@ def leading_directions(rows: Rows) -> np.ndarray:
 
 
 def nearest_pairs(x: Rows, batch: np.ndarray, count: int) -> np.ndarray:
-    """Return ``node * nodes + other`` for up to ``count`` others a node. Ties for the last place are left out."""
+    """Return ``node * nodes + other`` for up to ``count`` others a node, leaving out ties for last."""
     order, found = np.argsort(batch, kind="stable"), [np.zeros(0, np.int64)]
     for nodes in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1) if count else ():
         rows = unit_rows(_by_density(x[nodes]))

@@ -82,16 +82,16 @@ class PatchPreparation:
             shares = links.values * (origin >= 0)
             shares = shares / links.pattern.row_sums(shares).clamp(min=1e-30)[links.pattern.row]
             means = links.pattern.row_sums(shares * torch.nn.functional.pad(attr, (0, 0, 0, 1))[origin].T).T
-        features, batch = reading.as_features(x, dtype), torch.tensor(batch)
+        features, owner = reading.as_features(x, dtype), torch.tensor(batch)
         return Patches(
-            nodes, features, torch.tensor(edges), links, batch, members, weights, attr, origin, means
+            nodes, features, torch.tensor(edges), links, owner, members, weights, attr, origin, means
         )
 
 
 def normalised(
     edges: np.ndarray, weights: Tensor | None, nodes: int, dtype: torch.dtype
 ) -> tuple[SparseRows, Tensor]:
-    """Return the matrix that a GCN layer multiplies by, and each entry's edge. A repeated edge counts once."""
+    """Return a GCN layer's matrix, and each entry's edge. A repeated edge counts once."""
     keys, chosen = reading.distinct(edges, weights, nodes)
     order = np.argsort(keys := np.r_[keys, np.arange(nodes) * (nodes + 1)])
     values = np.r_[np.ones(len(chosen)) if weights is None else weights.numpy()[chosen], np.ones(nodes)][

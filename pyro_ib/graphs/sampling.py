@@ -1,6 +1,6 @@
 """Minibatches of a large graph: some seed nodes, all their neighbours, and a sample of those further out.
 
-A seed keeps its whole neighbourhood, so its neighbour rate is that of the full graph. Only seeds are scored.
+A seed keeps its whole neighbourhood, so its rate covers all its candidates. Only seeds are scored.
 The graph is prepared once, whole, and stays on the CPU.
 """
 

@@ -95,6 +95,7 @@ class GIB(GraphPair):
         arguments = dict(locals())
         sampling = chosen_sampling(neighbors, draws, alpha, temperature, (DRAWS, ALPHA))
         checks.unused("with one hop", hub_degree=hops == 1 and hub_degree != 200)
+        checks.unused("without features", similar=not in_features and similar not in (0, 5))
         checks.unused("without a code", components=not xib_layers and components != 10)
         coins, width = sampling.draws is None, checks.count("heads", heads) * checks.count("latent", latent)
         likelihood = chosen_likelihood(width, num_classes, multilabel, outputs)
@@ -137,7 +138,7 @@ class GIB(GraphPair):
         return PaperGIB(*args, **kwargs)
 
     def link_probabilities(self, data: Any, pairs: Any) -> Tensor:
-        """Return the chance that each pair, [2, pairs] as source and target, would be kept if it were an edge.
+        """Return the chance that each pair, [2, pairs] as source and target, would be kept as an edge.
 
         The rest of the graph is taken as it is, so no pair's score depends on the others. It says how well
         a link would fit, and is no calibrated chance that the link exists.
@@ -152,7 +153,7 @@ class GIB(GraphPair):
             return self._by_edge(graph, torch.stack(layers).mean(0))[len(graph.places) - listed.shape[1] :]
 
     def as_module(self) -> nn.Module:
-        """Return the pair as a PyG model: ``forward(x, edge_index, edge_weight=None)`` gives log-probabilities.
+        """Return a PyG model, whose ``forward(x, edge_index, edge_weight=None)`` gives log-probabilities.
 
         They are those of ``predict``, and differentiable in ``x`` and ``edge_weight``. A weight of 0 is no
         edge. A regression gives its means. The module shares the pair's weights, and takes ``edge_attr``
@@ -190,13 +191,14 @@ class GIB(GraphPair):
     def calibrate(self, batches: Iterable[Inputs]) -> None:
         """Fit how far codes spread, and the likelihood's sharpness, each under a Normal prior around 0.
 
-        Training labels are a poor judge of both, since a node's own features always help to memorise its label.
+        Training labels are a poor judge of both, since a node's own features help to memorise its label.
         """
-        model, parts, graphs = self.model, [], [graph for (graph,) in batches]
-        # The epoch is judged on averaged weights, so doubt is measured from what those make of a sound graph.
-        agreements = [self._summary(whole)[1] for whole in dict.fromkeys(each.whole for each in graphs)]
-        self.guide.usual.values[2] = Sums(*map(torch.cat, zip(*agreements, strict=True))).overall()
-        for graph in graphs:
+        model, parts, agreements, last = self.model, [], [], None
+        for (graph,) in batches:
+            if graph.whole is not last:
+                # The epoch is judged on averaged weights, so doubt starts from what those make of this graph.
+                agreements.append(self._summary(last := graph.whole)[1])
+                self.guide.usual.values[2] = Sums(*map(torch.cat, zip(*agreements, strict=True))).overall()
             known = reading.has_target(graph.y)
             parts.append((self._states(graph)[:, known], graph.y[known]))
         states, y = torch.cat([each[0] for each in parts], 1), torch.cat([each[1] for each in parts])

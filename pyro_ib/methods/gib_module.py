@@ -14,7 +14,7 @@ from pyro_ib.tracing.sites import base
 
 
 class EdgeMask(MessagePassing):
-    """Explainers mask the messages of such layers. Here the messages are the edges' weights, left unsummed."""
+    """Explainers mask the messages of such layers. Here those are the edges' weights, left unsummed."""
 
     def forward(self, edge_index: Tensor, weights: Tensor, nodes: int) -> Tensor:
         return self.propagate(edge_index, weights=weights[:, None], size=(nodes, nodes))[:, 0]

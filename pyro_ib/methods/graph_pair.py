@@ -90,7 +90,7 @@ class GraphPair(Pair):
         return self._for_nodes(chances, data, batch_size, fanout, seed)
 
     def encode(self, data: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
-        """Return each node's embedding, [nodes, latent]: the means of the last code, with its neighbours' mixed in."""
+        """Return [nodes, latent]: the means of the last code, with those of a node's neighbours mixed in."""
         self._code_sites()
         return self._for_nodes(self._embedding, data, batch_size, fanout, 0)
 
@@ -170,7 +170,7 @@ class GraphPair(Pair):
             nodes: A mask, or a list of nodes. The bound holds for new nodes if these were not trained on.
         """
         plan, graph, draws = self.model.plan, self._graph(data), checks.count("draws", draws)
-        labelled = replace(graph, y=None) if nodes is None else self.held_out(data, nodes)[0]  # type: ignore[index]
+        labelled: Any = replace(graph, y=None) if nodes is None else self.held_out(data, nodes)[0]  # type: ignore[index]
         if nodes is not None and not self.labelled(labelled):
             raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
         rates: dict[tuple[str, int], Any] = {}
@@ -277,8 +277,8 @@ class GraphPair(Pair):
         if 0 < constant <= ours:
             real = isinstance(base(site["fn"]), Normal)
             warnings.warn(
-                f"the fit is no better than always giving the {'mean' if real else 'majority class'}: its error is "
-                f"{ours:.3g} against {constant:.3g}; check the features and labels, lower beta"
+                f"the fit is no better than always giving the {'mean' if real else 'majority class'}: "
+                f"its error is {ours:.3g} against {constant:.3g}; check the features and labels, lower beta"
                 + ("" if real else ", or give class_weight='balanced' if a rare class matters"),
                 stacklevel=4,
             )

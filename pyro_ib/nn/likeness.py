@@ -1,4 +1,4 @@
-"""How alike the two ends of each candidate are, and what that says about a graph as a whole. No label is read."""
+"""How alike the two ends of each candidate are, and what that says of a graph. No label is read."""
 
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Sums(NamedTuple):
     """Each graph's weighted sum of some values, [graphs, ...], and the sum of the weights."""
 
     total: Tensor
-    count: Tensor
+    weight: Tensor
 
     @classmethod
     def of(cls, values: Tensor, owner: Tensor, graphs: int, weights: Tensor | None = None) -> "Sums":
@@ -57,13 +57,13 @@ class Sums(NamedTuple):
         )
 
     def means(self, usual: Tensor | float = 0.0) -> Tensor:
-        return (self.total + PSEUDO * usual) / (self.count + PSEUDO)
+        return (self.total + PSEUDO * usual) / (self.weight + PSEUDO)
 
     def overall(self) -> Tensor:
-        return self.total.sum(0) / self.count.sum().clamp(min=1e-9)
+        return self.total.sum(0) / self.weight.sum().clamp(min=1e-9)
 
     def to(self, device: torch.device) -> "Sums":
-        return Sums(self.total.to(device), self.count.to(device))
+        return Sums(self.total.to(device), self.weight.to(device))
 
 
 class Usual(nn.Module):
