@@ -121,14 +121,25 @@ class _MeanAndScale(nn.Linear):
         nn.init.constant_(self.bias[self.out_features // 2 :], math.log(math.expm1(0.3)))
 
 
-class GaussianLikelihood(Likelihood):
-    """Real targets, each with a mean and a deviation that depend on the code."""
+class _MeanAndOneScale(nn.Linear):
+    """The same with one raw deviation for all codes."""
 
     def __init__(self, latent: int, outputs: int) -> None:
+        super().__init__(latent, outputs)
+        self.raw_scale = nn.Parameter(torch.full([outputs], math.log(math.expm1(0.3))))
+
+    def forward(self, z: Tensor) -> Tensor:
+        return torch.cat(torch.broadcast_tensors(super().forward(z), self.raw_scale), -1)
+
+
+class GaussianLikelihood(Likelihood):
+    """Real targets. The mean depends on the code, and so does the deviation if it is ``varying``."""
+
+    def __init__(self, latent: int, outputs: int, varying: bool = True) -> None:
         super().__init__()
         self.outputs = outputs
         self.dims = ("output",) if outputs > 1 else ()
-        self.linear = _MeanAndScale(latent, 2 * outputs)
+        self.linear = _MeanAndScale(latent, 2 * outputs) if varying else _MeanAndOneScale(latent, outputs)
         self.unit = Standardize([outputs])
 
     def entries(self, z: Tensor) -> dist.TorchDistribution:
@@ -211,7 +222,12 @@ class OwnLikelihood(Likelihood):
 
 
 def chosen_likelihood(
-    latent: int, num_classes: int | None, multilabel: bool, outputs: int, own: nn.Module | None = None
+    latent: int,
+    num_classes: int | None,
+    multilabel: bool,
+    outputs: int,
+    own: nn.Module | None = None,
+    varying: bool = True,
 ) -> Likelihood:
     """Return the likelihood that a method's arguments ask for."""
     if own is not None:
@@ -228,7 +244,7 @@ def chosen_likelihood(
     if num_classes is None:
         if multilabel:
             raise ValueError("multilabel=True needs num_classes, the number of labels")
-        return GaussianLikelihood(latent, checks.count("outputs", outputs))
+        return GaussianLikelihood(latent, checks.count("outputs", outputs), varying)
     if outputs != 1:
         raise ValueError("outputs is for regression, so it needs num_classes=None")
     if multilabel:

@@ -28,7 +28,8 @@ from pyro_ib.graphs.similarity import unit_rows
 from pyro_ib.guides.trust import TrustGuide
 from pyro_ib.inputs import Inputs
 from pyro_ib.methods.gib_paper import PaperGIB
-from pyro_ib.methods.graph_pair import AtMeans, GraphPair
+from pyro_ib.methods.graph_pair import GraphPair
+from pyro_ib.methods.graph_training import AtMeans
 from pyro_ib.models.likelihoods import chosen_likelihood
 from pyro_ib.models.trust import TrustModel
 from pyro_ib.nn.likeness import Sums
@@ -98,7 +99,8 @@ class GIB(GraphPair):
         checks.unused("without features", similar=not in_features and similar not in (0, 5))
         checks.unused("without a code", components=not xib_layers and components != 10)
         coins, width = sampling.draws is None, checks.count("heads", heads) * checks.count("latent", latent)
-        likelihood = chosen_likelihood(width, num_classes, multilabel, outputs)
+        # A deviation for each node would let the few numbers of a code give up on the hard nodes.
+        likelihood = chosen_likelihood(width, num_classes, multilabel, outputs, varying=False)
         edge_features, similar = (
             checks.count("edge_features", edge_features, least=0),
             similar if in_features else 0,

@@ -1,17 +1,14 @@
 """What both forms of GIB do once built: predict, weigh edges, measure their rates, export draws."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
-import pyro
 import torch
 from pyro.distributions import TorchDistribution
-from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, Normal
+from torch.distributions import Categorical, Normal
 
 from pyro_ib import checks
 from pyro_ib.distributions.neighbors import Neighbors
@@ -29,14 +26,13 @@ from pyro_ib.information.bounds import (
     mean_and_error,
     relevance,
 )
-from pyro_ib.inputs import Inputs
-from pyro_ib.pair import NoSiteError, Pair
+from pyro_ib.methods.graph_training import FANOUT, AtMeans, GraphTraining
+from pyro_ib.pair import NoSiteError
 from pyro_ib.protocols import CHAINS, NOTHING, Finding
 from pyro_ib.tracing.draws import Pass, Variable
 from pyro_ib.tracing.sites import Sites, base, known, traced
 
 UNIT = "nats per node"
-FANOUT = (5,)
 Fanout = Sequence[int | None] | None
 
 
@@ -50,19 +46,8 @@ class GraphBounds(Bounds):
         return f"{super().__str__()}\n{self.layers.round(3)}"
 
 
-class AtMeans(Messenger):
-    """Replaces each draw by its centre: a code by its mean, and neighbours by their probabilities."""
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if "rate" in msg["infer"] and msg["value"] is None:
-            law = msg["fn"]
-            msg["value"] = law.probs if isinstance(law, Neighbors) else law.mean
-
-
-class GraphPair(Pair):
+class GraphPair(GraphTraining):
     """``model`` and ``guide`` take one ``torch_geometric`` ``Data``, which need not be the one trained on."""
-
-    item = "node"
 
     def predict(
         self,
@@ -232,60 +217,10 @@ class GraphPair(Pair):
         others = chances.new_tensor([0.0, self.model.plan.prepare.with_evidence])
         return torch.cat([chances, others])[graph.places]
 
-    def prepare(self, data: Any) -> Inputs:
-        """Return a graph's candidates, with its training labels."""
-        return (self.model.plan.prepare(data[0] if isinstance(data, tuple) else data, self._like),)
-
-    def labelled(self, *inputs: Any) -> Tensor | int:
-        return 0 if inputs[0].y is None else reading.has_target(inputs[0].y).sum()
-
-    def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
-        graph = self._validation_graph(data, nodes, self._like)
-        return None if graph is None else (graph,)
-
-    def _validation_graph(self, data: Any, nodes: Any, like: Tensor) -> Graph | None:
-        name, nodes = ("val_mask", getattr(data, "val_mask", None)) if nodes is None else ("nodes", nodes)
-        if nodes is None:
-            return None
-        mask = reading.node_mask(name, nodes, reading.node_count(data))
-        with pyro.validation_enabled(True):
-            return self.model.plan.prepare.labelled(data, mask, like)
-
     def measure(self, data: Any) -> Bounds:
         if getattr(data, "val_mask", None) is None:
             raise ValueError("the graph needs a val_mask, the labelled nodes on which models are compared")
         return self.bounds(data, data.val_mask)
-
-    def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
-        like = torch.empty(0, dtype=self._dtype)
-        with pyro.validation_enabled(True):
-            graph = (
-                self._validation_graph(data, None, like) if held_out else self.model.plan.prepare(data, like)
-            )
-        if graph is None or (held_out and not self.labelled(graph)):
-            return None
-        return CandidateSampler(graph, FANOUT if fanout is None else fanout)
-
-    def scores(self, graph: Any) -> dict[str, Tensor]:
-        site = self._labelled_site(graph)
-        log_loss = -site["fn"].log_prob(site["value"]).sum() / self.labelled(graph).clamp(min=1)  # type: ignore[union-attr]
-        return {"error": _errors(site)[0], "log_loss": log_loss}
-
-    def review(self, row: Mapping[str, float], graph: Any) -> None:
-        site = self._labelled_site(graph)
-        ours, constant = _errors(site)
-        if 0 < constant <= ours:
-            real = isinstance(base(site["fn"]), Normal)
-            warnings.warn(
-                f"the fit is no better than always giving the {'mean' if real else 'majority class'}: "
-                f"its error is {ours:.3g} against {constant:.3g}; check the features and labels, lower beta"
-                + ("" if real else ", or give class_weight='balanced' if a rare class matters"),
-                stacklevel=4,
-            )
-
-    def _labelled_site(self, graph: Graph) -> Any:
-        with AtMeans():
-            return traced(self.model, self.guide, graph)[0]["y"]
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
         model, guide = self._at_means(graph)
@@ -318,21 +253,6 @@ class GraphPair(Pair):
 def _expected(site: Any) -> Tensor:
     law = base(site["fn"])
     return law.probs if isinstance(law, Categorical) else law.mean
-
-
-def _errors(site: Any) -> tuple[Tensor, Tensor]:
-    """Return the share of wrong labels or the mean squared error, and that of the best constant guess."""
-    law, y, present = base(site["fn"]), site["value"], known(site)
-    if isinstance(law, Categorical):
-        counts = law.probs.new_zeros(law.probs.shape[-1]).index_add(0, y, present.to(law.probs))
-        losses = [guess != y for guess in (law.probs.argmax(-1), counts.argmax())]
-    else:
-        guesses = law.mean, (y * present).sum(0) / present.sum(0).clamp(min=1)
-        losses = [
-            (guess > 0.5) != y if isinstance(law, Bernoulli) else (guess - y).square() for guess in guesses
-        ]
-    ours, constant = ((loss * present).sum() / present.sum().clamp(min=1) for loss in losses)
-    return ours, constant
 
 
 def _node_rates(site: Any, prior: Any) -> Tensor:
