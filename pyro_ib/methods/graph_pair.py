@@ -226,12 +226,13 @@ class GraphPair(GraphTraining):
         model, guide = self._at_means(graph)
         laws = [(site["fn"], model[name]["fn"]) for name, site in guide.items() if name.startswith("aib")]
         nats = torch.stack([q.divergence_by_item(r).mean() / len(q.probs) for q, r in laws]).mean().item()
-        if nats < NOTHING:
+        # On a sound graph there is nothing to doubt, so the prior is a fault only if a large β holds it there.
+        if nats < NOTHING and self.beta.get("aib", self.beta.get("total", 0)) > 0.1:
             message = (
                 f"The neighbour posterior is stuck at its prior, {nats:.3f} nats a node from it, "
                 "so it ranks no edges."
             )
-            yield Finding("neighbours", nats, message, "Lower the beta of 'aib', or train for longer.")
+            yield Finding("neighbours", nats, message, "Lower the beta of 'aib'.")
         else:
             yield Finding(
                 "neighbours", nats, f"A draw of neighbours is {nats:.2f} nats a node from its prior."
