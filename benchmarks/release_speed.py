@@ -68,7 +68,7 @@ def work(case: str, folder: Path) -> None:
 
 
 def race(case: str, trees: list[Path], folder: Path) -> dict[str, float]:
-    command = [sys.executable, __file__, "--data", str(folder), "--work", case]
+    command = [sys.executable, "-P", __file__, "--data", str(folder), "--work", case]
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     sides = [
         subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(tree)}, **pipes) for tree in trees

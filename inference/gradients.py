@@ -68,14 +68,21 @@ class Step:
 
     def stale(self) -> bool:
         """Whether something that a recording holds as a constant has been changed, as by a callback."""
-        return self.settings != _settings(self.pair)
+        return self.settings != self._held()
 
     def refresh(self) -> None:
         """Take up the pair as it now is. Once it has been changed under a recording, steps run plainly."""
         if self.recordings and self.stale():
             self.mode, self.recordings = "plain", {}
         self.parameters = [parameter for parameter in self.pair.parameters() if parameter.requires_grad]
-        self.settings = _settings(self.pair)
+        self.settings = self._held()
+
+    def _held(self) -> list[Any]:
+        """A plain step reads everything afresh, but for which parameters learn and which modules train."""
+        if self.mode != "plain":
+            return _settings(self.pair)
+        own = ((module.training, module._parameters.values()) for module in self.pair.modules())
+        return [(mode, [each is not None and each.requires_grad for each in held]) for mode, held in own]
 
     def __call__(self, batch: Batch) -> Outcome:
         if self.mode == "plain":

@@ -34,7 +34,7 @@ def marginals(model: Mapping[str, Site], guide: Mapping[str, Site]) -> dict[str,
     Each of those gets its log-probability given the ones before it, latents first, so that by the chain
     rule a code's prior never sees the target. With it comes the site, moved to the plates that are left.
     """
-    summed = [site for name, site in model.items() if enumerated(site) and name not in guide]
+    summed = [site for name, site in model.items() if name not in guide and enumerated(site)]
     if not summed:
         return {}
     scored = [s for name, s in model.items() if s["is_observed"] or name in guide or enumerated(s)]
