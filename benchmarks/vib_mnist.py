@@ -18,10 +18,10 @@ ATTACK_SIZES = (0.05, 0.1, 0.2)
 ATTACK_DRAWS = 16
 
 
-def read_mnist(folder: Path, part: str) -> tuple[Tensor, Tensor]:
+def read_mnist(folder: Path, part: str, name: str = "mnist") -> tuple[Tensor, Tensor]:
     """Return images in [0, 1], [rows, 784], and their labels."""
-    images = gzip.decompress((folder / "mnist" / f"{part}-images-idx3-ubyte.gz").read_bytes())
-    labels = gzip.decompress((folder / "mnist" / f"{part}-labels-idx1-ubyte.gz").read_bytes())
+    images = gzip.decompress((folder / name / f"{part}-images-idx3-ubyte.gz").read_bytes())
+    labels = gzip.decompress((folder / name / f"{part}-labels-idx1-ubyte.gz").read_bytes())
     pixels = torch.tensor(np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784))
     return pixels / 255, torch.tensor(np.frombuffer(labels, np.uint8, offset=8)).long()
 

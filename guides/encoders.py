@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pyro_ib import checks
 from pyro_ib.distributions.codes import code_law, diagonal_normal
 from pyro_ib.halves import evaluated
+from pyro_ib.nn.columns import ColumnNetworks
 from pyro_ib.nn.networks import convnet, mlp
 
 
@@ -42,6 +43,17 @@ class GaussianEncoder(nn.Module):
                 "if it takes only dicts, in_features is the number that it returns"
             )
         return gaussian_code(*self.head(features.flatten(1)).chunk(2, -1))
+
+
+class ColumnEncoder(nn.Module):
+    """A Gaussian of ``latent`` dimensions for each group of columns, laid end to end."""
+
+    def __init__(self, groups: Sequence[Sequence[int]], latent: int) -> None:
+        super().__init__()
+        self.networks = ColumnNetworks(groups, 2 * latent)
+
+    def forward(self, x: Tensor) -> TorchDistribution:
+        return gaussian_code(*(half.flatten(1) for half in self.networks(x).chunk(2, -1)))
 
 
 def default_body(shape: Sequence[int], hidden: Sequence[int], dropout: float) -> nn.Module:

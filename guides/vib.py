@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyro
-from pyro.distributions import TorchDistribution
+from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.guides.encoders import as_law, called
+from pyro_ib.information.dependence import dependence
 from pyro_ib.inputs import length, moved
 from pyro_ib.nn.scaling import Standardize
 from pyro_ib.program import Program
@@ -50,4 +51,30 @@ class VIBGuide(Program):
             return checks.equal_rows(checks.argument("x", x, dtype))
         if self.tokens and not (x := checks.tensor("x", x)).is_floating_point():
             return checks.equal_rows(x.long())
-        return checks.features(x, self.shape, dtype)
+        return self.standardize.rows(x, self.shape)
+
+
+class ForgetfulGuide(VIBGuide):
+    """The encoder never sees the group. A point site, ``group``, charges for a batch's dependence on it."""
+
+    def __init__(
+        self, encoder: nn.Module, shape: Sequence[int], tokens: bool, dicts: bool, count: int, weight: float
+    ) -> None:
+        super().__init__(encoder, shape, tokens, dicts)
+        self.count, self.weight = count, weight
+
+    def forward(self, x: Any, y: Any = None, group: Any = None) -> Tensor:
+        posterior = self.posterior(x)
+        if group is not None:
+            means = posterior.mean
+            cost = self.weight * dependence(
+                means, self.groups(group, len(means)).to(means.device), self.count
+            )
+            point = Delta(cost.new_zeros(()), cost, validate_args=False)
+            pyro.sample("group", point, infer={"per": 1, "hidden": True})
+        with pyro.plate("rows", length(x), dim=-1):
+            return pyro.sample("z", posterior)
+
+    def groups(self, group: Any, rows: int) -> Tensor:
+        """Check a user's groups."""
+        return checks.groups(group, rows, self.count)

@@ -129,7 +129,7 @@ class BetaELBO(ELBO):
             blind = [site for site in guide_sites.values() if needs_score(site)]
             for name, rate, values, site in costs(model_sites, guide_sites, exact=not blind):
                 items = counting.items(site)
-                values = counting.weighted(self._scaled(values, site, guide_sites), site)
+                values = counting.weighted(self._scaled(values, site, guide_sites), site, guide_sites)
                 divisor = (
                     items.clamp(min=1) if isinstance(items, Tensor) else items or 1
                 ) * self.num_particles

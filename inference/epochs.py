@@ -9,8 +9,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pyro_ib.inference.batches import Batches
+from pyro_ib.inference.beta import Anneal
 from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.trainer import Trainer
+from pyro_ib.protocols import TracesPath
 from pyro_ib.rng import seeded
 
 OUTGROWN = 0.25
@@ -73,16 +75,26 @@ class Run:
         with seeded(self.pair._device, seed, epoch):
             row = {"epoch": epoch, **self.trainer.epoch(self.train, on_step)}
         due = epoch % self.recipe.validate_every == 0 or epoch == self.settings["epochs"]
-        if self.validation is not None and due:
+        traces = isinstance(self.pair, TracesPath)
+        if due and (traces or self.validation is not None):
             with self.trainer.averaged():
-                row.update(self.trainer.processes.agreed(self.trainer.validate(self.validation, seed)))
-                if self.recipe.monitor:
+                if self.validation is not None:
+                    row |= self.trainer.processes.agreed(self.trainer.validate(self.validation, seed))
+                if traces:
+                    row |= self.trainer.processes.agreed(self._path_point(seed))
+                if traces and any(isinstance(p, Anneal) for p in self.trainer.elbo._policies.values()):
+                    self._consider(epoch, row["path_cost"])
+                elif self.recipe.monitor and self.validation is not None:
                     self._drop_outgrown(row)
                     self._consider(epoch, row[f"val_{self.recipe.monitor}"])
         elif self.recipe.until_flat:
             self._consider(epoch, row["loss"])
         self.rows.append(row)
         return row
+
+    def _path_point(self, seed: int) -> dict[str, float]:
+        with self.pair._evaluating(seed):
+            return self.pair.path_point(*(self.validation or self.train).sample())  # type: ignore[operator]
 
     def _drop_outgrown(self, row: dict[str, float]) -> None:
         if self.best and self.recipe.monitor != "loss" and self.recipe.wait_for_beta:

@@ -14,7 +14,7 @@ from torch.distributions import Bernoulli, Categorical
 
 from pyro_ib import checks
 from pyro_ib.inference.batches import gathered
-from pyro_ib.inputs import Inputs
+from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.protocols import CHAINS, Exports
 from pyro_ib.tracing.draws import Draws, Pass, Variable
@@ -34,6 +34,7 @@ def to_arviz(
     max_bytes: float = 6e8,
     batch_size: int = 256,
     seed: int = 0,
+    labelled_only: bool | None = None,
 ) -> Any:
     """Draw from the guide and the model, as an ``InferenceData`` (ArviZ 0.x) or a ``DataTree`` (1.x).
 
@@ -47,6 +48,9 @@ def to_arviz(
             after a DataFrame's index by default.
         max_bytes: The most that the result may take. Draws are cut to fit, with a warning.
         batch_size: The rows that are on the device at one time.
+        labelled_only: Where some items have no label, whether the predictive groups hold the labelled ones
+            alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows, and
+            not for the nodes of a graph.
     """
     chains = isinstance(pair, list | tuple)
     pairs: list[Any] = list(pair) if isinstance(pair, list | tuple) else [pair]
@@ -82,7 +86,8 @@ def to_arviz(
         raise ValueError("the fits predict different targets, so they cannot be chains of one posterior")
     first = data[0] if isinstance(data, tuple | list) and data else data
     names = {pairs[0].item: first.index} if isinstance(first, pd.DataFrame) else {}
-    groups = _groups(drawn, pairs[0].item)
+    cut = bool(rows_in(inputs[0])) if labelled_only is None else labelled_only
+    groups = _groups(drawn, pairs[0].item, cut)
     names = names if any(pairs[0].item in dims for g in groups.values() for dims, _ in g.values()) else {}
     return assembled(groups, pairs[0], {**names, **(coords or {})})
 
@@ -131,15 +136,21 @@ def _size_of_a_draw(pair: Pair, inputs: Inputs, batch_size: int, read: Any) -> t
         pieces = [each for each in read(run) if "draw" in each.dims and not each.averaged]
         random = bool(run.targets) or not all(map(is_point, run.latents.values())) or bool(run.rate())
     return max(
-        1, sum(each.values.nbytes * (scale if pair.item in each.dims else 1) for each in pieces)
+        1,
+        sum(
+            each.values.nbytes * (scale if {pair.item, *pair.parts} & {*each.dims} else 1) for each in pieces
+        ),
     ), random
 
 
-def _groups(fits: list[dict[tuple[str, str], Variable]], item: str) -> Groups:
+def _groups(fits: list[dict[tuple[str, str], Variable]], item: str, labelled_only: bool) -> Groups:
     """Make chains of the fits. Observations and their likelihoods are kept for the labelled items alone."""
     known = [each.values for (group, _), each in fits[0].items() if group == KNOWN and item in each.dims]
     labelled = torch.stack([each.reshape(len(each), -1).any(-1) for each in known]).any(0) if known else None
     groups: Groups = defaultdict(dict)
+    cut = ["log_likelihood", "observed_data"]
+    if labelled_only and labelled is not None and labelled.any() and not labelled.all():
+        cut += ["posterior_predictive", "prior_predictive"]
     # xarray keeps a dimension's name for its coordinate, so one that is named like a site gives way.
     renamed = {name: f"{name}_dim" for (_, name), each in fits[0].items() if each.dims != (name,)}
     for group, name in [key for key in fits[0] if key[0] != KNOWN]:
@@ -148,13 +159,16 @@ def _groups(fits: list[dict[tuple[str, str], Variable]], item: str) -> Groups:
         if "draw" in dims:
             dims = ("chain", *dims)
             values = torch.stack([part.values for part in parts]) if len(parts) > 1 else values[None]
-        if group in ("log_likelihood", "observed_data") and labelled is not None and item in dims:
+        named = tuple(renamed.get(dim, dim) for dim in dims)
+        if group == "posterior_predictive" and group in cut:
+            groups["predictions"][name] = named, values.numpy()
+        if group in cut and labelled is not None and item in dims:
             if not labelled.any():
                 continue
             places = labelled.nonzero()[:, 0]
             values, along = values.index_select(dims.index(item), places), renamed.get(item, item)
             groups[group][along] = (along,), places.numpy()
-        groups[group][name] = tuple(renamed.get(dim, dim) for dim in dims), values.numpy()
+        groups[group][name] = named, values.numpy()
     return groups
 
 

@@ -14,10 +14,10 @@ import pandas as pd
 import torch
 from torch import nn
 
-from pyro_ib import checks
+from pyro_ib import checks, screening
 from pyro_ib.buildable import describe
 from pyro_ib.inference import census
-from pyro_ib.inference.batches import Batches, InMemory, Sampled
+from pyro_ib.inference.batches import Batches, InMemory, Loaded, Sampled
 from pyro_ib.inference.beta import Budget
 from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.elbo import Beta, BetaELBO
@@ -27,15 +27,17 @@ from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.processes import ALONE, Processes
 from pyro_ib.inference.sources import batches_for
 from pyro_ib.inference.trainer import Trainer, parameter_groups, training_inputs
-from pyro_ib.inputs import Inputs, outline, rows_in, select
+from pyro_ib.inputs import Inputs, Ragged, outline, rows_in, select
 from pyro_ib.pair import Pair, require_pair
-from pyro_ib.protocols import Adapts, ChecksFit, ReviewsFit
+from pyro_ib.protocols import Adapts, ChecksFit, ReviewsFit, Screens, TracesPath
 from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
 
 CPU = torch.device("cpu")
 SAMPLED_STEPS = 500
 """The most steps that a graph's minibatches get by default, in at least three epochs."""
+POINTS = 60
+"""The most points of a path."""
 REVIEW_AFTER = 20
 """A run of fewer steps is a trial, and its result is not judged."""
 
@@ -126,7 +128,10 @@ def fit(
         weights = sample_weight, validation_weight
         train, held_out = batches_for(pair, data, validation, weights, batch_size, fanout, device)
         sample = train.sample()
-    recipe, epochs = _length(recipe, train, epochs, held_out is not None)
+    if isinstance(train, Loaded) and rows_in(sample) and isinstance(pair, Screens):
+        with screening.of_a_loader():
+            pair.screened(sample, training=True)
+    recipe, epochs = _length(recipe, train, epochs, held_out is not None, isinstance(pair, TracesPath))
     if patience is None:
         patience = recipe.until_flat or max(10, math.ceil(recipe.patience * epochs))
     elif not recipe.monitor or (held_out is None and not recipe.until_flat):
@@ -181,6 +186,8 @@ def fit(
     finally:
         kept = run.keep_best()
     history = pd.DataFrame(run.rows)
+    with seeded(CPU, seed):
+        _remember(pair, sample, held_out)
     history.attrs.update(seed=seed, kept_epoch=kept, stopped=run.finished() or "interrupted")
     if not run.finished():
         which = f"the best state, of epoch {kept}" if run.best else "its latest weights"
@@ -203,10 +210,17 @@ def _recipe(pair: Pair, beta: Beta | None, **given: Any) -> Recipe:
     return replace(pair.recipe, beta=default if beta is None else beta, **changes)
 
 
-def _length(recipe: Recipe, train: Batches, epochs: int | None, validated: bool) -> tuple[Recipe, int]:
+def _length(
+    recipe: Recipe, train: Batches, epochs: int | None, validated: bool, traces: bool
+) -> tuple[Recipe, int]:
     if isinstance(train, Sampled):
         steps, every = min(recipe.length(1), SAMPLED_STEPS), math.ceil(recipe.validate_every / len(train))
         recipe = replace(recipe, steps=steps, epochs=(3, steps), until_flat=None, validate_every=every)
+    if traces:
+        every = math.ceil(
+            (recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)) / POINTS
+        )
+        recipe = replace(recipe, validate_every=every)
     if epochs is not None or validated:
         recipe = replace(recipe, until_flat=None)
     return recipe, recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)
@@ -256,11 +270,20 @@ def _objective(
 
 
 def _mode(pair: Pair, train: Batches, sample: Inputs, steps: int, compile: bool) -> Mode:
-    if compile and (isinstance(train, InMemory) or rows_in(sample)):
+    ragged = any(isinstance(part, Ragged) for part in sample)
+    if compile and not ragged and (isinstance(train, InMemory) or rows_in(sample)):
         return "compiled"
     if compile:
         warnings.warn("minibatches of graphs differ in shape, so they are not compiled", stacklevel=3)
     return "replayed" if steps >= WORTH_RECORDING and replayable(pair, sample) else "plain"
+
+
+def _remember(pair: Pair, sample: Inputs, held_out: Batches | None) -> None:
+    """A pair that can have no ``novelty`` still gets its fit, and the reason waits for that call."""
+    try:
+        pair.remember(sample, held_out.sample() if held_out and rows_in(sample) else None)
+    except (ValueError, TypeError, RuntimeError) as error:
+        pair._usual = f"this pair has no novelty: {error}"
 
 
 def _review(pair: Pair, row: Mapping[str, float], rates: list[str], sample: Inputs) -> None:

@@ -75,8 +75,11 @@ class Counting:
         whole = self.portion.total and self.given in (0, self.rows) and self.is_global(site)
         return self.portion.total if whole else self.rows
 
-    def weighted(self, values: Tensor, site: Site) -> Tensor:
-        """Multiply each row's entries by its weight."""
+    def weighted(self, values: Tensor, site: Site, guide: Sites) -> Tensor:
+        """Multiply each row's entries by its weight. The coins of ragged rows are first split by row."""
+        law = guide.get(site["name"], site)["fn"]
+        if self.weights is not None and self.given and hasattr(law, "divergence_by_item"):
+            return (law.divergence_by_item(site["fn"]) @ self.weights).expand(values.shape)
         if self.weights is None or (frame := self.frame(site)) is None:
             return values
         if frame.size != len(self.weights):

@@ -11,7 +11,8 @@ from pyro_ib import checks
 from pyro_ib.inference.batches import Batch, Batches, InMemory, Loaded, Sampled
 from pyro_ib.inputs import Inputs, rows_in, select
 from pyro_ib.pair import Pair
-from pyro_ib.protocols import HasRival, SamplesGraphs, SplitsGraphs
+from pyro_ib.protocols import HasRival, SamplesGraphs, Screens, SplitsGraphs
+from pyro_ib.screening import column_names
 
 
 def batches_for(
@@ -27,6 +28,12 @@ def batches_for(
     loaded, share = isinstance(data, DataLoader), isinstance(validation, int | float)
     if weights[1] is not None and (share or validation is None or isinstance(validation, DataLoader)):
         raise ValueError("validation_weight applies to validation data that is given as arrays")
+    if not pair._trained or not pair._columns:
+        pair._columns = column_names(data) or pair._columns
+    if isinstance(pair, Screens):
+        data = data if loaded else pair.screened(data, training=True)
+        if not (share or validation is None or isinstance(validation, DataLoader)):
+            validation = pair.screened(validation, training=False)
     if batch_size is not None and not loaded and isinstance(pair, SamplesGraphs):
         if share or isinstance(validation, DataLoader):
             raise ValueError("a sampled graph is validated on its val_mask, or on another graph")

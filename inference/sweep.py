@@ -25,6 +25,7 @@ from pyro_ib.inputs import rows_in, select
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.protocols import Measures
 from pyro_ib.rng import seeded
+from pyro_ib.screening import column_names
 
 BETAS = (0.0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
 
@@ -35,6 +36,7 @@ class Sweep:
 
     Attributes:
         runs: A row for each β and seed: ``rate``, ``relevance``, and the standard error of each over items.
+            A Gaussian code adds the ends of its bracket, ``rate_low`` and ``rate_high``.
         curve: A row for each β: the means over seeds, with errors that add the spread between seeds.
         beta: The β of the least rate whose relevance is within one standard error of the highest.
         best: The most relevant fit at that β.
@@ -49,9 +51,16 @@ class Sweep:
     history: pd.DataFrame
     bounds: Bounds
 
+    @property
+    def beats_chance(self) -> bool:
+        """Whether the relevance at the chosen β is two standard errors above 0, which guessing gets."""
+        point = self.curve.loc[self.beta]
+        return bool(point["relevance"] > max(2 * point["relevance_error"], 1e-3))
+
     def __repr__(self) -> str:
-        table = self.curve.round(3).rename(index="{:g}".format)
-        return f"{table}\nchosen: β = {self.beta:g}\n{self.bounds}"
+        table = self.curve.iloc[:, :4].round(3).rename(index="{:g}".format)
+        verdict = "" if self.beats_chance else ", which is no better than chance"
+        return f"{table}\nchosen: β = {self.beta:g}{verdict}\n{self.bounds}"
 
 
 def sweep(
@@ -88,6 +97,7 @@ def sweep(
         return made  # type: ignore[return-value]
 
     trial = built(seeds[0])
+    columns = column_names(data)
     data, validation = _split(trial, data, validation, options)
     measured_on = data if validation is None else validation
     with warnings.catch_warnings(action="ignore"):
@@ -96,12 +106,15 @@ def sweep(
     rows, fits = [], []
     for beta, seed in tqdm(list(product(betas, seeds)), disable=not progress, unit="fit"):
         each = built(seed)
+        each._columns = each._columns or columns
         policy = reaching(each.recipe.beta, beta)
         policy = policy if term is None else {**others, term: policy}
         folder = None if checkpoint is None else Path(checkpoint, f"beta-{beta!r}-seed-{seed}")
         with warnings.catch_warnings():
             # The large β of a sweep are meant to leave nothing, and an interrupt is passed on below.
-            warnings.filterwarnings("ignore", "the critic is at chance|fit was interrupted|the rate ended")
+            warnings.filterwarnings(
+                "ignore", "the critic is at chance|fit was interrupted|the rate ended|the fit is no better"
+            )
             history = fit(
                 each,
                 data,
@@ -117,12 +130,27 @@ def sweep(
             bounds = _measure(each, measured_on)
         assert bounds.relevance is not None
         rate, relevance = bounds.rate, bounds.relevance
-        rows.append((beta, seed, rate.value, rate.standard_error, relevance.value, relevance.standard_error))
+        row = {"beta": beta, "seed": seed, "rate": rate.value, "rate_error": rate.standard_error}
+        row |= {"relevance": relevance.value, "relevance_error": relevance.standard_error}
+        rows.append(row | dict(zip(("rate_low", "rate_high"), bounds.bracket or (), strict=False)))
         fits.append((each, history, bounds))
-    runs = pd.DataFrame(rows, columns=["beta", "seed", "rate", "rate_error", "relevance", "relevance_error"])
+    runs = pd.DataFrame(rows)
     curve = summarised(runs)
     beta = chosen(curve)
-    return Sweep(runs, curve, beta, *fits[runs.loc[runs["beta"] == beta, "relevance"].idxmax()])
+    found = Sweep(runs, curve, beta, *fits[runs.loc[runs["beta"] == beta, "relevance"].idxmax()])
+    if not found.beats_chance:
+        point = curve.loc[beta]
+        warnings.warn(
+            f"the chosen fit is no better than chance: its relevance is {point['relevance']:.3f} ± "
+            f"{point['relevance_error']:.3f} nats on the validation data; give more rows or epochs"
+            + (
+                ", or try a smaller beta"
+                if betas[0] > 0.01
+                else ", and check that the data predicts the target"
+            ),
+            stacklevel=2,
+        )
+    return found
 
 
 def summarised(runs: pd.DataFrame) -> pd.DataFrame:

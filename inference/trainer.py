@@ -21,7 +21,7 @@ from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.processes import Processes
 from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.pair import Pair
-from pyro_ib.protocols import Calibrates, GroupsParameters, HasRival, Scores
+from pyro_ib.protocols import Anneals, Calibrates, GroupsParameters, HasRival, Scores
 from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
 
@@ -82,6 +82,7 @@ class Trainer:
         # Dropout raises the rate in training, so a budget is held on a pass without it.
         self.budgeted = [name for name, policy in elbo._policies.items() if isinstance(policy, DualAscent)]
         self.second_pass = bool(self.budgeted) and modes.has_dropout(pair.guide)
+        self.anneal = pair.anneal if isinstance(pair, Anneals) else None
         self.statistics = modes.with_statistics(pair)
         self.step = self.noise_seed = 0
         # This rank's share of a batch's targets, and of its rows.
@@ -129,6 +130,8 @@ class Trainer:
 
     def _step(self, batch: Batch, means: Means) -> dict[str, Tensor]:
         learning_rate = self._learning_rate()
+        if self.anneal:
+            self.anneal(self.step / max(self.steps - 1, 1))
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group.get("pace", 1.0)
         scalars = self._descend(self.player, batch, means)

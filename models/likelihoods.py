@@ -10,7 +10,7 @@ from pyro import distributions as dist
 from torch import Tensor, nn
 from torch.distributions.constraints import Constraint, is_dependent
 
-from pyro_ib import checks
+from pyro_ib import checks, screening
 from pyro_ib.distributions.codes import pyro_law
 from pyro_ib.halves import evaluated
 from pyro_ib.nn.scaling import Standardize
@@ -59,6 +59,11 @@ class Likelihood(nn.Module, ABC):
         """Return which entries of ``y`` are present."""
         return ~y.isnan()
 
+    def screen(self, y: Tensor) -> None:
+        """Raise or warn if the training targets would mislead."""
+        if self.classes:
+            screening.require_classes(y, self.classes)
+
     def adapt(self, y: Tensor) -> None:
         """Read the targets' unit off the training data."""
 
@@ -99,6 +104,12 @@ class MultiLabelLikelihood(Likelihood):
 
     def entries(self, z: Tensor) -> dist.TorchDistribution:
         return dist.Bernoulli(logits=self.linear(z), validate_args=False)
+
+    def screen(self, y: Tensor) -> None:
+        if y.isnan().any() and not (y == 0).any():
+            raise ValueError(
+                "y has no 0, only 1 and marks for unknown (-1 or NaN); write an absent label as 0"
+            )
 
     def targets(self, y: Any, rows: int) -> Tensor:
         flags = _matrix(y, rows, self.linear.out_features, self.linear.weight.dtype)
@@ -144,23 +155,26 @@ class GaussianLikelihood(Likelihood):
 
     def entries(self, z: Tensor) -> dist.TorchDistribution:
         loc, raw_scale = self.linear(z).chunk(2, -1)
-        loc = self.unit.loc + self.unit.scale * loc
+        loc = self.unit.centre + self.unit.scale * loc
         scale = self.unit.scale * (nn.functional.softplus(raw_scale) + 1e-3)
-        return dist.Normal(loc.squeeze(-1), scale.squeeze(-1), validate_args=False)
+        return dist.Normal(loc.squeeze(-1), scale.squeeze(-1).to(loc.dtype), validate_args=False)
 
     def tempered(self, law: Any, temperatures: Tensor) -> dist.TorchDistribution:
-        centre, (gain, spread) = self.unit.loc.squeeze(-1), temperatures.exp()
+        centre, (gain, spread) = self.unit.centre.squeeze(-1), temperatures.exp()
         return dist.Normal(centre + gain * (law.loc - centre), spread * law.scale, validate_args=False)
+
+    def screen(self, y: Tensor) -> None:
+        screening.tamed(y, "y", remedy=False)
 
     def adapt(self, y: Tensor) -> None:
         self.unit.adapt(y.reshape(len(y), -1))
 
     def targets(self, y: Any, rows: int) -> Tensor:
-        dtype = self.linear.weight.dtype
+        dtype = self.unit.precision(y := checks.tensor("y", y))
         if self.dims:
             values = _matrix(y, rows, self.outputs, dtype)
         else:
-            values = checks.one_per_row(checks.tensor("y", y), rows).to(dtype)
+            values = checks.one_per_row(y, rows).to(dtype)
         if checks.reads_values(values):
             checks.refuse(values.isinf(), values, "y", "targets must be finite, or NaN where unknown")
         return values

@@ -10,6 +10,7 @@ from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.models.critic import CosineCritic, info_nce, jensen_shannon, off_diagonal
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.program import Program
+from pyro_ib.tracing.handlers import among_paired
 
 
 class MIBModel(Program):
@@ -25,8 +26,12 @@ class MIBModel(Program):
         self.critic = CosineCritic(sharpness, offset=not contrastive)
         self.placeholder = NormalPrior(2 * latent)
 
-    def forward(self, view_1: Any, view_2: Any = None) -> tuple[Tensor, Tensor]:
+    def forward(self, view_1: Any, view_2: Any = None, *more: Any) -> tuple[Tensor, Tensor]:
         rows = pyro.plate("rows", checks.paired_rows(view_1), dim=-1)
+        with among_paired(checks.present_views((view_1, view_2, *more)), self.placeholder.loc):
+            return self._matched(rows)
+
+    def _matched(self, rows: pyro.plate) -> tuple[Tensor, Tensor]:
         with rows:
             with pyro.poutine.mask(mask=False):
                 first, second = (pyro.sample(f"posterior_{view}", self.placeholder()) for view in (1, 2))

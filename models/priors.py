@@ -1,4 +1,4 @@
-"""Priors r(z): modules that take no argument and return a distribution over the code."""
+"""Priors: modules that return a distribution over the code, given nothing or given a class."""
 
 import math
 
@@ -49,3 +49,24 @@ class MixturePrior(Buildable):
 
     def forward(self) -> TorchDistribution:
         return GaussianMixture(self.logits, self.loc, self.log_scale.exp())
+
+
+class ClassPrior(nn.Module):
+    """r(z | c): a learnt diagonal Gaussian for each class, and their mixture where the class is not given."""
+
+    shares: Tensor
+
+    def __init__(self, latent: int, classes: int) -> None:
+        super().__init__()
+        self.loc, self.log_scale = (nn.Parameter(torch.zeros(classes, latent)) for _ in range(2))
+        self.register_buffer("shares", torch.full([classes], 1 / classes))
+
+    def forward(self, classes: Tensor) -> TorchDistribution:
+        return diagonal_normal(self.loc[classes], self.log_scale.exp()[classes])
+
+    def marginal(self) -> TorchDistribution:
+        return GaussianMixture(self.shares.log(), self.loc, self.log_scale.exp())
+
+    def adapt(self, classes: Tensor) -> None:
+        counts = classes.bincount(minlength=len(self.shares)) + 0.5
+        self.shares.copy_(counts / counts.sum())

@@ -27,10 +27,13 @@ from pyro_ib.information.tables import conditional_mutual_information as conditi
 from pyro_ib.information.tables import entropy as entropy
 from pyro_ib.information.tables import kl_divergence as kl_divergence
 from pyro_ib.information.tables import mutual_information as mutual_information
+from pyro_ib.methods.ceb import CEB as CEB
 from pyro_ib.methods.dgi import DGI as DGI
 from pyro_ib.methods.discrete import DiscreteIB as DiscreteIB
+from pyro_ib.methods.distributed import DistributedIB as DistributedIB
 from pyro_ib.methods.gib import GIB as GIB
 from pyro_ib.methods.mib import MIB as MIB
+from pyro_ib.methods.subgraph import SubgraphIB as SubgraphIB
 from pyro_ib.methods.vdb import VDB as VDB
 from pyro_ib.methods.vgan import VGAN as VGAN
 from pyro_ib.methods.vib import VIB as VIB
@@ -39,6 +42,7 @@ from pyro_ib.models.priors import NormalPrior as NormalPrior
 from pyro_ib.nn.augment import ImageAugmentation as ImageAugmentation
 from pyro_ib.nn.augment import TableMasking as TableMasking
 from pyro_ib.pair import Pair as Pair
+from pyro_ib.probes import group_probe as group_probe
 from pyro_ib.probes import linear_probe as linear_probe
 from pyro_ib.probes import retrieval_precision as retrieval_precision
 from pyro_ib.program import Program as Program

@@ -7,12 +7,13 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import pyro
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyro_ib.inputs import leaves
+from pyro_ib.inputs import leaves, spaced
 
 T = TypeVar("T")
 MOST_PAIRED = 8192
@@ -67,13 +68,15 @@ def device(name: str | torch.device) -> torch.device:
 
 
 def tensor(name: str, value: Any) -> Tensor:
-    """Return a NumPy or SciPy array, DataFrame, nested list or tensor as a tensor."""
+    """Return a NumPy or SciPy array, DataFrame, nested list or tensor as a tensor. What is masked is NaN."""
     if isinstance(value, Tensor):
         return value
     try:
+        if np.ma.is_masked(value):
+            value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
         array = np.asarray(value.toarray() if sparse.issparse(value) else value)
         if array.dtype == object and value is not None:
-            array = array.astype(np.float64)
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
         # torch takes neither read-only memory nor reversed strides.
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     except (TypeError, ValueError):
@@ -87,7 +90,31 @@ def argument(name: str, value: Any, dtype: torch.dtype) -> Any:
     if value is None or isinstance(value, str | Real) or hasattr(value, "edge_index"):
         return value
     found = tensor(name, value)
-    return found.to(dtype) if found.is_floating_point() else found
+    return narrowed(name, found, dtype) if found.is_floating_point() else found
+
+
+def blurred(values: Tensor, dtype: torch.dtype) -> bool:
+    """Whether ``dtype`` would lose a thousandth of some column's spread."""
+    finer = values.dtype in (torch.float64, torch.int64, torch.int32) and dtype != torch.float64
+    if not (finer and values.ndim and values.numel() and values.layout == torch.strided):
+        return False
+    if not reads_values(values):
+        return values.dtype == torch.float64
+    some = spaced(values, 1000).detach().double()
+    error = (some - some.to(dtype)).nan_to_num(0, 0, 0).abs().amax(0)
+    spread = (some - some.nanmean(0)).square().nanmean(0).sqrt()
+    return bool(((error > 1e-3 * spread) & (spread > 1e-15 * some.abs().nanmean(0))).any())
+
+
+def narrowed(name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return ``values`` in ``dtype``, with a warning if that blurs them."""
+    if reads_values(values) and values.ndim and len(values) >= 20 and blurred(values, dtype):
+        warnings.warn(
+            f"a column of {name} varies too little beside its size for {dtype}; "
+            "subtract its mean, or call pair.double()",
+            stacklevel=5,
+        )
+    return values.to(dtype)
 
 
 def equal_rows(value: T) -> T:
@@ -163,10 +190,30 @@ def paired_rows(view: Any) -> int:
     return rows
 
 
-def one_per_row(y: Tensor, rows: int) -> Tensor:
+def present_views(views: Sequence[Any]) -> Tensor | None:
+    """Return which views each row has, [rows, views], or ``None`` if all have all. A row of NaN has none.
+
+    Views that were checked before end in this result, so that no step need look again.
+    """
+    if isinstance(last := views[-1], Tensor) and last.dtype == torch.bool and len(views) > 2:
+        if last.shape[1:] == (len(views) - 1,) and all(each.is_floating_point() for each in views[:-1]):
+            return last
+    given = [tensor("a view", view) for view in views if view is not None]
+    if (
+        len(given) < 2
+        or not reads_values(given[0])
+        or not any(each.to_dense().isnan().any() for each in given)
+    ):
+        return None
+    if len({len(each) for each in given}) > 1:
+        raise ValueError(f"the views must be of equal length, row for row, not {[len(v) for v in given]}")
+    return torch.stack([~each.to_dense().isnan().reshape(len(each), -1).all(1).cpu() for each in given], 1)
+
+
+def one_per_row(y: Tensor, rows: int, name: str = "y") -> Tensor:
     """Return ``y``, of shape [rows] or [rows, 1], with shape [rows]."""
     if y.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"y must have shape [{rows}], one value for each row of x, not {list(y.shape)}")
+        raise ValueError(f"{name} must have shape [{rows}], one value for each row of x, not {list(y.shape)}")
     return y.reshape(rows)
 
 
@@ -178,3 +225,12 @@ def labels(value: Any, rows: int, classes: int) -> Tensor:
         reason = f"labels must be whole numbers in the range 0 to {classes - 1}, or -1 for an unlabelled row"
         refuse((y < -1) | (y >= classes) | (y != y.long()), y, "y", reason)
     return y.long()
+
+
+def groups(value: Any, rows: int, count: int) -> Tensor:
+    """Return each row's group as a long tensor of shape [rows]."""
+    found = one_per_row(tensor("group", value), rows, "group")
+    if reads_values(found):
+        bad = (found < 0) | (found >= count) | (found != found.long())
+        refuse(bad, found, "group", f"every row needs a group, a whole number from 0 to {count - 1}")
+    return found.long()

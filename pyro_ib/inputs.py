@@ -1,13 +1,35 @@
-"""The arguments of a model and its guide: tensors and dicts of them with a row for each item, or a graph."""
+"""The arguments of a model and its guide: rows, in tensors, in dicts of them or ragged, or one graph."""
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 Inputs = tuple[Any, ...]
+
+
+class Ragged(ABC):
+    """Rows that no tensor can hold, such as graphs of different sizes."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Count the rows."""
+
+    @abstractmethod
+    def take(self, rows: Tensor | slice) -> Any:
+        """Return the given rows."""
+
+    @abstractmethod
+    def to(self, device: torch.device) -> Self:
+        """Return the rows on ``device``."""
+
+    @classmethod
+    @abstractmethod
+    def joined(cls, parts: Sequence[Any]) -> Any:
+        """Return batches of rows as one."""
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -40,16 +62,37 @@ def length(x: Any) -> int:
 
 def select(value: Any, rows: Tensor | slice) -> Any:
     """Return the given rows of each tensor."""
-    if isinstance(rows, slice):
-        return mapped(lambda part: part[rows] if _has_rows(part) else part, value)
-    return mapped(lambda part: part.index_select(0, rows.to(part.device)) if _has_rows(part) else part, value)
+
+    def take(part: Any) -> Any:
+        if isinstance(part, Ragged):
+            return part.take(rows)
+        if not _has_rows(part):
+            return part
+        return part[rows] if isinstance(rows, slice) else part.index_select(0, rows.to(part.device))
+
+    return mapped(take, value)
+
+
+def spaced(value: Any, most: int) -> Any:
+    """Return all the rows, or ``most`` that are evenly spaced."""
+    count = rows_in(value)
+    return value if count <= most else select(value, torch.linspace(0, count - 1, most).round().long())
 
 
 def joined(batches: list[Any]) -> Any:
     """Return batches of rows as one."""
     columns = zip(*map(leaves, batches), strict=True)
+
+    def join(first: Any) -> Any:
+        parts = next(columns)
+        return (
+            first.joined(parts)
+            if isinstance(first, Ragged)
+            else (torch.cat if _has_rows(first) else min)(parts)
+        )
+
     try:
-        return mapped(lambda first: (torch.cat if _has_rows(first) else min)(next(columns)), batches[0])
+        return mapped(join, batches[0])
     except RuntimeError:
         raise ValueError("the batches differ in shape, so they cannot be joined; pad all alike") from None
 
@@ -58,7 +101,7 @@ def moved(value: Any, device: torch.device) -> Any:
     """Return the inputs on ``device``. A graph is copied first, since PyG moves one in place."""
 
     def move(part: Any) -> Any:
-        if isinstance(part, Tensor):
+        if isinstance(part, Tensor | Ragged):
             return part.to(device)
         return copy.copy(part).to(device) if hasattr(part, "to") else part
 
@@ -85,4 +128,4 @@ def blanks(outlined: Any, rows: int | None = None, fill: int = 0) -> Any:
 
 
 def _has_rows(part: Any) -> bool:
-    return isinstance(part, Tensor) and part.ndim > 0
+    return isinstance(part, Ragged) or (isinstance(part, Tensor) and part.ndim > 0)

@@ -1,7 +1,9 @@
 """``Pair``: a model and its guide, which is all that the rest of the library asks of a method."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -9,18 +11,25 @@ import pyro
 from pyro.distributions import TorchDistribution, TransformedDistribution
 from pyro.infer.autoguide import AutoGuide
 from torch import Tensor
-from torch.distributions import biject_to
+from torch.distributions import Categorical, biject_to
 
 from pyro_ib import checks
 from pyro_ib.halves import Halves
 from pyro_ib.halves import evaluated as evaluated
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select
+from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
+from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select, spaced
 from pyro_ib.recipe import Recipe
+from pyro_ib.screening import aligned
 from pyro_ib.tracing.draws import Draws, Pass, Variable
-from pyro_ib.tracing.measuring import Measured
-from pyro_ib.tracing.sites import Site, is_point, traced
+from pyro_ib.tracing.measuring import NO_RATE, Measured
+from pyro_ib.tracing.sites import Site, base, traced
 from pyro_ib.tracing.structure import Structure, broadcasts, read_structure, unbuilt
+
+UNSEEN = (
+    "novelty needs to know the training rows; call ib.fit, or pair.remember(training rows, validation rows)"
+)
+ROWS_ONLY = "it is for rows, or whole graphs, that can be encoded one at a time"
 
 
 class NoSiteError(ValueError):
@@ -49,6 +58,10 @@ class Pair(Halves):
 
     item = "row"
     """What a place in the rows' plate is called, in units and in ArviZ."""
+    parts: tuple[str, ...] = ()
+    """The dimensions along which ragged rows lay their own parts end to end."""
+    novelty_threshold = math.log(100)
+    """The ``novelty`` that 1 validation row in 100 passes."""
 
     def __init__(
         self,
@@ -68,6 +81,8 @@ class Pair(Halves):
         self.beta: dict[str, float] = {}
         self._fitted_to: Any = None
         self._layouts: dict[Any, Any] = {}
+        self._columns: dict[int, list[str]] = {}
+        self._usual: Usual | str = UNSEEN
 
     def prepare(self, data: Any) -> Inputs:
         """Check a user's data, and return it as the arguments of the model and the guide.
@@ -120,10 +135,7 @@ class Pair(Halves):
         with self._evaluating():
             run = Draws.once(self, inputs)
             site = _present(run.code, "code")
-            # AutoNormal draws a Normal, and then a point at its image in the prior's support.
-            if not is_point(site) or (free := run.guide.get(f"{site['name']}_unconstrained")) is None:
-                return site["fn"]
-            if free["value"].equal(site["value"]):
+            if (free := run.uncovered(site))["value"].equal(site["value"]):
                 return free["fn"]
             return TransformedDistribution(free["fn"], biject_to(run.model[site["name"]]["fn"].support))
 
@@ -132,13 +144,66 @@ class Pair(Halves):
     ) -> Bounds:
         """Return an upper bound on what the code keeps of ``x`` and, given ``y``, a lower bound on I(Z;Y).
 
-        They hold for new data only if these rows were not trained on. Global latents are not counted.
+        A Gaussian code also gets a ``bracket``, which bounds what it keeps from both sides. They hold for
+        new data only if these rows were not trained on. Global latents are not counted.
 
         Args:
             entropy: H(Y) in nats, if you know it. Without it, a Gaussian likelihood gives an estimate,
                 which is a lower bound only when Y is Gaussian.
         """
         return Measured(self, self._given(x, y), checks.count("draws", draws), seed).bounds(entropy)
+
+    def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
+        """Return what each row's code costs, [rows], in nats. Their mean is the rate of ``bounds``.
+
+        A high rate need not mean an unusual row, nor a low one a usual row: ``novelty`` is for that.
+        """
+
+        def read(run: Pass) -> Variable:
+            if (rate := run.rate()) is None:
+                raise ValueError(NO_RATE)
+            return rate
+
+        return self._averaged(read, x, draws, seed)
+
+    def novelty(self, x: Any) -> Tensor:
+        """Return how unlike the training rows each row is, [rows], in nats.
+
+        A value of n means that about one validation row in eⁿ is as unusual. It combines how far a row and
+        its code lie from those that ``fit`` saw with the doubt about its class.
+        """
+        return self._novelty(self._given(x))
+
+    def _novelty(self, inputs: Inputs) -> Tensor:
+        if not isinstance(self._usual, Usual):
+            raise ValueError(self._usual)
+        return self._usual.novelty(self._traits(inputs)).to(self._like)
+
+    def remember(self, data: Any, validation: Any = None) -> None:
+        """Take note of what usual rows are like, for ``novelty``. ``fit`` does so as it ends.
+
+        Args:
+            validation: Rows that were not trained on, which set the scale. Without them, too many new rows
+                will pass ``novelty_threshold``.
+        """
+        parts = [self._checked(each) for each in (data, validation) if each is not None]
+        if not parts or not rows_in(parts[0]) or self._tied:
+            raise ValueError(ROWS_ONLY)
+        self._usual = Usual.of(*(self._traits(spaced(each, REMEMBERED)) for each in parts))
+
+    def _traits(self, inputs: Inputs) -> Traits:
+        """Return what ``novelty`` looks at."""
+        x = inputs[0].to_dense() if isinstance(inputs[0], Tensor) and inputs[0].is_floating_point() else None
+        chances = None
+        if hasattr(self, "predict"):
+            with suppress(NoSiteError):
+                chances = self.predict(inputs, 16) if self._classifies(inputs) else None
+        return Traits(x, self.encode(inputs), chances)
+
+    def _classifies(self, inputs: Inputs) -> bool:
+        with self._evaluating():
+            site = Draws.once(self, select(self._completed(inputs)[0], slice(3))).target
+        return site is not None and isinstance(base(site["fn"]), Categorical)
 
     @property
     def _outline(self) -> Any:
@@ -161,7 +226,7 @@ class Pair(Halves):
     def _checked(self, data: Any) -> Inputs:
         """Return ``prepare(data)``, whose checks run whether or not Pyro's validation is on."""
         with pyro.validation_enabled(True):
-            return self.prepare(data)
+            return self.prepare(aligned(data, self._columns))
 
     def _averaged(self, read: Callable[[Pass], Variable], x: Any, draws: int, seed: int) -> Tensor:
         def mean(inputs: Inputs) -> Tensor:

@@ -1,18 +1,23 @@
-"""Scores for codes learnt without labels: few-label linear probes, and retrieval."""
+"""Scores for codes: few-label linear probes, retrieval, and probes for a group."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from torch import Tensor
 
 from pyro_ib import checks
+from pyro_ib.protocols import Finding
+
+FOLDS = 3
 
 
 def linear_probe(
@@ -60,6 +65,48 @@ def linear_probe(
     margins = (probe.fit(x[rows], y[rows]).predict_proba(x_test) for rows in choices)
     scores = [average_precision_score(y_test[:, seen], each[:, seen]) for each in margins]
     return pd.Series(scores, name="mean average precision")
+
+
+def group_probe(codes: Any, groups: Any, *, seed: int = 0) -> pd.Series:
+    """Return the balanced accuracy with which two probes recover each row's group from its code.
+
+    Each is scored by cross-validation, so give rows that the encoder was not trained on. A score near
+    ``chance`` says that these probes failed; a stronger one, or one with more rows, may not.
+
+    Returns:
+        ``linear`` (logistic regression), ``trees`` (a forest), ``chance``, and ``luck``, the standard error
+        of a guesser's score.
+    """
+    ((x, y),) = _checked(("codes", codes, groups))
+    kinds, counts = np.unique(y, return_counts=True)
+    kinds, counts = kinds[counts >= FOLDS], counts[counts >= FOLDS]
+    if y.ndim != 1 or len(kinds) < 2:
+        raise ValueError(f"the probe needs one group for each row, and two groups of at least {FOLDS} rows")
+    x, y, chance = x[np.isin(y, kinds)], y[np.isin(y, kinds)], 1 / len(kinds)
+    # Whitening brings out directions that the encoder has shrunk, and not emptied.
+    x = np.linalg.svd(x - x.mean(0), full_matrices=False)[0] * len(x) ** 0.5
+    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
+    probes = {
+        "linear": LogisticRegression(max_iter=500, class_weight="balanced"),
+        "trees": RandomForestClassifier(50, min_samples_leaf=10, class_weight="balanced", random_state=seed),
+    }
+    found = {
+        k: balanced_accuracy_score(y, cross_val_predict(each, x, y, cv=folds)) for k, each in probes.items()
+    }
+    return pd.Series(
+        {**found, "chance": chance, "luck": chance * np.sqrt((chance * (1 - chance) / counts).sum())}
+    )
+
+
+def leak_finding(probed: pd.Series) -> Finding:
+    """Return the check that probes do not find the group."""
+    best = probed[["linear", "trees"]].max()
+    message = (
+        f"From the code's means, a linear probe recovers the group {probed['linear']:.1%} of the time and a "
+        f"forest {probed['trees']:.1%}, where chance is {probed['chance']:.1%}. Other probes may do better."
+    )
+    leaks = best > probed["chance"] + 0.03 + 2 * probed["luck"]
+    return Finding("group", best, message, "Raise forgetting, or give more rows." if leaks else None)
 
 
 def retrieval_precision(queries: Any, query_labels: Any, gallery: Any, gallery_labels: Any) -> float:

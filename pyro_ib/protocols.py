@@ -1,7 +1,7 @@
 """What a method may add to a ``Pair``. A subclass joins a protocol by defining its methods."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -16,6 +16,7 @@ CHAINS = "identifiable"
 """The group of variables that mean the same in every fit, whatever rotation its code has."""
 NOTHING = 0.05
 """Nats per item that count as none."""
+LOWER_BETA = "Lower beta, or warm it up with ib.WarmUp."
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ class Finding:
             object.__setattr__(self, "advice", advice)
 
 
-def kept(nats: float, floor: float) -> Finding:
+def kept(nats: float, floor: float, cause: Callable[[], str] = lambda: LOWER_BETA) -> Finding:
     """Return the check that a code keeps at least ``floor`` nats of an item."""
     if nats < floor:
         message = f"The code has collapsed: it keeps about {max(nats, 0):.3f} nats of an item."
-        return Finding("information kept", nats, message, "Lower beta, or warm it up with ib.WarmUp.")
+        return Finding("information kept", nats, message, cause())
     return Finding("information kept", nats, f"The code tells items apart, by {nats:.2f} nats or more.")
 
 
@@ -52,6 +53,12 @@ def kept(nats: float, floor: float) -> Finding:
 class Adapts(Protocol):
     def adapt(self, *sample: Any) -> None:
         """Read scales and the like off the training data, before the first step of an untrained pair."""
+
+
+@runtime_checkable
+class Screens(Protocol):
+    def screened(self, data: Any, training: bool) -> Any:
+        """Return a user's training or validation data, having spoken up about what would ruin the fit."""
 
 
 @runtime_checkable
@@ -64,6 +71,12 @@ class ChecksFit(Protocol):
 class GroupsParameters(Protocol):
     def parameter_groups(self, *sample: Any) -> list[dict[str, Any]]:
         """Return the groups for Adam. A group's ``pace`` multiplies its learning rate."""
+
+
+@runtime_checkable
+class Anneals(Protocol):
+    def anneal(self, progress: float) -> None:
+        """Move a temperature or the like, before each step. ``progress`` runs from 0 to 1."""
 
 
 @runtime_checkable
@@ -102,6 +115,15 @@ class Calibrates(Protocol):
 class Scores(Protocol):
     def scores(self, *batch: Any) -> dict[str, Tensor]:
         """Return validation figures other than the objective, as means over labelled items."""
+
+
+@runtime_checkable
+class TracesPath(Protocol):
+    def path_point(self, *sample: Any) -> dict[str, float]:
+        """Return figures for the history, from validation data if there is any, else from training data.
+
+        Under an ``Anneal``, the epoch that is kept is the one with the least ``path_cost``.
+        """
 
 
 @runtime_checkable

@@ -22,6 +22,7 @@ from pyro_ib import checks, methods
 from pyro_ib.buildable import Buildable, describe
 from pyro_ib.files import pack, write_atomically
 from pyro_ib.inference.beta import Anneal
+from pyro_ib.information.novelty import Usual
 from pyro_ib.inputs import blanks
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.recipe import Recipe
@@ -29,7 +30,9 @@ from pyro_ib.rng import seeded
 from pyro_ib.tracing.structure import unbuilt
 from pyro_ib.version import __version__
 
-FORMAT = 1
+FORMAT = 2
+USUAL = "usual rows/"
+"""From format 2, the prefix of the tensors behind ``novelty``, which are no weights of the pair."""
 MANIFEST = "model.json"
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -50,7 +53,8 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
             _read_manifest(folder)
         except ValueError as error:
             raise FileExistsError(f"nothing was saved, so as not to overwrite a file: {error}") from error
-    weights = pack(pair.state_dict())
+    usual = pair._usual.tensors if isinstance(pair._usual, Usual) else {}
+    weights = pack({**pair.state_dict(), **{USUAL + name: each for name, each in usual.items()}})
     checksum = hashlib.sha256(weights).hexdigest()
     manifest = {
         "format": "pyro-ib",
@@ -59,6 +63,7 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
         "pair": describe(pair),
         "trained": pair._trained,
         "inputs": pair._outline,
+        "columns": pair._columns,
         "dtype": dtype,
         "beta": pair.beta,
         "weights_sha256": checksum,
@@ -108,10 +113,14 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
             pair = (modules["pair"] if subclass else _build(manifest["pair"], modules)).to(dtype)
         require_pair(pair)
         pair._outline = manifest.get("inputs")
+        pair._columns = {int(place): list(names) for place, names in manifest.get("columns", {}).items()}
         if unbuilt(pair) and pair._outline is not None:
             pair._structure(blanks(pair._outline, fill=0))
-        pair.load_state_dict(safetensors.torch.load(weights))
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        state = safetensors.torch.load(weights)
+        if usual := {k.removeprefix(USUAL): state.pop(k) for k in list(state) if k.startswith(USUAL)}:
+            pair._usual = Usual(usual)
+        pair.load_state_dict(state)
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         if modules:
             raise ValueError(f"the modules given do not fit the model saved in {folder}: {reason}") from error

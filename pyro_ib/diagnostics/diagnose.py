@@ -1,6 +1,7 @@
 """``diagnose``: every check that applies to a fit, in plain words."""
 
 from dataclasses import asdict, dataclass
+from functools import cache, partial
 from html import escape
 from typing import Any
 
@@ -68,18 +69,24 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
     found: list[Finding] = []
     khat = None
     with pair._evaluating(seed):
+        held_out = predictive.measured(pair, _some(pair, predictive.held_out(pair, data), SCORED), 32)
+        cause = cache(partial(findings.cause, pair, held_out))
         if code is not None:
-            found += findings.of_code(code, pair.max_rate)
+            found += findings.of_code(code, pair.max_rate, cause)
+        if held_out:
+            dead = any(
+                each.advice for each in found if each.check in ("active dimensions", "information kept")
+            )
+            found += findings.chance(held_out, cause() if dead else None)
         if isinstance(pair, Diagnoses):
             found += pair.findings(*pair._moved(_some(pair, inputs, SCORED)))
-        held_out = predictive.measured(pair, _some(pair, predictive.held_out(pair, data), SCORED), 32)
         seen = (
             None
             if training is None
             else predictive.measured(pair, _some(pair, gathered(pair, training), SCORED), 32)
         )
         if held_out and not held_out.weighted and (claims := predictive.claims(held_out)):
-            found.append(findings.calibration(*claims))
+            found.append(findings.calibration(*claims, max(pair.beta.values(), default=0)))
         if held_out and seen:
             found.append(findings.gap(seen, held_out))
         if pair.max_rate is not None:
@@ -91,7 +98,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
             held_out
             and structure
             and rows_in(inputs)
-            and not (held_out.weighted or structure.has_globals or structure.tied)
+            and not (held_out.weighted or structure.has_globals or structure.tied or pair.parts)
         ):
             labelled = select(held_out.inputs, held_out.labelled.nonzero()[:, 0])
             rows = torch.randperm(rows_in(labelled))[:TAILED].sort().values

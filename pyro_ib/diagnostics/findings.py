@@ -1,7 +1,7 @@
 """The checks that ``diagnose`` makes. Each yields what it measured, and advice if something is wrong."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -13,15 +13,46 @@ from pyro_ib.diagnostics.codes import ACTIVE, Code
 from pyro_ib.distributions.mixture import GaussianMixture
 from pyro_ib.information.bounds import mean_and_error
 from pyro_ib.pair import Pair
-from pyro_ib.protocols import NOTHING, Finding, kept
+from pyro_ib.protocols import LOWER_BETA, NOTHING, Finding, kept
 from pyro_ib.tracing.measuring import Measured
 from pyro_ib.tracing.sites import base
 
 
-def of_code(code: Code, budget: float | None) -> Iterator[Finding]:
+def cause(pair: Pair, held_out: Measured | None) -> str:
+    """Return advice for a code that says nothing. β is to blame only if there was something to keep.
+
+    From β = 1 an empty code is the best one for any data. Below that, a plain model must show a signal.
+    """
+    beta = max(pair.beta.values(), default=0)
+    if not pair._trained:
+        return "The pair has not been trained."
+    if beta >= 1 or (beta > 0 and (held_out is None or predictive.plainly_predictable(held_out))):
+        return LOWER_BETA
+    return "Check that the features vary and predict the target, or give more rows or epochs."
+
+
+def chance(held_out: Measured, advice: str | None) -> Iterator[Finding]:
+    """Compare the predictions with a guess that ignores the input."""
+    if not held_out.complete.any() or (surprise := held_out.surprise()) is None:
+        return
+    gains = held_out.log_densities()[held_out.complete[held_out.labelled]] + surprise[0]
+    gain, error = mean_and_error(gains)
+    message = f"The log predictive density is {gain:.2f} ± {error:.2f} nats above that of ignoring the input."
+    if gain > max(2 * error, 0.005) or predictive.ranks_well(held_out):
+        yield Finding("chance", gain, message)
+    else:
+        advice = (
+            advice
+            or "Its code is not empty, so give more rows, or check that the features predict the target."
+        )
+        yield Finding("chance", gain, f"The fit is no better than chance. {message}", advice)
+
+
+def of_code(code: Code, budget: float | None, cause: Callable[[], str]) -> Iterator[Finding]:
     items, width = code.mean.shape
     active = int((code.signal_to_noise() > ACTIVE).sum())
-    yield Finding("active dimensions", active, f"{active} of the code's {width} dimensions are in use.")
+    message = f"{active} of the code's {width} dimensions are in use."
+    yield Finding("active dimensions", active, message, None if active else cause())
     if code.deviation is None:
         if not active:
             yield Finding(
@@ -33,7 +64,7 @@ def of_code(code: Code, budget: float | None) -> Iterator[Finding]:
         return
     floor, by_dimension = min(NOTHING, (budget or 1) / 10), code.rate_by_dimension().sum().item()
     if (drawn := code.draw()) is None:
-        found = kept(by_dimension, floor)
+        found = kept(by_dimension, floor, cause)
         message = (
             f"A Gaussian code of the same means and deviations would keep up to {by_dimension:.2f} nats."
         )
@@ -42,7 +73,7 @@ def of_code(code: Code, budget: float | None) -> Iterator[Finding]:
     z, densities = drawn
     # With z's own posterior in the mixture this bounds I(X;Z) from below, and without it from above.
     information = (densities.diagonal() - densities.logsumexp(1)).mean().item() + math.log(items)
-    yield kept(min(information, by_dimension if code.law is None else math.inf), floor)
+    yield kept(min(information, by_dimension if code.law is None else math.inf), floor, cause)
     if code.prior is not None and not code.prior.support.is_discrete:
         yield _slack(code, z, densities)
     if isinstance(mixture := base(code.prior), GaussianMixture):
@@ -77,7 +108,7 @@ def _components(prior: Any, z: Tensor) -> Finding:
     return Finding("mixture components", unused, message, advice if unused > 0.75 * len(shares) else None)
 
 
-def calibration(chance: Tensor, came_true: Tensor) -> Finding:
+def calibration(chance: Tensor, came_true: Tensor, beta: float) -> Finding:
     table = predictive.reliability(chance, came_true)
     shares, gaps = table["count"] / table["count"].sum(), table["stated"] - table["observed"]
     error = float(shares @ gaps.abs())
@@ -92,7 +123,7 @@ def calibration(chance: Tensor, came_true: Tensor) -> Finding:
         advice = (
             "It is overconfident: raise beta, or stop on validation data."
             if over
-            else "It is underconfident: lower beta, or train for longer."
+            else f"It is underconfident: {'lower beta, or ' * (beta > 0)}train for longer."
         )
     return Finding("calibration", error, message, advice)
 

@@ -16,6 +16,7 @@ from pyro_ib import checks
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.information.estimators import CeilingWarning, binned_information
 from pyro_ib.pair import Pair
+from pyro_ib.rng import seeded
 
 BATCH_ROWS = 4096
 
@@ -28,7 +29,7 @@ class InformationPlane:
     Args:
         module: Any module that takes ``x``, or a pair, which then encodes it.
         layers: Submodules, or their names in ``module.named_modules()``, from the input on. Of a layer that
-            returns a distribution, the mean is measured.
+            returns a distribution, such as a VIB's encoder, one draw for each row is measured.
         data: ``(x, y)``, with a class for each row; ``held_out`` is the same for rows not trained on.
         epochs: The run's length. About ``snapshots`` epochs, evenly spaced in log time, are then recorded,
             and epoch 0. By default every call records.
@@ -70,7 +71,7 @@ class InformationPlane:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each epoch, split and layer: ``rate``, ``relevance``, ``ceiling``, ``unit`` and kinds."""
+        """A row for each epoch, split and layer: ``rate``, ``relevance``, its ``baseline``, and their kinds."""
         return pd.DataFrame(self._rows)
 
     def __call__(self, row: Mapping[str, float]) -> None:
@@ -99,7 +100,7 @@ class InformationPlane:
 
         def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
             output = output[0] if isinstance(output, tuple) else output
-            output = output.mean if isinstance(output, torch.distributions.Distribution) else output
+            output = output.sample() if isinstance(output, torch.distributions.Distribution) else output
             outputs[name].append(output.to("cpu", copy=True))
 
         module: Any = self._module
@@ -112,7 +113,7 @@ class InformationPlane:
             for part in module.modules():
                 stack.callback(setattr, part, "training", part.training)
             stack.enter_context(torch.no_grad())
-            stack.enter_context(torch.random.fork_rng([like.device] if like.is_cuda else []))
+            stack.enter_context(seeded(like.device, 0))
             module.eval()
             if isinstance(module, Pair):
                 module.encode(x)
@@ -134,6 +135,7 @@ def _columns(bounds: Bounds) -> dict[str, Any]:
     return {
         "rate": rate.value,
         "relevance": relevance.value,
+        "baseline": math.nan if relevance.baseline is None else relevance.baseline,
         "ceiling": math.nan if rate.ceiling is None else rate.ceiling,
         "unit": rate.unit,
         "rate_kind": rate.kind,

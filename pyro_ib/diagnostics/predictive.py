@@ -58,6 +58,37 @@ def log_predictive_density(
     return Figure("log predictive density", value, "estimate", error, unit="nats per item")
 
 
+def ranks_well(found: Measured) -> bool:
+    """Whether classes are predicted clearly more often than guessing would, whatever the stated chances."""
+    if not isinstance(found.law, Categorical) or found.y.ndim > 1:
+        return False
+    try:
+        guesses = found.pair.predict(found.inputs).cpu().argmax(-1)[found.known]
+    except NoSiteError:
+        return False
+    y = found.y[found.known]
+    luck = y.bincount(minlength=int(guesses.max()) + 1)[guesses].double().mean().item() / len(y)
+    return (guesses == y).double().mean().item() > luck + 3 * math.sqrt(luck * (1 - luck) / len(y))
+
+
+def plainly_predictable(found: Measured) -> bool:
+    """Whether trees find the target in the rows, by cross-validation. Other inputs are taken to hold it."""
+    from sklearn.ensemble import ExtraTreesRegressor
+    from sklearn.model_selection import KFold, cross_val_predict
+
+    x, rows = found.inputs[0], found.complete.nonzero()[:1000, 0]
+    if not isinstance(x, Tensor) or len(rows) < 8:
+        return True
+    y = found.y[rows]
+    y = torch.nn.functional.one_hot(y) if isinstance(found.law, Categorical) else y
+    x, y = (each.reshape(len(rows), -1).double().numpy() for each in (x.cpu()[rows], y))
+    trees = ExtraTreesRegressor(20, min_samples_leaf=3, max_features="sqrt", random_state=0)
+    centred = y - y.mean(0)
+    guesses = cross_val_predict(trees, x, centred.squeeze(), cv=KFold(4, shuffle=True, random_state=0))
+    agreement, error = mean_and_error(torch.tensor(guesses.reshape(y.shape) * centred).sum(1))
+    return agreement > 3 * error
+
+
 def claims(found: Measured) -> tuple[Tensor, Tensor] | None:
     """Return chances that a fit stated, and whether each came true, if its likelihood can say.
 

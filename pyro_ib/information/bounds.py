@@ -1,7 +1,7 @@
 """The two variational bounds, as figures that carry their unit, kind, error and ceiling."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
 Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty"]
+MARGIN = 2.6
+"""The standard errors by which a bracket is widened at each end, so that 1 in 100 misses by luck."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Figure:
         kind: How ``value`` relates to the true quantity. A penalty claims no relation.
         standard_error: Over the items it was measured on, for the fitted weights.
         ceiling: The most that the figure could be, where that is known.
+        baseline: What the same estimator gives once the labels are shuffled, where the truth is 0.
     """
 
     quantity: str
@@ -27,12 +30,14 @@ class Figure:
     standard_error: float
     ceiling: float | None = None
     unit: str = "nats per row"
+    baseline: float | None = None
 
     def __float__(self) -> float:
         return self.value
 
     def __str__(self) -> str:
         ceiling = "" if self.ceiling is None else f", ceiling {self.ceiling:.3f}"
+        ceiling += "" if self.baseline is None else f", {self.baseline:.3f} with shuffled labels"
         error = f" ± {self.standard_error:.3f}" if self.standard_error > 0 else ""
         amount = f"{self.value:.3f}{error} {self.unit}"
         return f"{self.quantity}: {amount} ({self.kind}{ceiling})"
@@ -43,13 +48,44 @@ class Figure:
 
 @dataclass(frozen=True)
 class Bounds:
-    """What a code keeps of its input, and what it says about the target (``None`` without targets)."""
+    """What a code keeps of its input, and what it says about the target.
+
+    Attributes:
+        rate: The figure that training pays for: as a rule the KL from the prior, an upper bound.
+        relevance: ``None`` without targets.
+        rate_lower: For a Gaussian code, the contrastive bound. Its ceiling is the log of the number of
+            items that were compared.
+        rate_upper: The leave-one-out bound, which is tight well below that ceiling.
+    """
 
     rate: Figure
     relevance: Figure | None
+    rate_lower: Figure | None = field(default=None, kw_only=True)
+    rate_upper: Figure | None = field(default=None, kw_only=True)
+
+    @property
+    def bracket(self) -> tuple[float, float] | None:
+        """The range that holds the quantity of ``rate_lower``, with room for the error over items."""
+        if (lower := self.rate_lower) is None:
+            return None
+        uppers = [
+            each.value + MARGIN * each.standard_error
+            for each in (self.rate, self.rate_upper)
+            if each is not None and each.quantity == lower.quantity and each.kind == "upper bound"
+        ]
+        low = max(0.0, lower.value - MARGIN * lower.standard_error)
+        return low, max(low, min((each for each in uppers if each < math.inf), default=math.inf))
+
+    def _bracket_in_words(self) -> str | None:
+        if (ends := self.bracket) is None or (lower := self.rate_lower) is None:
+            return None
+        return (
+            f"{lower.quantity} lies between {ends[0]:.3f} and {ends[1]:.3f} {lower.unit} "
+            f"(the lower end cannot pass log K = {lower.ceiling:.3f}, for the K items compared)"
+        )
 
     def __str__(self) -> str:
-        return "\n".join(str(figure) for figure in (self.rate, self.relevance) if figure is not None)
+        return "\n".join(str(each) for each in (self.rate, self._bracket_in_words(), self.relevance) if each)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

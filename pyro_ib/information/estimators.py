@@ -2,11 +2,13 @@
 
 A deterministic layer keeps all of a continuous input, so each estimate describes the layer after an
 assumed loss: bins, or added noise. None can pass log N, where N rows can all be told apart.
+
+Each figure for I(T;Y) has a ``baseline``: the same estimate with the labels shuffled, where the truth is 0.
 """
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from pyro_ib import checks
 from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
 from pyro_ib.information.tables import per_nat
 
-NEAR_CEILING = 0.95
+NEAR_CEILING, LEAST_BIAS = 0.95, 0.02
 BLOCK = 1 << 21
 """The distances that the kernel estimator holds at one time."""
 
@@ -26,14 +28,8 @@ class CeilingWarning(UserWarning):
     """An estimate says more about the number of rows than about the layer."""
 
 
-@dataclass(frozen=True, repr=False)
-class KernelBounds(Bounds):
-    """``rate`` is the upper bound, and ``rate_lower`` the lower."""
-
-    rate_lower: Figure
-
-    def __str__(self) -> str:
-        return f"{self.rate_lower}\n{super().__str__()}"
+class BiasWarning(CeilingWarning):
+    """An estimate of I(T;Y) would be more than half as large if the labels were shuffled."""
 
 
 def binned_information(
@@ -58,41 +54,44 @@ def binned_information(
     rate = _rate(surprise, "estimate", unit)
     if y is None:
         return Bounds(rate, None)
-    return Bounds(
-        rate,
-        _relevance(
-            surprise + frequency_surprise(y) - frequency_surprise(patterns * len(y) + y), y, "estimate", unit
-        ),
+    real, shuffled = (
+        surprise + frequency_surprise(each) - frequency_surprise(patterns * len(y) + each)
+        for each in (y, _shuffled(y))
     )
+    return Bounds(rate, _relevance(real, shuffled, y, "estimate", unit))
 
 
 def kernel_information(
     activations: Any, labels: Any = None, noise_variance: float = 0.1, *, unit: str = "nats"
-) -> KernelBounds:
+) -> Bounds:
     """Bound I(X;T) from both sides, for T the activations plus Gaussian noise and X one of these rows.
 
+    ``rate`` is the upper bound and ``rate_lower`` the lower.
     The bounds are those of Kolchinsky and Tracey (2017). I(T;Y) is a difference of two upper bounds, and
     so only an estimate. Time grows with the square of the rows; memory does not.
     """
     t, y = _checked(activations, labels)
     t = (t - t.mean(0)) / math.sqrt(2 * checks.number("noise_variance", noise_variance, positive=True))
     norms = t.square().sum(1)
-    upper, lower, within = torch.ones(3, len(t), dtype=torch.float64)
+    upper, lower, *within = torch.ones(4, len(t), dtype=torch.float64)
+    labellings = [] if y is None else [y, _shuffled(y)]
     for rows in torch.arange(len(t)).split(max(1, BLOCK // len(t))):
         exponent = torch.addmm(-norms, t[rows], t.T, alpha=2).sub_(norms[rows, None])
         exponent[torch.arange(len(rows)), rows] = 0
         near = exponent.clamp_(-80, 0).float().div_(4).exp_()
         lower[rows] = near.sum(1).double()
         upper[rows] = near.square_().square_().sum(1).double()
-        if y is not None:
-            within[rows] = near.mul_(y[rows, None] == y).sum(1).double()
-    relevance = (
-        None if y is None else _relevance(frequency_surprise(y) + (within / upper).log(), y, "estimate", unit)
-    )
-    return KernelBounds(
-        _rate((len(t) / upper).log(), "upper bound", unit),
-        relevance,
-        _rate((len(t) / lower).log(), "lower bound", unit, warn=False),
+        for sums, each in zip(within, labellings, strict=False):
+            sums[rows] = near.where(each[rows, None] == each, 0).sum(1).double()
+    rate = _rate((len(t) / upper).log(), "upper bound", unit)
+    terms = [
+        frequency_surprise(each) + (sums / upper).log()
+        for sums, each in zip(within, labellings, strict=False)
+    ]
+    return Bounds(
+        rate,
+        None if y is None else _relevance(terms[0], terms[1], y, "estimate", unit),
+        rate_lower=_rate((len(t) / lower).log(), "lower bound", unit, warn=False),
     )
 
 
@@ -111,13 +110,22 @@ def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", se
     if len(y[seen].unique()) < 2:
         raise ValueError("the decoder needs at least 2 classes in each half of the rows")
     rows = StandardScaler().fit(t[seen].numpy()).transform(t.numpy())
-    decoder = LogisticRegression(max_iter=2000).fit(rows[seen.numpy()], y[seen].numpy())
-    chances = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64)
-    chances[:, decoder.classes_] = torch.from_numpy(decoder.predict_proba(rows[held_out.numpy()]))
-    # One row's worth of doubt keeps a class that the decoder never saw from costing infinitely much.
-    chances = (len(seen) * chances + 1 / chances.shape[1]) / (len(seen) + 1)
-    y = y[held_out]
-    return _relevance(frequency_surprise(y) + chances[torch.arange(len(y)), y].log(), y, "lower bound", unit)
+
+    def terms(y: Tensor) -> Tensor:
+        decoder = LogisticRegression(max_iter=2000).fit(rows[seen.numpy()], y[seen].numpy())
+        chances = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64)
+        chances[:, decoder.classes_] = torch.from_numpy(decoder.predict_proba(rows[held_out.numpy()]))
+        # One row's worth of doubt keeps a class that the decoder never saw from costing infinitely much.
+        chances = (len(seen) * chances + 1 / chances.shape[1]) / (len(seen) + 1)
+        return frequency_surprise(y[held_out]) + chances[torch.arange(len(held_out)), y[held_out]].log()
+
+    mixed = y.clone()
+    mixed[seen], mixed[held_out] = _shuffled(y[seen]), _shuffled(y[held_out])
+    return _relevance(terms(y), terms(mixed), y[held_out], "lower bound", unit)
+
+
+def _shuffled(y: Tensor) -> Tensor:
+    return y[torch.randperm(len(y), generator=torch.Generator().manual_seed(1))]
 
 
 def _checked(activations: Any, labels: Any) -> tuple[Tensor, Tensor | None]:
@@ -152,5 +160,14 @@ def _rate(nats: Tensor, kind: Kind, unit: str, warn: bool = True) -> Figure:
     return figure
 
 
-def _relevance(nats: Tensor, y: Tensor, kind: Kind, unit: str) -> Figure:
-    return _figure("I(T;Y)", nats, kind, frequency_surprise(y).mean().item(), unit)
+def _relevance(nats: Tensor, shuffled: Tensor, y: Tensor, kind: Kind, unit: str) -> Figure:
+    figure = _figure("I(T;Y)", nats, kind, frequency_surprise(y).mean().item(), unit)
+    figure = replace(figure, baseline=shuffled.mean().item() * per_nat(unit))
+    if shuffled.mean() > max(nats.mean().item() / 2, LEAST_BIAS):
+        warnings.warn(
+            f"I(T;Y) is mostly bias: it is {figure.value:.2f} {unit}, and {figure.baseline:.2f} with the labels "
+            "shuffled; use more rows, wider bins or more noise, or decoder_information",
+            BiasWarning,
+            stacklevel=3,
+        )
+    return figure

@@ -12,6 +12,7 @@ patches, the sites ``z`` and ``z_corrupted`` add β times their mean KL from a p
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.graphs.sampling import PatchSampler
 from pyro_ib.guides.dgi import Corruption, DGIGuide, GCNEncoder
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
+from pyro_ib.information.brackets import bracketed
 from pyro_ib.inputs import Inputs
 from pyro_ib.models.critic import CHANCE, critic_finding, critic_gain, warn_at_chance
 from pyro_ib.models.dgi import DGIModel
@@ -32,6 +34,7 @@ from pyro_ib.models.priors import NormalPrior
 from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe
+from pyro_ib.screening import tamed_graph
 from pyro_ib.tracing.draws import Pass, Variable
 from pyro_ib.tracing.sites import traced
 
@@ -148,16 +151,17 @@ class DGI(Pair):
         law, draws = self.posterior(data), checks.count("draws", draws)
         with self._evaluating(seed):
             value, error = mean_and_error(self._rates(law, draws))
-        return Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
+        found = Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
+        return bracketed(found, law.mean, law.stddev, seed)
 
     def measure(self, data: Any) -> Bounds:
-        rate, graph = self.bounds(data).rate, self.prepare(data)[0]
+        bounds, graph = self.bounds(data), self.prepare(data)[0]
         with self._evaluating():
             sites = traced(self.model, self.guide, graph)[1]
             joint, shuffled = self.model.logits(sites["z"]["value"], sites["z_corrupted"]["value"], graph)
         value, error = mean_and_error(joint.double() + 1 - shuffled.double().exp())
         name = "KL(clean ‖ corrupted patches) by NWJ"
-        return Bounds(rate, Figure(name, value, "lower bound", error, unit=rate.unit))
+        return replace(bounds, relevance=Figure(name, value, "lower bound", error, unit=bounds.rate.unit))
 
     def _rates(self, law: TorchDistribution, draws: int) -> Tensor:
         prior = code_law(self.model.prior(), "prior")
@@ -166,6 +170,10 @@ class DGI(Pair):
     def prepare(self, data: Any) -> Inputs:
         """Return a graph with its links normalised."""
         return (self.guide.prepare(data[0] if isinstance(data, tuple) else data, self.guide.like),)
+
+    def screened(self, data: Any, training: bool) -> Any:
+        data = data[0] if isinstance(data, tuple) else data
+        return tamed_graph(data, self._dtype) if hasattr(data, "num_nodes") else data
 
     def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
         if fanout is None:

@@ -13,7 +13,8 @@ from pyro_ib.guides.vdb import VDBGuide
 from pyro_ib.inference.beta import Constant, DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
-from pyro_ib.inputs import Inputs
+from pyro_ib.information.brackets import bracketed
+from pyro_ib.inputs import Inputs, spaced
 from pyro_ib.methods.coded import CodedRows
 from pyro_ib.models.critic import critic_finding
 from pyro_ib.models.vdb import VDBModel
@@ -83,10 +84,15 @@ class Discriminator(CodedRows):
         (rate, rate_error), (fit, error) = (
             _mixed(part, found.y) for part in (found.rate, found.fits.mean(0))
         )
-        return Bounds(
+        bounds = Bounds(
             Figure("I(X;Z)", rate, "upper bound", rate_error),
             Figure("I(Z;Y)", math.log(2) + fit, "lower bound", error, math.log(2)),
         )
+        if found.code is None:
+            return bounds
+        real, generated = ((found.y == side).nonzero()[:, 0] for side in (1, 0))
+        even = torch.cat([spaced(each, min(len(real), len(generated))) for each in (real, generated)])
+        return bracketed(bounds, found.code[0][even], found.code[1][even], seed)
 
     def _terms(self, real: Any, generated: Any) -> Terms:
         x, y = self._joined(real, generated)

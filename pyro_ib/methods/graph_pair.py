@@ -26,6 +26,7 @@ from pyro_ib.information.bounds import (
     mean_and_error,
     relevance,
 )
+from pyro_ib.information.brackets import bracketed
 from pyro_ib.methods.graph_training import FANOUT, AtMeans, GraphTraining
 from pyro_ib.pair import NoSiteError
 from pyro_ib.protocols import CHAINS, NOTHING, Finding
@@ -180,9 +181,13 @@ class GraphPair(GraphTraining):
             kept = relevance(
                 log_p[whole], (gaussian_surprise if real else frequency_surprise)(y), not real, None, UNIT
             )
-        return GraphBounds(
+        found = GraphBounds(
             Figure(quantity, value, kind, error, unit=UNIT), kept, layers.set_index(["term", "layer"])
         )
+        if not plan.xib or graph.nodes < 2:
+            return found
+        code = guide[self._code_sites()[0]]["fn"]
+        return bracketed(found, code.mean, code.stddev, seed, "I(what enters a node's last code; Z_X)")
 
     def _graph(self, data: Any) -> Graph:
         data = data[0] if isinstance(data, tuple) else data

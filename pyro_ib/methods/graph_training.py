@@ -15,7 +15,9 @@ from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.sampling import CandidateSampler
 from pyro_ib.inputs import Inputs
+from pyro_ib.models.likelihoods import GaussianLikelihood
 from pyro_ib.pair import Pair
+from pyro_ib.screening import tamed_graph
 from pyro_ib.tracing.sites import base, known, traced
 
 FANOUT = (5,)
@@ -38,6 +40,18 @@ class GraphTraining(Pair):
     def prepare(self, data: Any) -> Inputs:
         """Return a graph's candidates, with its training labels."""
         return (self.model.plan.prepare(data[0] if isinstance(data, tuple) else data, self._like),)
+
+    def screened(self, data: Any, training: bool) -> Any:
+        data = data[0] if isinstance(data, tuple) else data
+        if isinstance(data, Graph):
+            return data
+        nodes, likelihood = reading.node_count(data), getattr(self.model, "likelihood", None)
+        y = reading.masked_targets(data, mask := reading.training_mask(data, nodes))
+        if training and y is not None and hasattr(likelihood, "screen"):
+            with pyro.validation_enabled(True):
+                y = likelihood.targets(y, nodes)
+            likelihood.screen(y if isinstance(likelihood, GaussianLikelihood) else y[mask.to(y.device)])
+        return tamed_graph(data, self._dtype)
 
     def labelled(self, *inputs: Any) -> Tensor | int:
         return 0 if inputs[0].y is None else reading.has_target(inputs[0].y).sum()
@@ -76,7 +90,8 @@ class GraphTraining(Pair):
             real = isinstance(base(site["fn"]), Normal)
             warnings.warn(
                 f"the fit is no better than always giving the {'mean' if real else 'majority class'}: "
-                f"its error is {ours:.3g} against {constant:.3g}; check the features and labels, lower beta"
+                f"its error is {ours:.3g} against {constant:.3g}; check the features and labels"
+                + ", lower beta" * any(beta > 0.1 for beta in self.beta.values())
                 + ("" if real else ", or give class_weight='balanced' if a rare class matters"),
                 stacklevel=4,
             )

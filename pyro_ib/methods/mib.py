@@ -6,13 +6,15 @@ that either says of the label. The rest, :math:`I(z_1; v_1 \mid v_2)`, is at mos
 
 .. math:: -I(z_1; z_2) + \frac{\beta}{2} \left[ KL(q_1 \| q_2) + KL(q_2 \| q_1) \right].
 
-The sites ``z1`` and ``z2`` give the rate ``skl``. A critic's sites stand for the first term.
+The sites ``z1`` and ``z2`` give the rate ``skl``. A critic's sites stand for the first term. With more
+views, v1 and v2 are two hands into which a row's views are dealt afresh at each step.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro.distributions import TorchDistribution
@@ -22,9 +24,11 @@ from torch.distributions import Normal, kl_divergence
 from pyro_ib import checks
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, probe
-from pyro_ib.guides.mib import MIBGuide, ViewEncoder
+from pyro_ib.guides.mib import MIBGuide, ViewEncoder, fused
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
+from pyro_ib.information.brackets import bracketed
+from pyro_ib.information.novelty import Traits
 from pyro_ib.inputs import Inputs, select
 from pyro_ib.models.critic import (
     CHANCE,
@@ -41,6 +45,7 @@ from pyro_ib.nn.networks import view_encoder
 from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe, by_decay
+from pyro_ib.screening import in_order, tamed
 from pyro_ib.tracing.draws import Pass, Variable
 from pyro_ib.tracing.sites import traced
 
@@ -51,11 +56,13 @@ CRITICS = ("jensen-shannon", "infonce")
 class MIB(Pair):
     """Gaussian codes that keep what two views share and pay for what either holds alone.
 
-    ``model`` and ``guide`` take ``(view_1, view_2)``, or one input in the single-view form.
+    ``model`` and ``guide`` take ``(view_1, view_2, ...)``, or one input in the single-view form. A row
+    that lacks a view has NaN all through it.
 
     Args:
         features_1: The first view's number of columns, or its ``(channels, height, width)``.
         features_2: The second view's. Without it there is one encoder, and one input is augmented twice.
+        more_features: Those of any further views.
         latent: The width of the code: by default that of your encoder's, or else 64.
         hidden: The widths of the default encoders' dense layers: ``(512,)``, or ``(256,)`` for images.
         dropout: The chance that they drop each entry of a view in training: by default 0.3, less
@@ -77,7 +84,7 @@ class MIB(Pair):
         self,
         features_1: int | Sequence[int],
         features_2: int | Sequence[int] | None = None,
-        *,
+        *more_features: int | Sequence[int],
         latent: int | None = None,
         hidden: Sequence[int] | None = None,
         dropout: float | None = None,
@@ -93,23 +100,27 @@ class MIB(Pair):
             raise ValueError(f"critic must be 'jensen-shannon' or 'infonce', not {critic!r}")
         shapes = [checks.shape("features_1", features_1)]
         shapes += [] if features_2 is None else [checks.shape("features_2", features_2)]
+        shapes += [checks.shape("more_features", each) for each in more_features]
+        count, owns = max(2, len(shapes)), (encoder_1, encoder_2, *[None] * len(more_features))
         if features_2 is None:
+            if more_features:
+                raise ValueError("further views need a second, so give features_2")
             augment = augment or (ImageAugmentation() if len(shapes[0]) == 3 else TableMasking())
         elif augment is not None:
             raise ValueError("augment makes two views of one input, so leave features_2 out")
-        if shared and shapes[0] != shapes[-1]:
-            raise ValueError(f"views that share an encoder need one shape, not {shapes[0]} and {shapes[-1]}")
+        if shared and (other := next((each for each in shapes if each != shapes[0]), None)):
+            raise ValueError(f"views that share an encoder need one shape, not {shapes[0]} and {other}")
         shapes = shapes[:1] if shared else shapes
         if encoder_2 is not None and len(shapes) == 1:
             raise ValueError("this pair has one encoder, so give encoder_1 alone")
-        if None not in (encoder_1, encoder_2)[: len(shapes)]:
+        if None not in owns[: len(shapes)]:
             checks.unused("beside your own encoders", hidden=hidden is not None, dropout=dropout is not None)
         hidden = ((256,) if len(shapes[0]) == 3 else (512,)) if hidden is None else hidden
         bodies = [
             view_encoder(shape, checks.layer_widths(shape, hidden), _dropout(dropout, shape, augment))
             if own is None
             else own
-            for shape, own in zip(shapes, (encoder_1, encoder_2), strict=False)
+            for shape, own in zip(shapes, owns, strict=False)
         ]
         outputs = [probe(body, shape) for body, shape in zip(bodies, shapes, strict=True)]
         latent = _latent_width(latent, outputs)
@@ -121,56 +132,95 @@ class MIB(Pair):
         ]
         # Two tables can share very little, and a β fit for two views of one image would erase it.
         beta = 0.3 if len(shapes[0]) == 3 and augment is not None else 0.03
+        # More views are fused for what each adds to the others, which the rate would take away.
+        beta = 3e-3 if more_features else beta
         super().__init__(
             MIBModel(latent, critic == "infonce", checks.number("sharpness", sharpness, positive=True)),
-            MIBGuide(encoders, augment),
+            MIBGuide(encoders, augment, count),
             Recipe(Anneal(1e-4, beta, during=(0.1, 0.8)), 2e-3, epochs=(20, 200), steps=300),
             code="z1",
         )
+        if not more_features:
+            del arguments["more_features"]  # A checkpoint of 0.1.0 does not name it.
         self._built_from(arguments, latent=latent, hidden=hidden, augment=augment)
 
-    def posterior(self, x: Any, view: int = 0) -> TorchDistribution:
-        """Return q(z | x) for rows of view 0 or 1, unaugmented, with batch shape [rows]."""
-        if view not in (0, 1):
-            raise ValueError(f"view must be 0 or 1, not {view!r}")
-        encoder = self.guide.encoders[-view]
-        with pyro.validation_enabled(True):
-            rows = encoder.rows(
-                x[view] if isinstance(x, tuple) and isinstance(x[0], Tensor) and x[0].ndim > 1 else x,
-                f"x, as view {view},",
-            )
-        with self._evaluating():
-            laws = [encoder(batch.to(self._device)) for batch in rows.split(BATCH_ROWS)]
-        return diagonal_normal(
-            torch.cat([q.mean for q in laws]), torch.cat([q.base_dist.scale for q in laws])
-        )
+    @classmethod
+    def _restored(cls, **arguments: Any) -> "MIB":
+        shapes = arguments.pop("features_1"), arguments.pop("features_2"), *arguments.pop("more_features", ())
+        return cls(*shapes, **arguments)
 
-    def encode(self, x: Any, view: int = 0) -> Tensor:
-        """Return the posterior means of rows of view 0 or 1, [rows, latent]."""
+    def posterior(self, x: Any, view: int | None = 0) -> TorchDistribution:
+        """Return q(z | x) for rows of one view, unaugmented, with batch shape [rows].
+
+        Args:
+            view: The view's number, from 0. With ``None``, ``x`` is a tuple of all the views, and each
+                row's posterior is fused from those that it has.
+        """
+        if view is None:
+            views = self._checked(x)
+            if views[1] is None:
+                raise ValueError("view=None fuses the views, so give x as a tuple of them all")
+            each = [self._moments(views[number], number) for number in range(self.guide.count)]
+            present = views[-1] if len(views) > len(each) else torch.ones(len(views[0]), len(each))
+            return diagonal_normal(*fused(each, present.to(self._like)))
+        if view not in range(self.guide.count):
+            numbers = "0 or 1" if self.guide.count == 2 else f"from 0 to {self.guide.count - 1}"
+            raise ValueError(f"view must be {numbers}, not {view!r}")
+        x = x[view] if isinstance(x, tuple) and np.ndim(x[0]) > 1 else x
+        with pyro.validation_enabled(True):
+            rows = self.guide.encoder(view).rows(in_order(x, self._columns.get(view)), f"x, as view {view},")
+        return diagonal_normal(*self._moments(rows, view))
+
+    def _moments(self, rows: Tensor, view: int) -> tuple[Tensor, Tensor]:
+        with self._evaluating():
+            laws = [self.guide.encoder(view)(batch.to(self._device)) for batch in rows.split(BATCH_ROWS)]
+        return torch.cat([q.mean for q in laws]), torch.cat([q.base_dist.scale for q in laws])
+
+    def encode(self, x: Any, view: int | None = 0) -> Tensor:
+        """Return the means of ``posterior``, [rows, latent]."""
         return self.posterior(x, view).mean
 
+    def novelty(self, x: Any) -> Tensor:
+        """As ``Pair.novelty``, for rows of the first view."""
+        return self._novelty((self.guide.encoder(0).rows(in_order(x, self._columns.get(0)), "x"),))
+
+    def _traits(self, inputs: Inputs) -> Traits:
+        first = inputs[0][inputs[-1][:, 0]] if len(inputs) > self.guide.count else inputs[0]
+        return Traits(first, self.encode(first), None)
+
     def bounds(  # type: ignore[override]
-        self, view_1: Any, view_2: Any = None, *, seed: int = 0
+        self, view_1: Any, view_2: Any = None, *more: Any, seed: int = 0
     ) -> Bounds:
         """Return an upper bound on what the codes keep of one view alone, and a lower one on I(Z1;Z2).
 
-        They hold for new data only if these rows were not trained on.
+        They hold for new data only if these rows were not trained on. Rows with fewer than two views are
+        left out. The bracket is on all that the first code keeps.
         """
-        views = self._checked((view_1, view_2))
+        views = self._paired(self._checked((view_1, view_2, *more)))
         checks.paired_rows(views[0][:2])
-        parts, count = [], math.ceil(len(views[0]) / BATCH_ROWS)
+        parts, codes, count = [], [], math.ceil(len(views[0]) / BATCH_ROWS)
         with self._evaluating(seed):
             for rows in torch.randperm(len(views[0])).tensor_split(count):
                 first, second, rates = self._laws(views, rows)
                 scores = self.model.critic(first.sample(), second.sample()).double()
                 parts.append((rates, *self._critic_terms(scores)))
+                codes.append((first.loc, first.scale))
         rate, shared, gain = (mean_and_error(torch.cat(column)) for column in zip(*parts, strict=True))
         warn_at_chance(gain[0], "these rows")
         ceiling = math.log(len(parts[0][0])) if self.model.contrastive else None
         name = "I(Z1;Z2) by InfoNCE" if self.model.contrastive else "I(Z1;Z2) by NWJ"
-        return Bounds(
+        found = Bounds(
             Figure("½ I(Z1;V1|V2) + ½ I(Z2;V2|V1)", rate[0], "upper bound", rate[1]),
             Figure(name, shared[0], "lower bound", shared[1], ceiling),
+        )
+        loc, scale = map(torch.cat, zip(*codes, strict=True))
+        return bracketed(found, loc, scale, seed, "I(V1;Z1)")
+
+    def _paired(self, views: Inputs) -> Inputs:
+        return (
+            views
+            if len(views) == self.guide.count
+            else select(views, (views[-1].sum(1) >= 2).nonzero()[:, 0])
         )
 
     def _critic_terms(self, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -188,22 +238,34 @@ class MIB(Pair):
         return first, second, (kl_divergence(first, second) + kl_divergence(second, first)).sum(-1) / 2
 
     def prepare(self, data: Any) -> Inputs:
-        """Check ``(view_1, view_2)``, or one input."""
+        """Check ``(view_1, view_2, ...)``, or one input."""
         views = list(data) if isinstance(data, tuple | list) else [data]
-        if len(views) not in (1, 2):
-            raise ValueError(f"MIB takes its data as (view_1, view_2), not {len(views)} arrays")
-        return self.guide.views(*[*views, None][:2])
+        if not 1 <= len(views) <= self.guide.count + 1:
+            raise ValueError(
+                f"MIB takes its data as (view_1, view_2, ...), {self.guide.count} views, not {len(views)} arrays"
+            )
+        return self.guide.views(*views, *[None] * (len(views) == 1))
 
-    def parameter_groups(self, view_1: Tensor, view_2: Tensor | None) -> list[dict[str, Any]]:
+    def screened(self, data: Any, training: bool) -> Inputs:
+        views, count = self._checked(data), self.guide.count
+        return (*(tamed(view, f"view_{n}") for n, view in enumerate(views[:count], 1)), *views[count:])
+
+    def labelled(self, *inputs: Any) -> Tensor | int:
+        return len(inputs[0]) if len(inputs) <= self.guide.count else (inputs[-1].sum(1) >= 2).sum()
+
+    def measure(self, data: Any) -> Bounds:
+        return self.bounds(*self._checked(data))
+
+    def parameter_groups(self, view_1: Tensor, *others: Any) -> list[dict[str, Any]]:
         # Without decay, encoders learn a few hundred pairs by heart.
         matrices = [each for each in self.parameters() if each.ndim > 1]
         return by_decay(self, [(matrices, min(10 / len(view_1), 0.03))], 0.0)
 
     def adapt(self, *sample: Any) -> None:
-        views = [view for view in sample if view is not None]
+        views = [view for view in sample[: self.guide.count] if view is not None]
         views = [torch.cat(views)] if len(self.guide.encoders) == 1 else views
         for number, (encoder, view) in enumerate(zip(self.guide.encoders, views, strict=False), 1):
-            if self._arguments[f"encoder_{number}"] is None:
+            if self._arguments.get(f"encoder_{number}") is None:
                 encoder.standardize.adapt(view)
 
     def review(self, row: Mapping[str, float], *sample: Any) -> None:
@@ -212,6 +274,7 @@ class MIB(Pair):
         warn_at_chance(gain, "the validation rows" if held_out else "the training rows")
 
     def findings(self, *views: Any) -> Iterator[Finding]:
+        views = self._paired(views)
         some = select(views, torch.randperm(len(views[0]))[: 2 * BATCH_ROWS])
         yield critic_finding(critic_gain(traced(self.model, self.guide, *some)[0]))
 

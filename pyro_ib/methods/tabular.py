@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyro_ib.distributions.codes import shared_draws
 from pyro_ib.methods.vib import VIB
 from pyro_ib.tracing.draws import BATCH_ROWS
 
@@ -41,7 +40,7 @@ def moments(pair: VIB, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     parts = []
     with pair._evaluating():
         for rows in pair._given(x)[0].split(BATCH_ROWS):
-            law = pair.model.likelihood.entries(shared_draws(pair.guide.posterior(rows), 64, 0))
+            law = pair.model.likelihood.entries(pair._decoded(rows, 64))
             parts.append(torch.stack([law.mean.mean(0), (law.mean.var(0) + law.variance.mean(0)).sqrt()]))
     mean, deviation = torch.cat(parts, 1).double().cpu().numpy()
     return mean, deviation

@@ -8,28 +8,32 @@ so up to the constant H(Y) the objective is at most :math:`-E \log p(y \mid z) +
 the site ``y`` gives the distortion and the site ``z`` the rate.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pyro_ib import checks
-from pyro_ib.distributions.codes import code_law, shared_draws
+from pyro_ib.distributions.codes import code_law
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, default_body, probe_inputs
-from pyro_ib.guides.vib import VIBGuide
+from pyro_ib.guides.vib import ForgetfulGuide, VIBGuide
+from pyro_ib.information.bounds import Bounds
 from pyro_ib.inputs import Inputs, rows_in
-from pyro_ib.methods.coded import CodedRows
+from pyro_ib.methods.coded import SupervisedRows
 from pyro_ib.models.likelihoods import GaussianLikelihood, chosen_likelihood
 from pyro_ib.models.priors import NormalPrior
-from pyro_ib.models.vib import VIBModel, sees_target
+from pyro_ib.models.vib import ForgetfulModel, VIBModel, sees_target
+from pyro_ib.protocols import Finding
 from pyro_ib.recipe import Recipe
+from pyro_ib.tracing.measuring import Measured
 
 HIDDEN = (256, 256)
-LABEL_KEYS = ("y", "label", "labels")
+FORGETTING = 100.0
 
 
-class VIB(CodedRows):
+class VIB(SupervisedRows):
     """A Gaussian code that keeps what predicts ``y`` and pays for all it keeps of ``x``.
 
     ``model`` and ``guide`` take ``(x, y=None)``. An unlabelled row has class -1, or NaN targets.
@@ -39,7 +43,7 @@ class VIB(CodedRows):
             For an encoder of yours that takes only dicts, the number of features that it returns.
         num_classes: The number of classes or labels; ``None`` for regression.
         max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
-        latent: The width of the code: by default the prior's or the encoder's, or else 32.
+        latent: The width of the code: by default the prior's or the encoder's, else 32, or with groups 2 to 4.
         hidden: The widths of the default encoder's dense layers.
         dropout: The chance of dropping each input of those layers in training.
         encoder: Your own module, which is never reset. It returns features, which get a Gaussian
@@ -49,9 +53,10 @@ class VIB(CodedRows):
         multilabel: Whether a row can have any number of the classes; ``y`` is then [rows, classes].
         outputs: The number of regression targets. ``y`` is [rows] for one, else [rows, outputs].
         standardize: Whether the first ``fit`` scales the features; by default, unless ``encoder`` is given.
+        num_groups: The number of groups, such as sites or batches, that the code is to forget. The data is
+            then ``(x, y, group)``. ``predict`` and ``encode`` need no group.
+        forgetting: How many times dearer dependence on the group is than anything else that is kept.
     """
-
-    model: VIBModel
 
     def __init__(
         self,
@@ -68,6 +73,8 @@ class VIB(CodedRows):
         multilabel: bool = False,
         outputs: int = 1,
         standardize: bool | None = None,
+        num_groups: int | None = None,
+        forgetting: float = FORGETTING,
     ) -> None:
         arguments, shape = dict(locals()), checks.shape("in_features", in_features)
         standardize = encoder is None if standardize is None else standardize
@@ -76,51 +83,75 @@ class VIB(CodedRows):
         body = default_body(shape, hidden, dropout) if encoder is None else encoder
         output, tokens = probe_inputs(body, shape)
         example = torch.zeros(2, num_classes or outputs) if multilabel or outputs != 1 else torch.zeros(2)
-        latent = _latent_width(
-            latent, prior, output, example if multilabel or not num_classes else example.long()
-        )
+        example = example if multilabel or not num_classes else example.long()
+        # Every spare dimension is a place for the group to stay.
+        width = min(num_classes or outputs + 1, 4) if num_groups else 32
+        latent = _latent_width(latent, prior, output, example, width)
         if isinstance(output, Tensor):
             body = GaussianEncoder(body, output[0].numel(), latent)
         decoder = chosen_likelihood(latent, num_classes, multilabel, outputs, likelihood)
         # A Gaussian likelihood gains without limit by memorising its targets, so it needs the larger β.
         beta = None if max_rate is not None else 0.1 if isinstance(decoder, GaussianLikelihood) else 0.01
-        super().__init__(
-            VIBModel(NormalPrior(latent) if prior is None else prior, decoder, latent),
-            VIBGuide(body, shape, tokens and not standardize, encoder is not None and not standardize),
-            Recipe(beta, 2e-3, epochs=(20, 100), particles=4, average=0.05),
-            max_rate=max_rate,
-        )
+        parts = body, shape, tokens and not standardize, encoder is not None and not standardize
+        recipe = Recipe(beta, 2e-3, epochs=(20, 100), particles=4, average=0.05)
+        if num_groups is None:
+            checks.unused("without num_groups", forgetting=forgetting != FORGETTING)
+            model, guide = (
+                VIBModel(NormalPrior(latent) if prior is None else prior, decoder, latent),
+                VIBGuide(*parts),
+            )
+        elif prior is not None or max_rate is not None:
+            raise ValueError(
+                "num_groups sets the prior and adds a second rate, so leave prior and max_rate out"
+            )
+        else:
+            groups = checks.count("num_groups", num_groups, least=2)
+            weight = checks.number("forgetting", forgetting, positive=True)
+            model, guide = ForgetfulModel(decoder, latent, groups), ForgetfulGuide(*parts, groups, weight)
+            recipe = replace(
+                recipe, learning_rate=5e-3, epochs=(20, 200), steps=1200, batch_size=512, particles=1
+            )
+        super().__init__(model, guide, recipe, max_rate=max_rate)
         self._built_from(arguments, latent=latent, standardize=standardize)
 
     def prepare(self, data: Any) -> Inputs:
-        """Check ``x`` or ``(x, y)``. A dict may hold its own targets, as "y", "label" or "labels"."""
-        parts = list(data) if isinstance(data, tuple | list) else [data]
-        if len(parts) not in (1, 2):
-            raise ValueError(f"VIB takes its data as (x, y), not {len(parts)} arrays")
-        x, y = [*parts, None][:2]
-        if isinstance(x, Mapping) and y is None:
-            y = next((x[key] for key in LABEL_KEYS if key in x), None)
-            x = {key: part for key, part in x.items() if key not in LABEL_KEYS}
-            x = x["x"] if list(x) == ["x"] else x
-        rows = self.guide.rows(x)
-        return rows, None if y is None else self.model.targets(y, rows_in(rows))
+        """Check ``x``, ``(x, y)`` or, with ``num_groups``, ``(x, y, group)``."""
+        if not self._arguments.get("num_groups"):
+            return super().prepare(data)
+        x, y, group = [*(data if isinstance(data, tuple | list) else [data]), None, None][:3]
+        x, y = super().prepare((x, y))
+        return x, y, None if group is None else self.guide.groups(group, rows_in(x))
 
-    def labelled(self, *inputs: Any) -> Tensor | int:
-        return 0 if inputs[1] is None else self.model.likelihood.labelled(inputs[1]).sum()
+    def check_fit(self, recipe: Recipe, *sample: Any) -> None:
+        if sample[2:] and sample[2] is None:
+            raise ValueError("a pair with num_groups is fitted to (x, y, group), with a group for each row")
 
-    def adapt(self, x: Any, y: Tensor) -> None:
+    def adapt(self, x: Any, y: Tensor, *group: Tensor) -> None:
         if self._arguments["standardize"]:
             self.guide.standardize.adapt(x)
         self.model.likelihood.adapt(y)
+        if group:
+            self.model.prior.adapt(*group)
 
-    def scores(self, x: Any, y: Tensor) -> dict[str, Tensor]:
-        if not self.model.likelihood.classes:
-            return {}
-        chances = self.model.likelihood(shared_draws(self.guide.posterior(x), 8, 0)).probs.mean(0)
-        return {"accuracy": (chances.argmax(-1) == y).sum() / (y >= 0).sum().clamp(min=1)}
+    def bounds(
+        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+    ) -> Bounds:
+        """As ``Pair.bounds``. Given ``(x, y, group)`` as ``x``, the rate is what is kept within a group."""
+        inputs = self._given(x, y)
+        group = inputs[2] if inputs[2:] else None
+        names = None if group is None else ("I(X;Z|S)", "I(Z,S;Y)", "I(X;Z|S)")
+        return Measured(self, inputs, checks.count("draws", draws), seed).bounds(entropy, names, group)
+
+    def findings(self, x: Any, y: Any, group: Any = None) -> Iterator[Finding]:
+        if group is not None:
+            from pyro_ib.probes import group_probe, leak_finding  # scikit-learn is slow to import.
+
+            yield leak_finding(group_probe(self.encode(x), group))
 
 
-def _latent_width(latent: int | None, prior: nn.Module | None, encoder_output: Any, y: Tensor) -> int:
+def _latent_width(
+    latent: int | None, prior: nn.Module | None, encoder_output: Any, y: Tensor, default: int
+) -> int:
     widths = {} if latent is None else {"latent": checks.count("latent", latent)}
     if prior is not None:
         if not isinstance(prior, nn.Module):
@@ -137,4 +168,4 @@ def _latent_width(latent: int | None, prior: nn.Module | None, encoder_output: A
         widths["the encoder"] = as_law(encoder_output).event_shape[0]
     if len(set(widths.values())) > 1:
         raise ValueError("the code's width differs: " + ", ".join(f"{k} has {v}" for k, v in widths.items()))
-    return next(iter(widths.values()), 32)
+    return next(iter(widths.values()), default)

@@ -1,9 +1,12 @@
 """Scaling read off the training data, so that one learning rate serves data in any unit."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from pyro_ib import checks
 
 
 class Standardize(nn.Module):
@@ -11,15 +14,31 @@ class Standardize(nn.Module):
 
     loc: Tensor
     scale: Tensor
+    rest: Tensor | None
+    """What ``loc`` is too coarse to hold, where the data needs float64. It is saved only then."""
 
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
         columns = (shape[0], *[1] * (len(shape) - 1))
         self.register_buffer("loc", torch.zeros(columns))
         self.register_buffer("scale", torch.ones(columns))
+        self.register_buffer("rest", None)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.loc) / self.scale
+        return ((x - self.centre) / self.scale).to(self.scale.dtype)
+
+    @property
+    def centre(self) -> Tensor:
+        return self.loc if self.rest is None else self.loc.double() + self.rest
+
+    def precision(self, x: Tensor) -> torch.dtype:
+        """Return the dtype that rows must keep until they are centred."""
+        wide = self.rest is not None or checks.blurred(x, self.scale.dtype)
+        return torch.float64 if wide else self.scale.dtype
+
+    def rows(self, x: Any, shape: Sequence[int], name: str = "x") -> Tensor:
+        """Check a user's rows."""
+        return checks.features(x := checks.tensor(name, x), shape, self.precision(x), name)
 
     def adapt(self, x: Tensor) -> None:
         """Take the shift and scale from rows ``x``, in which NaN stands for a missing value."""
@@ -29,6 +48,15 @@ class Standardize(nn.Module):
         scale = scale.where(scale > 0, scale.max() if scale.any() else 1.0)
         self.loc.copy_(loc.view_as(self.loc))
         self.scale.copy_(scale.view_as(self.scale))
+        if not (self.loc.isfinite().all() and self.scale.isfinite().all() and self.scale.all()):
+            raise ValueError(f"a column's size is beyond {self.loc.dtype}; rescale it, or call pair.double()")
+        # The square of a very large or very small scale is beyond float32 too.
+        if self.loc.dtype != torch.float64 and (x.dtype == torch.float64 or scale.log10().abs().max() > 12):
+            self.rest = (loc.view_as(self.loc).to(self.loc.device) - self.loc).to(self.loc)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
+        self.rest = torch.zeros_like(self.loc) if f"{prefix}rest" in state else None
+        super()._load_from_state_dict(state, prefix, *others)
 
 
 def _loc_and_scale(column: Tensor) -> tuple[float, float]:

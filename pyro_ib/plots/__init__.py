@@ -2,11 +2,13 @@
 
 from pyro_ib.plots.adversarial import plot_budget, plot_samples
 from pyro_ib.plots.codes import plot_codes, plot_dimensions
+from pyro_ib.plots.columns import plot_path, plot_told_apart
 from pyro_ib.plots.curve import plot_curve
 from pyro_ib.plots.history import plot_history
 from pyro_ib.plots.neighborhood import plot_neighborhood
 from pyro_ib.plots.plane import animate_plane, plot_plane
 from pyro_ib.plots.reliability import plot_reliability
+from pyro_ib.plots.subgraph import plot_subgraph
 
 __all__ = [
     "animate_plane",
@@ -16,7 +18,10 @@ __all__ = [
     "plot_dimensions",
     "plot_history",
     "plot_neighborhood",
+    "plot_path",
     "plot_plane",
     "plot_reliability",
     "plot_samples",
+    "plot_subgraph",
+    "plot_told_apart",
 ]

@@ -10,7 +10,7 @@ from pyro_ib.plots.style import axes
 
 
 def plot_curve(curve: Sweep | pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Plot a sweep with its standard errors, or an exact curve. What no encoder can reach is shaded."""
+    """Plot a sweep with its errors and brackets, or an exact curve. What no encoder can reach is grey."""
     ax = axes(ax)
     if isinstance(curve, Sweep):
         _draw_sweep(curve, ax)
@@ -33,6 +33,13 @@ def _draw_sweep(sweep: Sweep, ax: Axes) -> None:
         fmt="o-",
         label="fits, by β",
     )
+    lower = sweep.bounds.rate_lower
+    if lower is not None and lower.quantity == rate.quantity:
+        ends, label = (points["rate_low"], points["rate_high"]), f"bracket on {rate.quantity}"
+        ax.fill_betweenx(points["relevance"], *ends, color="C2", alpha=0.25, linewidth=0)
+        ax.hlines(points["relevance"], *ends, color="C2", linewidth=3, label=label)
+        if lower.ceiling and points["rate_high"].max() > lower.ceiling:
+            ax.axvline(lower.ceiling, color="C2", linestyle=":", label="log K, the most its lower end can be")
     for turn, (beta, point) in enumerate(points.iterrows()):
         place = (point["rate"], point["relevance"])
         ax.annotate(f"{beta:g}", place, (3, -13 - 9 * (turn % 2)), textcoords="offset points", fontsize=8)

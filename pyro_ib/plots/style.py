@@ -9,3 +9,9 @@ def axes(ax: Axes | None) -> Axes:
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def plain(text: object) -> str:
+    """Return a user's text as a short label, which matplotlib neither sets as mathematics nor hides."""
+    label = str(text).replace("$", r"\$")
+    return (" " * label.startswith("_") + label)[:30].removesuffix("\\")

@@ -1,6 +1,7 @@
 """Draws from any guide and model, a batch of rows at a time, as arrays with named dimensions."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import cached_property
@@ -80,9 +81,9 @@ class Draws:
         self.batches = max(1, math.ceil(self.rows / max(batch_size, 3)))
 
     @classmethod
-    def once(cls, pair: "Pair", inputs: Inputs) -> "Pass":
+    def once(cls, pair: "Pair", inputs: Inputs, shared: bool = False) -> "Pass":
         """Return one pass over all the rows, whose laws have no axis of draws."""
-        return next(iter(cls(pair, inputs, 1, batch_size=2**62)))
+        return next(iter(cls(pair, inputs, 1, batch_size=2**62, shared=shared)))
 
     def __iter__(self) -> Iterator["Pass"]:
         """Yield the passes. The caller must be inside the pair's ``_evaluating``."""
@@ -99,6 +100,7 @@ class Draws:
     ) -> dict[tuple[str, str], Variable]:
         """Join the pieces that ``read`` gives for each pass. A later one replaces its namesake."""
         found: dict[tuple[str, str], Variable] = {}
+        stretches: dict[tuple[str, str], dict[int, Variable]] = defaultdict(dict)
         with self.pair._evaluating(self.seed):
             for run in self:
                 for key, piece in {each[:2]: each for each in read(run)}.items():
@@ -108,12 +110,19 @@ class Draws:
                             continue
                         dims, values = dims[1:], values.mean(0) * (len(values) / self.count)
                     whole = {"draw": self.count} | ({item: self.rows} if self.rows else {})
-                    if key not in found:
+                    # The nodes or edges of each batch's graphs are gathered apart, and then laid end to end.
+                    ragged = not {*dims}.isdisjoint(self.pair.parts)
+                    held: Any = stretches[key] if ragged else found
+                    place = run.rows.start if ragged else key
+                    if place not in held:
                         shape = [whole.get(dim, size) for dim, size in zip(dims, values.shape, strict=True)]
-                        found[key] = Variable(*key, dims, values.new_zeros(shape, device=device))
+                        held[place] = Variable(*key, dims, values.new_zeros(shape, device=device))
                     places = tuple({"draw": run.draws, item: run.rows}.get(dim, slice(None)) for dim in dims)
-                    part = found[key].values[places]
+                    part = held[place].values[places]
                     part.add_(values.to(device)) if piece.averaged else part.copy_(values)
+        for key, (first, *rest) in ((key, each.values()) for key, each in stretches.items()):
+            axis = next(axis for axis, dim in enumerate(first.dims) if dim in self.pair.parts)
+            found[key] = first._replace(values=torch.cat([each.values for each in (first, *rest)], axis))
         return found
 
     def mean(self, read: Callable[["Pass"], Variable]) -> Tensor:
@@ -190,6 +199,10 @@ class Pass:
         """The site that ``encode`` is about."""
         shown = {n: s for n, s in self.latents.items() if self.structure.frame(s) or not self.structure.rows}
         return _chosen(shown, self.pair.code, "code")
+
+    def uncovered(self, site: Site) -> Site:
+        """AutoNormal draws a Normal, and then a point at its image. For that point, return the Normal."""
+        return self.guide.get(f"{site['name']}_unconstrained", site) if is_point(site) else site
 
     @property
     def latents(self) -> dict[str, Site]:
@@ -288,7 +301,9 @@ class Pass:
     def _holding(self, sites: Sites, held: dict[str, Tensor]) -> Sites:
         if self.source.batches > 1:
             held |= {
-                n: s["value"] for n, s in sites.items() if not (s["is_observed"] or self.structure.frame(s))
+                n: s["value"]
+                for n, s in sites.items()
+                if not (s["is_observed"] or self.structure.frame(s) or "per" in s["infer"])
             }
         return sites
 

@@ -11,12 +11,15 @@ from torch.distributions import Normal
 from pyro_ib import checks
 from pyro_ib.information import bounds as figures
 from pyro_ib.information.bounds import Bounds, Figure
+from pyro_ib.information.brackets import bracketed
 from pyro_ib.inputs import Inputs, rows_in, select
 from pyro_ib.tracing.draws import BATCH_ROWS, Draws, Pass, Variable
-from pyro_ib.tracing.sites import Fixed, Site, base, traced
+from pyro_ib.tracing.sites import Fixed, Site, base, is_point, traced
 
 if TYPE_CHECKING:
     from pyro_ib.pair import Pair
+
+NO_RATE = "this pair has no rate for each item: no latent site lies in the rows' plate"
 
 
 class Measured:
@@ -25,6 +28,8 @@ class Measured:
     Attributes:
         law: The target's law in the last pass, which says what kind of target it is.
         weighted: Whether the model weights its rows, so that it is not fitted to their own frequencies.
+        code: The means and deviations of a Gaussian code.
+        earlier: Whether the guide draws something else before that code.
     """
 
     y: Tensor
@@ -34,6 +39,7 @@ class Measured:
     complete: Tensor
     law: Any
     weighted: bool
+    earlier = False
 
     def __init__(self, pair: "Pair", inputs: Inputs, draws: int, seed: int = 0) -> None:
         self.pair, self.inputs, self.seed, self.law = pair, inputs, seed, None
@@ -41,6 +47,7 @@ class Measured:
             key[0]: each.values for key, each in Draws(pair, inputs, draws, seed).collect(self._read).items()
         }
         self.rate: Tensor | None = found.get("rate")
+        self.code = (found["loc"], found["scale"]) if "loc" in found else None
         if self.law is not None:
             self.y, self.known, fits = found["y"], found["known"], found["log_likelihood"]
             self.fits = fits.reshape(*fits.shape[:2], -1).sum(-1)
@@ -50,11 +57,22 @@ class Measured:
     def _read(self, run: Pass) -> Iterator[Variable]:
         if rate := run.rate():
             yield rate._replace(group="rate", averaged=True)
+            if not run.draws.start:
+                yield from self._gaussian(run)
         if (site := run.target) and site["is_observed"]:
             fit = run.log_likelihood(site)
             if self.pair.item in fit.dims:
                 self.law, self.weighted = base(site["fn"]), isinstance(site["scale"], Tensor)
                 yield from (fit, *run.observed(site))
+
+    def _gaussian(self, run: Pass) -> Iterator[Variable]:
+        site = run.code and run.uncovered(run.code)
+        if site and isinstance(law := base(site["fn"]), Normal) and run.structure.frame(site):
+            drawn = [name for name, each in run.guide.items() if not is_point(each)]
+            self.earlier = drawn[0] != site["name"]
+            for name in ("loc", "scale"):
+                piece = run.variable(name, site, getattr(law, name))
+                yield piece._replace(dims=piece.dims[1:], values=piece.values[0])
 
     def log_densities(self) -> Tensor:
         """Return log E p(y | z) for each labelled item."""
@@ -71,11 +89,30 @@ class Measured:
         finite = getattr(self.law, "has_enumerate_support", False)
         return (figures.frequency_surprise(y), True) if finite else None
 
-    def bounds(self, entropy: float | None) -> Bounds:
+    def bounds(
+        self, entropy: float | None, names: tuple[str, str, str] | None = None, strata: Tensor | None = None
+    ) -> Bounds:
+        """Return the figures.
+
+        Args:
+            names: The quantities of the rate, the relevance and the bracket, if the pair knows them.
+            strata: Each item's value of what the prior reads.
+        """
         if self.rate is None:
-            raise ValueError("this pair has no rate for each item: no latent site lies in the rows' plate")
-        unit, (rate, relevance) = f"nats per {self.pair.item}", self._quantities()
-        value, error = figures.mean_and_error(self.rate)
+            raise ValueError(NO_RATE)
+        rate, relevance, quantity = names or (*self._quantities(), "I(X;Z)")
+        found = self._variational(self.rate, rate, relevance, entropy)
+        if self.code is None or len(self.rate) < 2:
+            return found
+        if rate == "I(X;Z|Y)" and self.complete.all() and self.y.ndim == 1 and not self.y.is_floating_point():
+            quantity, strata = rate, self.y
+        if self.earlier and not names:
+            quantity = quantity.replace("X", "X and earlier draws")
+        return bracketed(found, *self.code, self.seed, quantity, strata)
+
+    def _variational(self, rates: Tensor, rate: str, relevance: str, entropy: float | None) -> Bounds:
+        unit = f"nats per {self.pair.item}"
+        value, error = figures.mean_and_error(rates)
         kept = Figure(rate, value, "upper bound" if rate.startswith("I(") else "penalty", error, unit=unit)
         if self.law is None:
             checks.unused("without a target", entropy=entropy is not None)

@@ -1,0 +1,59 @@
+r"""Conditional Entropy Bottleneck (Fischer, 2020).
+
+A code of x keeps :math:`I(X;Z) = I(Z;Y) + I(X;Z \mid Y)`. Deep VIB pays for both terms, and so for what it is
+meant to learn. CEB pays for the second alone, by a prior that sees the label:
+
+.. math:: I(X;Z \mid Y) \le E \, KL(q(z \mid x) \,\|\, r(z \mid y)).
+
+With perfect bounds, CEB at β is VIB at β / (1 + β), so no β makes an empty code the best one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.methods.vib import HIDDEN, VIB
+from pyro_ib.models.priors import ClassPrior
+
+
+class CEB(VIB):
+    """A Gaussian code that pays only for what it keeps of ``x`` beyond the class.
+
+    ``model`` and ``guide`` take ``(x, y=None)``, and every row of ``y`` needs a class. Without ``y`` the
+    prior is the mixture of the classes' priors, so the rate is then a bound on all of I(X;Z).
+
+    Args:
+        in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder.
+        num_classes: The number of classes.
+        max_rate: A budget for I(X;Z|Y) in nats per row.
+        latent: The width of the code.
+        hidden: The widths of the default encoder's dense layers.
+        dropout: The chance of dropping each input of those layers in training.
+        encoder: Your own module, as for ``VIB``.
+        standardize: Whether the first ``fit`` scales the features; by default, unless ``encoder`` is given.
+    """
+
+    def __init__(
+        self,
+        in_features: int | Sequence[int],
+        num_classes: int,
+        *,
+        max_rate: float | None = None,
+        latent: int = 32,
+        hidden: Sequence[int] = HIDDEN,
+        dropout: float = 0.0,
+        encoder: nn.Module | None = None,
+        standardize: bool | None = None,
+    ) -> None:
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
+        prior = ClassPrior(checks.count("latent", latent), checks.count("num_classes", num_classes, least=2))
+        super().__init__(**arguments, prior=prior)
+        self.recipe = replace(self.recipe, beta=None if max_rate is not None else 0.1)
+        self._built_from(arguments, standardize=self._arguments["standardize"])
+
+    def adapt(self, x: Any, y: Tensor, *group: Tensor) -> None:
+        super().adapt(x, y)
+        self.model.prior.adapt(y)

@@ -1,0 +1,220 @@
+r"""Distributed Information Bottleneck (Murphy and Bassett, 2024): which columns carry the information.
+
+Each column, or group of columns, has an encoder and a code of its own, and one decoder reads them all:
+
+.. math:: -E \log p(y \mid z_1, \ldots, z_G) + \beta \sum_j E \, KL(q(z_j \mid x_j) \,\|\, r(z_j)).
+
+The j-th term bounds :math:`I(X_j; Z_j)`. As β rises, columns drop out, those first that tell least for what
+they cost. The site ``z`` holds all the codes end to end.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyro_ib import checks
+from pyro_ib.guides.encoders import ColumnEncoder
+from pyro_ib.guides.vib import VIBGuide
+from pyro_ib.inference.beta import Anneal
+from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
+from pyro_ib.information.brackets import bracketed
+from pyro_ib.inputs import spaced
+from pyro_ib.methods.coded import SupervisedRows
+from pyro_ib.models.likelihoods import chosen_likelihood
+from pyro_ib.models.priors import NormalPrior
+from pyro_ib.models.vib import VIBModel
+from pyro_ib.nn.networks import mlp
+from pyro_ib.recipe import Recipe, by_decay
+
+MEASURED, ON_PATH, SCORED = 20_000, 512, 4096
+"""The most rows behind ``feature_information``, behind a point's information, and behind its distortion."""
+DECAY = 15.0
+Groups = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
+
+
+class DistributedIB(SupervisedRows):
+    """A code and a rate for each column. By default one ``fit`` raises β, and so traces the whole path.
+
+    Its history has ``information_<name>``, the contrastive lower bound for each column in nats, and
+    ``path_distortion``. The epoch that is kept is the one with the least distortion + ``price`` × information.
+
+    Args:
+        in_features: The number of columns.
+        num_classes: The number of classes; ``None`` for regression.
+        groups: Columns that share a code, such as a category's indicators: lists of column numbers, a dict
+            of them by name, or a group number for each column. A column that no list holds is on its own.
+        latent: The width of each code.
+        hidden: The widths of the decoder's layers.
+        price: The nats of the target that a nat of the columns must buy, at the point that is kept.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int | None = None,
+        groups: Groups | None = None,
+        *,
+        latent: int = 2,
+        hidden: Sequence[int] = (128, 128),
+        price: float = 0.03,
+    ) -> None:
+        arguments = dict(locals())
+        named = _named(groups, checks.count("in_features", in_features))
+        self.groups, self.price = [columns for _, columns in named], checks.number("price", price)
+        width = len(named) * checks.count("latent", latent)
+        widths = checks.layer_widths([width], hidden)
+        likelihood = chosen_likelihood([width, *widths][-1], num_classes, False, 1, varying=False)
+        beta = Anneal(3e-3, 1.0, during=(0.1, 1.0))
+        super().__init__(
+            VIBModel(NormalPrior(width), likelihood, width, mlp(width, widths, 0.0)),
+            VIBGuide(ColumnEncoder(self.groups, latent), [in_features]),
+            Recipe(
+                beta,
+                3e-3,
+                (30, 500),
+                4000,
+                256,
+                cosine=False,
+                average=0.01,
+                patience=1.0,
+                wait_for_beta=False,
+            ),
+        )
+        self._given_names = [name for name, _ in named]
+        by_name = isinstance(groups, Mapping)
+        self._built_from(arguments, groups=dict(n for n in named if n[0]) if by_name else self.groups)
+
+    @property
+    def names(self) -> list[str]:
+        """Each group's own name, else its columns' names in the fitted DataFrame, else their numbers."""
+        columns = self._columns.get(0) or list(map(str, range(self.guide.shape[0])))
+        joined = ["+".join(columns[each] for each in group) for group in self.groups]
+        return [name or other for name, other in zip(self._given_names, joined, strict=True)]
+
+    def feature_information(self, x: Any, *, seed: int = 0) -> pd.DataFrame:
+        """Return what the code keeps of each column or group, in nats, a row for each in the input's order.
+
+        ``lower`` and ``upper`` bracket I(X_j; Z_j), with room for the error over rows, and ``rate`` is the KL
+        that training pays. ``lower`` cannot pass ``ceiling``. Divide by log 2 for bits.
+        """
+        rows = []
+        for bounds in self._by_group(spaced(self._given(x)[0], MEASURED), seed):
+            assert bounds.bracket
+            assert bounds.rate_lower
+            rows.append((*bounds.bracket, bounds.rate.value, bounds.rate_lower.ceiling))
+        return pd.DataFrame(rows, pd.Index(self.names, name="feature"), ["lower", "upper", "rate", "ceiling"])
+
+    def told_apart(self, x: Any, feature: str | int, values: int = 32) -> pd.DataFrame:
+        """Return how well the code tells apart each two of a column's values, from 0 (not at all) to 1.
+
+        It is 1 less the Bhattacharyya coefficient of their posteriors.
+
+        Args:
+            feature: One of ``names``, or its place among them.
+            values: The most values of ``x`` to show. Of more, quantiles are taken.
+        """
+        names = self.names
+        if feature not in names and feature not in range(len(names)):
+            raise ValueError(f"there is no feature {feature!r}; there are {', '.join(names[:20])}")
+        place = names.index(feature) if isinstance(feature, str) else feature
+        rows = self._given(x)[0].cpu()
+        cells = rows[:, self.groups[place]].numpy()
+        _, first, kind = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        if len(first) > checks.count("values", values, least=2):
+            first = first[np.unique(np.quantile(kind, np.linspace(0.005, 0.995, values), method="nearest"))]
+        indicators = cells.shape[1] > 1 and np.isin(cells, (0, 1)).all()
+        first = first[::-1].copy() if indicators else first
+        loc, scale = (each[:, place].cpu().double() for each in self._laws(rows[first]))
+        spread = scale[:, None] ** 2 + scale**2
+        distance = (loc[:, None] - loc) ** 2 / (4 * spread) + (
+            spread / (2 * scale[:, None] * scale)
+        ).log() / 2
+        columns = np.array(self._columns.get(0) or range(rows.shape[1]), str)[self.groups[place]]
+        labels = [
+            "+".join(columns[row > 0]) or "none" if indicators else ", ".join(f"{v:.4g}" for v in row)
+            for row in cells[first]
+        ]
+        index = pd.Index(labels, name=names[place])
+        return pd.DataFrame(1 - (-distance.sum(-1)).exp().numpy(), index, index)
+
+    @staticmethod
+    def dropping_order(history: pd.DataFrame) -> pd.Series:
+        """Return the β at which each column was last seen to keep 0.05 nats, those first that last longest."""
+        path = history.filter(regex="^information_").dropna()
+        if path.empty:
+            raise ValueError("this history holds no path; give what fit returned for a DistributedIB")
+        last = (path > 0.05).mul(history["beta"].loc[path.index], axis=0).max()
+        order = np.lexsort([-path.mean().to_numpy(), -last.to_numpy()])
+        return last.iloc[order].rename(lambda name: name.removeprefix("information_")).rename("beta")
+
+    def path_point(self, x: Tensor, y: Tensor) -> dict[str, float]:
+        found: list[Any] = self._by_group(spaced(x, ON_PATH), 0, codes=1)
+        kept = {
+            f"information_{n}": max(b.rate_lower.value, 0) for n, b in zip(self.names, found, strict=True)
+        }
+        x, y = spaced((x, y), SCORED)
+        fits = self.model.likelihood.log_prob(self._decoded(x, 2), y).mean(0)
+        distortion = -(fits.sum() / self.labelled(x, y)).item()
+        return {
+            **kept,
+            "path_distortion": distortion,
+            "path_cost": distortion + self.price * sum(kept.values()),
+        }
+
+    def adapt(self, x: Tensor, y: Tensor) -> None:
+        self.guide.standardize.adapt(x)
+        self.guide.encoder.networks.ramps.adapt(self.guide.standardize(x))
+        self.model.likelihood.adapt(y)
+
+    def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor) -> None:
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("two groups have the same name, so their paths could not be told apart")
+
+    def parameter_groups(self, x: Tensor, y: Tensor) -> list[dict[str, Any]]:
+        # Without decay, a few tenths of a bit from each idle column are enough to learn a small table by heart.
+        return by_decay(self, [([each for each in self.parameters() if each.ndim > 1], DECAY / len(x))], 0.0)
+
+    def _laws(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return means and deviations, [rows, groups, latent]."""
+        with self._evaluating():
+            laws = [self.guide.posterior(part).base_dist for part in x.split(1024)]
+        shape = len(x), len(self.groups), -1
+        return torch.cat([q.loc for q in laws]).view(shape), torch.cat([q.scale for q in laws]).view(shape)
+
+    def _by_group(self, x: Tensor, seed: int, **options: Any) -> list[Bounds]:
+        if len(x) < 2:
+            raise ValueError("information is measured by comparing rows, so give at least 2")
+        found = []
+        for loc, scale in zip(*(each.unbind(1) for each in self._laws(x)), strict=True):
+            value, error = mean_and_error(((loc**2 + scale**2 - 1) / 2 - scale.log()).sum(1))
+            rate = Bounds(Figure("I(X_j;Z_j)", value, "upper bound", error), None)
+            found.append(bracketed(rate, loc, scale, seed, **options))
+        return found
+
+
+def _named(groups: Any, columns: int) -> list[tuple[str, list[int]]]:
+    """Return each group's name, if it has one, and its columns, in the order of their first columns."""
+    if isinstance(groups, Mapping):
+        given = [(str(name), each) for name, each in groups.items()]
+    else:
+        listed = [] if groups is None else list(groups.tolist() if hasattr(groups, "tolist") else groups)
+        given = [("", each) for each in listed]
+        if listed and all(np.ndim(each) == 0 for each in listed):
+            if len(listed) != columns:
+                raise ValueError(
+                    f"groups must be lists of columns, or name a group for each of the {columns}"
+                )
+            given = [("", [k for k in range(columns) if listed[k] == each]) for each in dict.fromkeys(listed)]
+    named = [
+        (name, [checks.count("a column in groups", k, 0) for k in np.ravel(each).tolist()])
+        for name, each in given
+    ]
+    held = [column for _, group in named for column in group]
+    if len(set(held)) < len(held) or max(held, default=0) >= columns or not all(group for _, group in named):
+        raise ValueError(f"groups must hold columns from 0 to {columns - 1}, none twice, and none be empty")
+    named += [("", [column]) for column in sorted({*range(columns)} - {*held})]
+    return sorted(named, key=lambda each: min(each[1]))

@@ -1,0 +1,211 @@
+r"""A subgraph bottleneck for whole graphs, such as molecules: a prediction, and the part that decided it.
+
+The guide tosses a coin for each bond or node of a graph G, which gives a subgraph S, and encodes S alone as z:
+
+.. math:: -E \log p(y \mid z) + \beta_S \, KL(q(S \mid G) \,\|\, \text{Bernoulli}(\alpha))
+          + \beta_z \, E \, KL(q(z \mid G_S) \,\|\, r(z)).
+
+A coin costs nothing at α, so only what the prediction needs is kept for certain (as in Miao, Liu and Li,
+2022). The sites ``kept`` and ``z`` give the rates ``subgraph`` and ``code``.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.graphs.collection import Collector, Graphs
+from pyro_ib.guides.subgraph import COLD, HOT, SubgraphGuide
+from pyro_ib.inference.beta import WarmUp
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.inputs import Inputs
+from pyro_ib.models.likelihoods import chosen_likelihood
+from pyro_ib.models.priors import MixturePrior
+from pyro_ib.models.subgraph import SubgraphModel
+from pyro_ib.nn.subgraph import Kept, OwnNetwork, SumNetwork
+from pyro_ib.pair import Pair
+from pyro_ib.protocols import CHAINS, Finding
+from pyro_ib.recipe import Recipe
+from pyro_ib.screening import tamed
+from pyro_ib.tracing.draws import BATCH_ROWS, Draws, Pass, Variable
+from pyro_ib.tracing.measuring import Measured
+
+WIDTH, DEPTH, DRAWS = 32, 3, 16
+FIRST_ALPHA = 0.9
+
+
+class SubgraphIB(Pair):
+    """Predicts each graph from a drawn part of it, and says how likely each edge and node is to be in it.
+
+    ``model`` and ``guide`` take a ``Data`` or a ``Batch``. Every other call also takes a list, a PyG dataset
+    or a loader. Targets are the graphs' ``y``, with -1 or NaN where one is unknown.
+
+    Args:
+        in_features: The width of ``x``, or 0 for graphs without it.
+        num_classes: The number of classes or labels; ``None`` for regression.
+        edge_features: The width of ``edge_attr``, if it is to be read. ``edge_weight`` always is.
+        coins: ``"edges"``, where both directions share a coin and a node stays with any of its edges, or
+            ``"nodes"``, where an edge stays with both its ends.
+        alpha: The prior chance of each coin. What does not matter ends near it.
+        multilabel: Whether a graph can have any number of the classes.
+        outputs: The number of regression targets.
+        network: Your own PyG module, which is never reset. It takes ``(x, edge_index)`` and, if it names
+            them, ``edge_attr``, ``edge_weight`` and ``batch``, and returns features for each node.
+        width: That of the default network, a GIN.
+        depth: Its number of layers.
+        pooling: ``"max"`` asks whether a part is there, ``"sum"`` how often, and ``"both"`` does both. By
+            default classes get the first and numbers the last.
+        latent: The width of the code.
+        components: The size of the code's mixture prior.
+    """
+
+    model: SubgraphModel
+    guide: SubgraphGuide
+    item, parts = "graph", ("node", "edge")
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int | None = None,
+        edge_features: int = 0,
+        *,
+        coins: str = "edges",
+        alpha: float = 0.7,
+        multilabel: bool = False,
+        outputs: int = 1,
+        network: nn.Module | None = None,
+        width: int = WIDTH,
+        depth: int = DEPTH,
+        pooling: str | None = None,
+        latent: int = 16,
+        components: int = 10,
+    ) -> None:
+        arguments = dict(locals())
+        pooling = pooling or ("both" if num_classes is None else "max")
+        if coins not in ("edges", "nodes") or pooling not in ("max", "sum", "both"):
+            raise ValueError(
+                f"coins must be 'edges' or 'nodes', and pooling 'max', 'sum' or 'both', not {coins!r} and {pooling!r}"
+            )
+        sizes = (
+            checks.count("in_features", in_features, 0) or 1,
+            checks.count("edge_features", edge_features, 0),
+        )
+        if network is None:
+            body: Any = SumNetwork(*sizes, checks.count("width", width), checks.count("depth", depth))
+        else:
+            checks.unused("beside your own network", width=width != WIDTH, depth=depth != DEPTH)
+            body = OwnNetwork(network, *sizes)
+        likelihood = chosen_likelihood(
+            checks.count("latent", latent), num_classes, multilabel, outputs, varying=False
+        )
+        collect, alpha = (
+            Collector(in_features, edge_features, likelihood.targets),
+            checks.number("alpha", alpha, positive=True, below=1),
+        )
+        beta = {"subgraph": WarmUp(5e-3, 0.3), "code": WarmUp(1e-3, 0.3)}
+        super().__init__(
+            SubgraphModel(collect, coins == "nodes", alpha, MixturePrior(latent, components), likelihood),
+            SubgraphGuide(collect, body, coins == "nodes", pooling, latent),
+            Recipe(beta, 5e-3, epochs=(5, 150), steps=1200, batch_size=64, patience=1.0),
+        )
+        self._built_from(arguments, pooling=pooling)
+
+    def predict(self, x: Any, draws: int = DRAWS, *, seed: int = 0) -> Tensor:
+        """Return probabilities, [graphs, classes], or predictive means, averaged over hard draws."""
+        return super().predict(x, draws, seed=seed)
+
+    def encode(self, x: Any) -> Tensor:
+        """Return the code's means, [graphs, latent], averaged over hard draws."""
+        return self._averaged(lambda run: run.expected("", run.guide["z"]), x, DRAWS, 0)
+
+    def posterior(self, x: Any) -> TorchDistribution:
+        """Return q(z | G_S) with batch shape [graphs], for one hard draw of each subgraph."""
+        inputs = self._given(x)
+        with self._evaluating():
+            return Draws.once(self, inputs, shared=True).guide["z"]["fn"]
+
+    def rates(self, x: Any, draws: int = DRAWS, *, seed: int = 0) -> Tensor:
+        """Return what each graph's subgraph and code cost together, [graphs], in nats."""
+        return super().rates(x, draws, seed=seed)
+
+    def bounds(  # type: ignore[override]
+        self, data: Any, draws: int = DRAWS, *, entropy: float | None = None, seed: int = 0
+    ) -> Bounds:
+        """Return the rate and, if the graphs have targets, the relevance, under hard draws."""
+        found = Measured(self, self._given(data), checks.count("draws", draws), seed)
+        return found.bounds(entropy, ("I(G;S,Z) given the number of coins", "I(Z;Y)", "I(G,S;Z)"))
+
+    def edge_probabilities(self, data: Any) -> Tensor:
+        """Return the chance that each edge is kept, in the order of the graphs and of their ``edge_index``."""
+        return self._chances(data).edges
+
+    def node_probabilities(self, data: Any) -> Tensor:
+        """Return the chance that each node is kept. Under ``coins="edges"`` it is that of its likeliest edge."""
+        return self._chances(data).nodes
+
+    def as_explainer(self, **options: Any) -> Any:
+        """Return a PyG ``Explainer``, whose ``Explanation``s hold ``edge_probabilities`` as their ``edge_mask``.
+
+        Its model is the network that reads subgraphs, so PyG's fidelity metrics ask what that network makes
+        of the explanation and of the rest. ``options``, such as ``threshold_config``, go to ``Explainer``.
+        """
+        from pyro_ib.methods.subgraph_explainer import explainer  # PyG is slow to import.
+
+        return explainer(self, **options)
+
+    def _chances(self, data: Any) -> Kept:
+        (graphs,), found = self._given(data), []
+        with self._evaluating():
+            for start in range(0, len(graphs), BATCH_ROWS):
+                batch = graphs.take(slice(start, start + BATCH_ROWS)).to(self._device)
+                found.append(self.guide.kept(batch, self.guide.coins(batch).probs[0]))
+        return Kept(*map(torch.cat, zip(*found, strict=True)))
+
+    def prepare(self, data: Any) -> Inputs:
+        """Check graphs, and lay them end to end."""
+        data = data[0] if isinstance(data, tuple) and len(data) == 1 else data
+        return (self.guide.collect(data, torch.empty(0, dtype=self._dtype)),)
+
+    def screened(self, data: Any, training: bool) -> Inputs:
+        (graphs,) = self._checked(data)
+        if training and graphs.y is not None:
+            self.model.likelihood.screen(graphs.y)
+        x, attr = (tamed(getattr(graphs, name), f"the {name} of all graphs") for name in ("x", "edge_attr"))
+        return (replace(graphs, x=x, edge_attr=attr),)
+
+    def labelled(self, *inputs: Any) -> Tensor | int:
+        return 0 if inputs[0].y is None else self.model.likelihood.labelled(inputs[0].y).sum()
+
+    def adapt(self, graphs: Graphs) -> None:
+        self.guide.network.adapt(graphs)
+        self.model.likelihood.adapt(graphs.y)  # type: ignore[arg-type]
+
+    def anneal(self, progress: float) -> None:
+        """Cool the soft draws, and bring the prior down from 0.9. ``fit`` calls it; your own loop may."""
+        self.guide.temperature = HOT * (COLD / HOT) ** progress
+        alpha = self.model.alpha
+        self.model.training_alpha = alpha + max(FIRST_ALPHA - alpha, 0) * max(1 - 2 * progress, 0)
+
+    def findings(self, graphs: Graphs) -> Iterator[Finding]:
+        spread = self.guide.coins(graphs).probs.std(correction=0).item()
+        message = f"The chances of being kept have a deviation of {spread:.3f}."
+        advice = "They rank nothing. If nearly all are 1, raise beta; if all are at alpha, lower it or train longer."
+        yield Finding("subgraph", spread, message, advice if spread < 0.01 else None)
+
+    def variables(self, run: Pass) -> Iterator[Variable]:
+        (graphs,), first = run.inputs, run.rows.start or 0
+        for group, sites in (("posterior", run.guide), ("prior", run.prior)):
+            draws = sites["kept"]["value"].reshape(run.count, -1)
+            nodes, edges = map(torch.stack, zip(*(self.guide.kept(graphs, d) for d in draws), strict=True))
+            yield Variable(group, "kept", ("draw", "edge"), edges.to(torch.int8))
+            yield Variable(group, "node_kept", ("draw", "node"), nodes.to(torch.int8))
+            if group == "posterior":
+                yield Variable(CHAINS, "edge_kept", ("draw", "edge"), edges)
+        source, target = graphs.nodes.places[graphs.edge_index]
+        for name, values in {"graph": graphs.edges.row + first, "source": source, "target": target}.items():
+            yield Variable("constant_data", f"edge_{name}", ("edge",), values)
+        yield Variable("constant_data", "node_graph", ("node",), graphs.nodes.row + first)
