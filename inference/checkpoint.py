@@ -1,11 +1,13 @@
 """A fit's whole state in one safetensors file, with its settings and history as JSON in the header."""
 
+import hashlib
 import json
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyro_ib.files import pack, write_atomically
@@ -25,7 +27,8 @@ class Checkpoint:
     def write(self, folder: Path) -> None:
         tensors = {f"{part}/{name}": t for part, named in self.sections.items() for name, t in named.items()}
         header = {"format_version": FORMAT, "settings": self.settings, "progress": self.progress}
-        write_atomically(folder / FILE, pack(tensors, {"pyro-ib": json.dumps(header)}))
+        text = json.dumps(header)
+        write_atomically(folder / FILE, pack(tensors, {"pyro-ib": text, "sha256": _checksum(text, tensors)}))
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint | None":
@@ -38,12 +41,17 @@ class Checkpoint:
         sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with safetensors.safe_open(path, "pt") as file:
-                header = json.loads(file.metadata()["pyro-ib"])
+                metadata = file.metadata()
+                header = json.loads(metadata["pyro-ib"])
                 if header["format_version"] > FORMAT:
                     raise ValueError(f"the checkpoint {path} is from a newer pyro-ib; upgrade to resume it")
-                for key in file.keys():  # noqa: SIM118 (not a dict)
-                    part, _, name = key.partition("/")
-                    sections[part][name] = file.get_tensor(key).clone()
+                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 (not a dict)
+            # Release 0.1.0 wrote no checksum.
+            if len(metadata) > 1 and metadata["sha256"] != _checksum(metadata["pyro-ib"], tensors):
+                raise safetensors.SafetensorError("it does not match its checksum")
+            for key, tensor in tensors.items():
+                part, _, name = key.partition("/")
+                sections[part][name] = tensor
             return cls(header["settings"], header["progress"], sections)
         except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise ValueError(
@@ -61,6 +69,15 @@ class Checkpoint:
                 f"the checkpoint in {folder} is of a run with different {', '.join(different)}; "
                 "repeat that run's arguments, or choose another folder"
             )
+
+
+def _checksum(header: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _same(wanted: Any, saved: Any) -> bool:

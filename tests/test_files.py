@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from pyro_ib.data import files
-from pyro_ib.data.cells import Column, Style
+from pyro_ib.data.cells import Column
 from pyro_ib.data.features import Features
+from pyro_ib.data.style import Style
 from pyro_ib.data.targets import read_target, split
 from tests.helpers import one_line_error, shop
 
@@ -77,7 +78,8 @@ def test_each_kind_of_column_gets_its_features_from_the_training_rows_alone():
     ("cells", "expected"),
     [
         (["1.234,5", "-2", "3,25"], [1234.5, -2, 3.25]),
-        (["1,234.5", "(2)", "1e3", "-"], [1234.5, -2, 1000, np.nan]),
+        (["1,234.5", "(2)", "1e3", "-"], [1234.5, -2, 1000, 0]),
+        (["1,234.5", "-2", "n.a.", "-", "#DIV/0!"], [1234.5, -2, np.nan, np.nan, np.nan]),
         (["1 234", "12 %", "€5", "0,125"], [1234, 0.12, 5, 0.125]),
         (["13/02/1970", "01/02/1970 12:00", "1970-01-03T06:00:00+06:00"], [43, 31.5, 2]),
     ],
@@ -120,7 +122,7 @@ def test_each_limit_is_refused(limit, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("cells", "task", "classes"),
     [
-        (["b", "Aa", "aA ", "?"], None, ["Aa", "b"]),
+        (["b", "Aa", "aA ", "?"], None, ["Aa", "aA", "b"]),
         (["10", "2.0", "2", "10"], None, ["2", "10"]),
         (["Yes", "No", "Yes"], None, ["No", "Yes"]),
         (["1.5", "2", "2"], None, None),

@@ -1,5 +1,6 @@
 """``predict`` and ``embed``: a finished run's model on new files."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,71 +8,96 @@ import numpy as np
 import pandas as pd
 
 from pyro_ib.cli import folder
-from pyro_ib.cli.inputs import Layout, graph, prediction_table, say
+from pyro_ib.cli.graph_tasks import graph
+from pyro_ib.cli.inputs import prediction_table, say
+from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import Job
 from pyro_ib.data.edges import node_ids, read_edges
 from pyro_ib.methods import tabular
 from pyro_ib.storage import load
 
+Part = tuple[Any, Any, Any]
+"""The model's input, the user's ids if any, and where each of their rows is in that input."""
+
 
 def run(job: Job, source: Path, view: int) -> None:
-    if job.out.exists():
-        raise FileExistsError(f"{job.out} exists already; choose another --out")
+    folder.require_new(job.out)
     if not (source / folder.PREPROCESSING).is_file():
         unfinished = (source / folder.SETTINGS).exists()
         hint = "finish it with --resume" if unfinished else "give a folder that pyro-ib fit wrote"
         raise FileNotFoundError(f"{source} holds no finished run; {hint}")
     saved, pair = folder.read_json(source / folder.PREPROCESSING), load(source, job.device)
     try:
-        method, layouts, classes = (
-            saved["method"],
-            [Layout(**each) for each in saved["tables"]],
-            saved["classes"],
-        )
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{source / folder.PREPROCESSING} is damaged ({error})") from error
+        layouts = _tried(saved, pair)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise ValueError(f"{source / folder.PREPROCESSING} is damaged ({reason})") from error
     if job.command == "predict" and not hasattr(pair, "predict"):
-        raise ValueError(f"a {method} model predicts no target; use embed")
+        raise ValueError(f"a {saved['method']} model predicts no target; use embed")
     if view not in range(len(layouts)):
         raise ValueError(
             f"--view must be {'0 (VIEW1) or 1 (VIEW2)' if len(layouts) > 1 else 'left out'}, not {view}"
         )
-    x, ids, order = _inputs(job, saved, layouts[view])
+    parts = _graph(job, saved, layouts[view]) if "nodes" in saved else _rows(job, saved, layouts[view])
+    job.out.parent.mkdir(parents=True, exist_ok=True)
+    rows = folder.stream_csv(job.out, (_answers(job.command, saved, pair, view, part) for part in parts))
+    say(f"Wrote {rows:,} rows to {job.out}.")
 
-    if job.command == "embed":
+
+def _tried(saved: dict[str, Any], pair: Any) -> list[Layout]:
+    """Return the tables' layouts, once a blank row has gone through each and through the model."""
+    layouts = [Layout(**each) for each in saved["tables"]]
+    if not (layouts and isinstance(saved["method"], str) and isinstance(saved["directed"], bool)):
+        raise ValueError("its tables, method or directed is not as written")
+    for view, layout in enumerate(layouts):
+        x: Any = layout.blank_row()
+        if "nodes" in saved or saved["method"].startswith(("gib", "dgi")):
+            if len(saved["nodes"] or x[0]) == 0 or x.shape[1] != pair._arguments["in_features"]:
+                raise ValueError("its features are not the model's")
+        else:
+            _answers(
+                "predict" if hasattr(pair, "predict") else "embed", saved, pair, view, (x, None, slice(None))
+            )
+    if hasattr(pair, "predict") and len(saved["classes"] or ()) != (pair._arguments["num_classes"] or 0):
+        raise ValueError("its classes are not the model's")
+    return layouts
+
+
+def _answers(command: str, saved: dict[str, Any], pair: Any, view: int, part: Part) -> pd.DataFrame:
+    x, ids, order = part
+    if command == "embed":
         codes = (pair.encode(x, view) if view else pair.encode(x)).cpu().numpy()
         table = pd.DataFrame(codes[order]).add_prefix("z")
     elif not saved.get("interval_scores"):
         table = prediction_table(
-            pair.predict(x).cpu().numpy()[order], classes, saved.get("multilabel", False)
+            pair.predict(x).cpu().numpy()[order], saved["classes"], saved.get("multilabel", False)
         )
     else:
         low, high = tabular.intervals(pair, x, saved["interval_scores"], 0.9).T
         table = pd.DataFrame({"prediction": (low + high) / 2, "lower_90": low, "upper_90": high})
     if ids is not None:
-        table.insert(int(job.command == "predict"), "id", np.asarray(ids))
-    job.out.parent.mkdir(parents=True, exist_ok=True)
-    folder.write_csv(job.out, table)
-    say(f"Wrote {len(table):,} rows to {job.out}.")
+        table.insert(int(command == "predict"), "id", np.asarray(ids, object))
+    return table
 
 
-def _inputs(job: Job, saved: dict[str, Any], layout: Layout) -> tuple[Any, Any, Any]:
-    """Return the model's input, the user's ids if any, and where each of their rows is in that input."""
-    if "nodes" not in saved:
-        if job.table is None or job.nodes or job.edges:
-            raise ValueError(f"a {saved['method']} model takes a TABLE, and not --nodes or --edges")
-        table, x = layout.read(job, job.table)
-        return x, table.cells.get(layout.id), slice(None)
+def _rows(job: Job, saved: dict[str, Any], layout: Layout) -> Iterator[Part]:
+    if job.table is None or job.nodes or job.edges:
+        raise ValueError(f"a {saved['method']} model takes a TABLE, and not --nodes or --edges")
+    table = layout.open(job, job.table)
+    for cells, x in layout.pieces(job, table):
+        yield x, cells[layout.id] if layout.id in cells.pieces else None, slice(None)
+    say(*table.notices)
+
+
+def _graph(job: Job, saved: dict[str, Any], layout: Layout) -> Iterator[Part]:
     if job.table or not (job.nodes and job.edges):
         raise ValueError(f"a {saved['method']} model takes --nodes and --edges, and not a TABLE")
-    table, x = layout.read(job, job.nodes)
+    table = layout.open(job, job.nodes).load()
+    ((_, x),) = layout.pieces(job, table, whole=True)
     ids = node_ids(table, layout.id_column(table))
     places = ids if saved["nodes"] is None else pd.Index(saved["nodes"], dtype=object).union(ids, sort=False)
-    edges, notices = read_edges(job.edges, ids, job.separator)
-    say(*notices)
+    edges, notices = read_edges(job.edges, ids, job.dialect())
+    say(*table.notices, *notices)
     order = places.get_indexer(ids)
-    return (
-        graph(x if saved["nodes"] is None else np.zeros((len(places), 0)), order[edges], saved["directed"]),
-        ids,
-        order,
-    )
+    x = x if saved["nodes"] is None else np.zeros((len(places), 0))
+    yield graph(x, order[edges], saved["directed"]), ids, order

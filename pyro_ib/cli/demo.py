@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
+from pyro_ib.cli import folder
 from pyro_ib.inference.export import to_arviz
 from pyro_ib.inference.fit import fit
 from pyro_ib.methods.vib import VIB
@@ -27,9 +28,12 @@ def run(out: Path) -> None:
         raise FileExistsError(
             f"{out} exists and holds files that the demo did not write; choose another --out"
         )
-    out.mkdir(parents=True, exist_ok=True)
-    (out / MARK).touch()
+    with folder.claimed(out):
+        (out / MARK).touch()
+        _fill(out)
 
+
+def _fill(out: Path) -> None:
     images, labels = load_digits(return_X_y=True)
     x, x_test, y, y_test = train_test_split(images, labels, test_size=0.2, stratify=labels, random_state=0)
     print(
@@ -59,7 +63,7 @@ def run(out: Path) -> None:
     (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
-        to_arviz(pair, (x_test, y_test)).to_netcdf(str(out / "posterior.nc"), engine="h5netcdf")
+        folder.write_posterior(out / "posterior.nc", to_arviz(pair, (x_test, y_test)))
     _picture(pair, x_test, y_test, history).savefig(out / "demo.png", dpi=110)
     print(
         f"Written to {out}:\n"

@@ -3,6 +3,8 @@
 import os
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -14,6 +16,8 @@ from pyro_ib.cli.inputs import say
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.table_tasks import TableTask, ViewsTask
 from pyro_ib.cli.task import Task
+from pyro_ib.data.spelling import printable
+from pyro_ib.files import write_atomically
 from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.export import to_arviz
 from pyro_ib.inference.fit import fit
@@ -36,14 +40,20 @@ def run(job: Job) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
         raise ValueError("the command runs in one process; under torchrun, call fit from a script")
     folder.require_free(job)
-    if (job.out / folder.METRICS).exists():
+    if folder.finished(job.out):
         say(f"The run in {job.out} has finished already.")
         return
     task: Task = TASKS[job.method](job)
     pair = task.build()
+    with folder.claimed(job.out):
+        folder.require_free(job)  # Another command may have come and gone while the files were read.
+        _fill(task, pair)
+
+
+def _fill(task: Task, pair: Any) -> None:
+    job = task.job
     notices = [notice for source in task.sources for notice in source.notices]
     say(task.summary, *(f"Note: {notice}" for notice in notices))
-    job.out.mkdir(parents=True, exist_ok=True)
     folder.write_json(job.out / folder.SETTINGS, folder.settings(job))
 
     swept, tables = None, {}
@@ -58,7 +68,6 @@ def run(job: Job) -> None:
             **_options(task, "sweep"),
         )
         pair, history, tables["sweep"] = swept.best, swept.history, swept.runs
-        say(str(swept))
     else:
         history = _fitted(
             task,
@@ -66,6 +75,10 @@ def run(job: Job) -> None:
             "fit",
             task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta),
         )
+    save(pair, job.out)
+    folder.write_json(job.out / folder.PREPROCESSING, task.saved(pair))
+    say(*[str(swept)] * (swept is not None))
+
     scores = {OURS: task.scores(pair)}
     if any(pair.beta.values()):
         say("Fitting the same network at β = 0, as a control.")
@@ -77,15 +90,16 @@ def run(job: Job) -> None:
     bounds = task.bounds(pair)
     tables |= {"history": history, **task.tables(pair)}
 
-    save(pair, job.out)
-    folder.write_json(job.out / folder.PREPROCESSING, task.saved(pair))
-    for name, table in tables.items():
-        folder.write_csv(job.out / f"{name}.csv", table)
-    posterior = _posterior(task, pair)
-    posterior.to_netcdf(str(job.out / "posterior.nc"), engine="h5netcdf")
-    table = pd.DataFrame(scores).T
-    page = report.page(task, pair, table, bounds, tables, notices, posterior, swept)
-    (job.out / "report.html").write_text(page, encoding="utf-8")
+    table, posterior = pd.DataFrame(scores).T, None
+    lost: list[str] = []
+    for name, each in tables.items():
+        with _costing(f"{name}.csv", lost):
+            folder.write_csv(job.out / f"{name}.csv", each)
+    with _costing("posterior.nc", lost):
+        folder.write_posterior(job.out / "posterior.nc", posterior := _posterior(task, pair))
+    with _costing("report.html", lost):
+        page = report.page(task, pair, table, bounds, tables, notices, posterior, swept)
+        write_atomically(job.out / "report.html", page.encode())
     figures = {
         name: vars(each)
         for name in ("rate", "relevance")
@@ -103,9 +117,21 @@ def run(job: Job) -> None:
         "notices": notices,
     }
     folder.write_json(job.out / folder.METRICS, metrics)
-    shutil.rmtree(job.out / folder.CHECKPOINTS)
     say("", report.scores_heading(task) + ":", table.to_string(float_format="{:.4g}".format, na_rep=""))
-    say(*(str(getattr(bounds, name)) for name in figures), f"Written to {job.out}; open report.html there.")
+    say(*(str(getattr(bounds, name)) for name in figures))
+    if lost:
+        raise OSError(f"the model is saved in {job.out}, but not {', '.join(lost)}; --resume tries again")
+    shutil.rmtree(job.out / folder.CHECKPOINTS)
+    say(f"Written to {job.out}; open report.html there.")
+
+
+@contextmanager
+def _costing(name: str, lost: list[str]) -> Iterator[None]:
+    """Let a failure cost one file and no more."""
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+        lost.append(f"{name} ({printable(str(error), 200)})")
 
 
 def _options(task: Task, name: str) -> dict[str, Any]:

@@ -1,17 +1,21 @@
 """A run's folder, and the files in it that are not the model's."""
 
 import hashlib
+import io
 import json
 import math
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pandas as pd
 
 from pyro_ib.cli.options import Job
-from pyro_ib.files import write_atomically
+from pyro_ib.files import replacing, write_atomically
 
 FORMAT = 1
 SETTINGS, PREPROCESSING, METRICS, CHECKPOINTS = (
@@ -21,19 +25,50 @@ SETTINGS, PREPROCESSING, METRICS, CHECKPOINTS = (
     "checkpoints",
 )
 """The first is written before anything else, and the metrics last of all."""
+LOCK, CSV_ROWS = ".lock", 2**16
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Keep other commands out of a folder. The system lets go of the claim if this one is killed."""
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(out / LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise FileExistsError(f"another pyro-ib is writing to {out}; choose another --out") from None
+    try:
+        with lock:
+            yield
+    finally:
+        if (out / METRICS).exists():
+            with suppress(OSError):
+                (out / LOCK).unlink()
+
+
+def finished(out: Path) -> bool:
+    """The checkpoints are removed once every file is written."""
+    return (out / METRICS).exists() and not (out / CHECKPOINTS).exists()
+
+
+def require_new(path: Path) -> None:
+    if path.exists():
+        raise FileExistsError(f"{path} exists already; choose another --out")
 
 
 def require_free(job: Job) -> None:
     """Raise unless the folder is new or empty, or holds this same job and is to be resumed."""
     out = job.out
-    if not out.exists() or (out.is_dir() and all(path.suffix == ".partial" for path in out.iterdir())):
+    if not out.exists() or (
+        out.is_dir() and all(path.name.endswith((".partial", LOCK)) for path in out.iterdir())
+    ):
         return
     if not (out / SETTINGS).is_file():
         raise FileExistsError(f"{out} exists and holds no run of pyro-ib; choose another --out")
     if not job.resume:
-        hint = "" if (out / METRICS).exists() else ", or give --resume to finish its run"
+        hint = "" if finished(out) else ", or give --resume to finish its run"
         raise FileExistsError(f"{out} exists already; choose another --out{hint}")
-    before = read_json(out / SETTINGS)
+    before = {"early": True} | read_json(out / SETTINGS)
+    job.early = before["early"]
     if different := [name for name, value in settings(job).items() if before.get(name) != value]:
         raise ValueError(
             f"the run in {out} had a different {', '.join(different)}; repeat its command, "
@@ -68,12 +103,36 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
+    with replacing(path) as file:
+        for start in range(0, max(len(table), 1), CSV_ROWS):
+            file.write(_csv(table.iloc[start : start + CSV_ROWS], header=not start))
+
+
+def stream_csv(path: Path, tables: Iterable[pd.DataFrame]) -> int:
+    """Write tables end to end into a new file, and return the number of rows."""
+    rows = 0
+    with replacing(path) as file:
+        for table in tables:
+            file.write(_csv(table, header=not rows))
+            rows += len(table)
+        require_new(path)
+    return rows
+
+
+def write_posterior(path: Path, posterior: Any) -> None:
+    """HDF5 gets a buffer, since it takes the process down with it when a disk fails."""
+    tree = posterior.to_datatree() if hasattr(posterior, "to_datatree") else posterior
+    tree.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf")
+    write_atomically(path, buffer.getvalue())
+
+
+def _csv(table: pd.DataFrame, header: bool) -> bytes:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     texts = {
         name: cells.map(_inert) for name, cells in table.items() if not pd.api.types.is_numeric_dtype(cells)
     }
     table = pd.DataFrame({**dict(table.items()), **texts}).rename(columns=_inert)
-    write_atomically(path, table.to_csv(index=False).encode())
+    return table.to_csv(index=False, header=header).encode()
 
 
 def _inert(cell: Any) -> Any:

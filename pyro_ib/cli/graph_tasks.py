@@ -7,18 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.linear_model import Ridge
-from torch_geometric.utils import index_to_mask
+from torch_geometric.data import Data
+from torch_geometric.utils import index_to_mask, to_undirected
 
 from pyro_ib.cli.dependence import by_first_layer
-from pyro_ib.cli.inputs import Source, graph, prediction_table, require_rows
+from pyro_ib.cli.inputs import Source, prediction_table, require_rows
 from pyro_ib.cli.options import Job
-from pyro_ib.cli.task import Scores, Task, class_scores, number_scores
+from pyro_ib.cli.task import Scores, Task, class_scores, number_scores, ridge
 from pyro_ib.data.edges import node_ids, read_edges
+from pyro_ib.data.spelling import shown
 from pyro_ib.data.targets import read_label_sets
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.dgi import DGI
 from pyro_ib.methods.gib import GIB
+
+
+def graph(x: np.ndarray, edges: np.ndarray, directed: bool) -> Data:
+    links = torch.tensor(edges)
+    features = torch.from_numpy(x) if x.shape[1] else None
+    return Data(features, links if directed else to_undirected(links, num_nodes=len(x)), num_nodes=len(x))
 
 
 class GraphTask(Task):
@@ -27,9 +34,9 @@ class GraphTask(Task):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         assert job.edges is not None
-        self.sources = [source := Source(job, job.nodes, default_id="0")]
+        self.sources = [source := Source(job, job.nodes, named=True)]
         self.ids = node_ids(source.table, source.id or "")
-        edges, notices = read_edges(job.edges, self.ids, job.separator)
+        edges, notices = read_edges(job.edges, self.ids, job.dialect())
         source.notices += notices
         require_rows(len(source), "nodes")
         self.train = np.arange(len(source))
@@ -48,11 +55,11 @@ class GraphTask(Task):
             self.data.y = torch.from_numpy(self.y)
             self.data.train_mask, self.data.val_mask = self._mask(self.train), self._mask(self.held)
             self.shown = copy.copy(self.data).update({"val_mask": self._mask(self.test)})
-            kind = f"Classification of {source.target!r} into {len(self.classes or ())} classes"
+            kind = f"Classification of {shown(source.target)} into {len(self.classes or ())} classes"
             kind = (
                 kind + ", any number a node" * self.multilabel
                 if self.classes
-                else f"Regression of {source.target!r}"
+                else f"Regression of {shown(source.target)}"
             )
             self.summary += f" {kind}; {self.sizes()}."
             single = self.classes and not self.multilabel
@@ -90,7 +97,8 @@ class LabelTask(GraphTask):
         """Whole numbers that repeat are classes here, however many there are."""
         self.multilabel = self.job.task == "multilabel"
         if self.multilabel:
-            return read_label_sets(source.table.cells[source.target])
+            return read_label_sets(source.table.cells[source.target or ""])
+        said = len(source.notices)
         with suppress(ValueError):
             y, classes = source.labels(self.job.task)
             known = y[~np.isnan(y)]
@@ -98,6 +106,7 @@ class LabelTask(GraphTask):
                 not classes and ((known % 1).any() or len(np.unique(known)) > len(known) / 2)
             ):
                 return y, classes
+        del source.notices[said:]
         return source.labels(self.job.task or "classification")
 
     def build(self, control: bool = False) -> GIB:
@@ -116,7 +125,7 @@ class LabelTask(GraphTask):
         if self.classes and not self.multilabel:
             return super().baseline()
         x = self._columns()
-        return self._scored(Ridge().fit(x[self.train], self.y[self.train]).predict(x[self.test]))
+        return self._scored(ridge(x[self.train], self.y[self.train], x[self.test]))
 
     def _scored(self, predicted: np.ndarray) -> Scores:
         y = self.y[self.test]

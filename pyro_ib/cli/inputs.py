@@ -1,19 +1,19 @@
-"""From files to arrays, the same way when a model is fitted and when it is used."""
+"""From the user's files to arrays, for a fit."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch_geometric.data import Data
-from torch_geometric.utils import to_undirected
 
+from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import Job
-from pyro_ib.data.cells import Column, Style, key, style_of
-from pyro_ib.data.features import Features
-from pyro_ib.data.files import Table, matching, read_table
+from pyro_ib.data.features import Features, file_style
+from pyro_ib.data.files import Cells, open_table
+from pyro_ib.data.spelling import shown
+from pyro_ib.data.style import Style
 from pyro_ib.data.targets import read_target
 
 LEAST_ROWS = 20
@@ -24,38 +24,49 @@ def say(*lines: str) -> None:
         print(line, flush=True)
 
 
-def given_style(job: Job) -> Style:
-    return Style(job.decimal, None if job.dates is None else job.dates == "dmy")
-
-
 class Source:
     """A table that is being fitted, with the roles of its columns.
 
+    ``table.cells[name]`` is a column as it was written.
+
     Args:
+        named: Whether the rows have ids even without ``--id``: in pandas' named index, or the first column.
         optional: Whether the columns that the job names may be in another table instead.
+        blank_rows: Whether rows with nothing in them are kept.
+
+    Attributes:
+        aside: The columns that are no features. A task may add to it before ``learn``.
     """
 
     def __init__(
-        self, job: Job, path: Path | None, default_id: str | None = None, optional: bool = False
+        self,
+        job: Job,
+        path: Path | None,
+        *,
+        named: bool = False,
+        optional: bool = False,
+        blank_rows: bool = False,
     ) -> None:
         assert path is not None
         wanted = [name for name in (job.target, job.id, *(job.drop or []), *(job.categorical or [])) if name]
-        self.table = read_table(
-            path, job.separator, job.header, [n for n in wanted if not n.lstrip("-").isdigit()]
-        )
-        self.job, self.optional = job, optional
-        self.target, self.id = self._find(job.target), self._find(job.id or default_id)
-        self.categorical = [self._find(name) or "" for name in job.categorical or []]
+        self.table = table = open_table(path, job.dialect(), wanted)
+        self.job, self.optional, self.notices = job, optional, table.notices
+        first = next((name for name in table.index if not name.startswith(("__", "row name"))), "0")
+        self.target, self.id = self.find(job.target), self.find(job.id or (first if named else None))
+        self.categorical = {self.find(name) or "" for name in job.categorical or []}
         if self.target is not None and self.target == self.id:
             raise ValueError(f"column {self.id!r} cannot be both the target and the id; give --id")
-        aside = {self.target, self.id, *map(self._find, job.drop or [])}
-        self.inputs = self.table.cells[[name for name in self.table.cells if name not in aside]]
-        self.notices = self.table.notices
+        self.aside = {self.target, self.id, *map(self.find, job.drop or [])}
+        if index := [name for name in table.index if name not in self.aside | self.categorical]:
+            self.notices.append(f"left out as the rows' index: {shown(*index)}")
+            self.aside.update(index)
+        table.load(blank_rows)
 
     def __len__(self) -> int:
         return len(self.table.cells)
 
-    def _find(self, name: str | None) -> str | None:
+    def find(self, name: str | None) -> str | None:
+        """Return the column that a name or a position means."""
         try:
             return None if name is None else self.table.column(name)
         except ValueError:
@@ -63,28 +74,50 @@ class Source:
                 return None
             raise
 
-    def labels(self, task: str | None) -> tuple[np.ndarray, list[str] | None]:
-        cells, style = self.table.cells[self.target], given_style(self.job)
-        if style.decimal is None and any(
-            isinstance(cell, str) and ("," in cell or "." in cell) for cell in cells
-        ):
-            style = style_of(
-                [Column(each) for _, each in self.inputs.items() if each.name not in self.categorical], style
-            )
-        return read_target(cells, task, style)
+    @property
+    def inputs(self) -> Cells:
+        return self.table.cells.only(name for name in self.table.columns if name not in self.aside)
 
-    def learn(self, rows: np.ndarray, *, steps: bool = False, needed: bool = True) -> np.ndarray:
-        """Fit the preprocessing on some rows, and return the features of all."""
+    @cached_property
+    def style(self) -> Style:
+        """How the file spells its values. The target has a say, unless it is known to be classes."""
+        target = [self.target] if self.target and self.job.task in (None, "regression") else []
+        cells = self.table.cells.only(self.inputs.columns + target)
+        return file_style(cells, self.job.style(self.table.separator), self.categorical)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Go on with these rows alone, in this order."""
+        self.table.cells = self.table.cells.take(rows)
+
+    def labels(self, task: str | None) -> tuple[np.ndarray, list[str] | None]:
+        assert self.target is not None
+        return read_target(self.table.cells[self.target], task, self.style, self.notices)
+
+    def settle(self, rows: np.ndarray, steps: bool = False) -> None:
+        """Fit the preprocessing on some rows."""
         self.features = Features.learn(
-            self.inputs, rows, given_style(self.job), self.categorical, steps=steps
+            self.inputs,
+            rows,
+            self.style,
+            self.categorical,
+            steps=steps,
+            early=self.job.early,
+            notices=self.notices,
         )
-        self.notices += self.features.notices()
+
+    def learn(
+        self, rows: np.ndarray, *, steps: bool = False, needed: bool = True, order: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Fit the preprocessing on some rows, and return the features of all, or of those in ``order``."""
+        self.settle(rows, steps)
         if needed and not self.features.width:
-            single = "; it was read as one column, so give --separator" * (self.table.cells.shape[1] == 1)
+            single = "; it was read as one column, so give --separator" * (len(self.table.columns) == 1)
             raise ValueError(
                 f"{self.table.name} has no column to learn from, ids and constants aside{single}"
+                + "".join(f"; {notice}" for notice in self.notices if "is mostly" in notice)
             )
-        return self.features(self.inputs, Style(**self.features.style))
+        cells = self.inputs if order is None else self.inputs.take(order)
+        return self.features.matrix(cells, self.features.as_learnt())
 
     def names(self) -> np.ndarray:
         """Return the user's id of each row, or its number from 1."""
@@ -95,56 +128,8 @@ class Source:
         )
 
     def layout(self) -> dict[str, Any]:
-        columns = list(self.table.cells)
-        return asdict(Layout(self.table.header, columns, self.target, self.id, asdict(self.features)))
-
-
-@dataclass
-class Layout:
-    """What is saved about a fitted table."""
-
-    header: bool
-    columns: list[str]
-    target: str | None
-    id: str | None
-    features: dict[str, Any]
-
-    def read(self, job: Job, path: Path) -> tuple[Table, np.ndarray]:
-        """Return a new table with the fitted one's column names, and its features."""
-        known = {key(name) for name in self.columns} if self.header else set()
-        named = {name for name in known if not name.isdigit()}
-        header = (
-            job.header if job.header is not None or (self.header and not named) else None if named else False
-        )
-        table = read_table(path, job.separator, header, named)
-        if not (self.header and table.header):
-            if self.header and job.header is None:
-                raise ValueError(
-                    f"{table.name} has no header; give --no-header if its columns are in the fitted order"
-                )
-            fitting = [
-                each
-                for each in (self.columns, [c for c in self.columns if c != self.target])
-                if len(each) == table.cells.shape[1]
-            ]
-            if not fitting:
-                raise ValueError(
-                    f"{table.name} has {table.cells.shape[1]} columns, "
-                    f"but the fitted table had {len(self.columns)}"
-                )
-            table.cells.columns = fitting[0]
-        say(*(notice for notice in table.notices if "no header" not in notice))
-        return table, Features(**self.features)(table.cells, given_style(job), table.name)
-
-    def id_column(self, table: Table) -> str:
-        assert self.id is not None
-        return matching(self.id, table.cells.columns, table.name)
-
-
-def graph(x: np.ndarray, edges: np.ndarray, directed: bool) -> Data:
-    links = torch.tensor(edges)
-    features = torch.from_numpy(x) if x.shape[1] else None
-    return Data(features, links if directed else to_undirected(links, num_nodes=len(x)), num_nodes=len(x))
+        table = self.table
+        return asdict(Layout(table.header, table.columns, self.target, self.id, vars(self.features)))
 
 
 def require_rows(count: int, what: str) -> None:

@@ -1,20 +1,33 @@
 """The commands and their options. Each imports its work late, so that ``--help`` is quick."""
 
 import inspect
+import io
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from pyro_ib.cli import options as o
 from pyro_ib.cli.options import Job
+
+
+class Command(TyperGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """A stream that has no β, such as a redirected one on Windows, gets an escape in its place."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options)
+
 
 PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
 app = typer.Typer(
     help="Information bottlenecks on your own tables, graphs and paired views.",
+    cls=Command,
     add_completion=False,
     pretty_exceptions_enable=False,
     **PLAIN,
@@ -23,7 +36,18 @@ GROUPS = {
     "fit": "Fit a bottleneck to your files, score it on held-out rows, and write a report.",
     "sweep": "Fit at several β, and keep the most compressed model that does as well as the best.",
 }
-READING = ("separator", "decimal", "dates", "header")
+READING = (
+    "separator",
+    "decimal",
+    "dates",
+    "header",
+    "encoding",
+    "missing",
+    "sheet",
+    "comment",
+    "skip_rows",
+    "skip_footer",
+)
 SHARED = ("id", "drop", "categorical", "seed", "device", "epochs", "test_share", "resume", *READING)
 GRAPH = ("nodes", "edges", "target", "out")
 METHODS = {
@@ -59,9 +83,23 @@ def plain_errors() -> Iterator[None]:
             raise typer.Exit(1) from error
 
 
-def _add(group: typer.Typer, command: str, method: str) -> None:
-    """Give a command those of ``Job``'s fields that apply to it."""
+def _taking(*names: str, required: Collection[str] = ()) -> Callable[[Any], Any]:
+    """Give a command these of ``Job``'s fields, in place of its ``**given``."""
 
+    def decorate(run: Any) -> Any:
+        fields, own = inspect.signature(Job).parameters, list(inspect.signature(run).parameters.values())[:-1]
+        chosen = [fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in names]
+        chosen = own + [
+            each.replace(default=each.empty) if each.name in required else each for each in chosen
+        ]
+        run.__signature__ = inspect.Signature(chosen)
+        run.__annotations__ = {each.name: each.annotation for each in chosen}
+        return run
+
+    return decorate
+
+
+def _add(group: typer.Typer, command: str, method: str) -> None:
     def run(**given: Any) -> None:
         with plain_errors():
             job = Job(command, method, **given).checked()
@@ -73,12 +111,7 @@ def _add(group: typer.Typer, command: str, method: str) -> None:
     budgeted = method not in ("dgi", "mib")
     weights = ("betas", "seeds") if command == "sweep" else ("beta", "max_rate")[: 1 + budgeted]
     required = {"table", "view1", "view2", "nodes", "edges", "out"} | ({"target"} if budgeted else set())
-    fields = inspect.signature(Job).parameters
-    chosen = [fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in (*own, *weights, *SHARED)]
-    parameters = [each.replace(default=each.empty) if each.name in required else each for each in chosen]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    group.command(method, help=about)(run)
+    group.command(method, help=about)(_taking(*own, *weights, *SHARED, required=required)(run))
 
 
 for _command, _about in GROUPS.items():
@@ -88,41 +121,33 @@ for _command, _about in GROUPS.items():
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that fit or sweep wrote.")]
 Output = Annotated[Path, typer.Option(help="The CSV file to write, with a row for each input row.")]
+View = Annotated[int, typer.Option(help="For MIB: 0 for rows like VIEW1's, 1 for VIEW2's.")]
+APPLYING = ("table", "nodes", "edges", "device", *READING)
 
 
 @app.command()
-def predict(
-    folder: Folder,
-    out: Output,
-    table: o.TableFile = None,
-    nodes: o.Nodes = None,
-    edges: o.Edges = None,
-    device: o.Device = "auto",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    dates: o.Dates = None,
-    header: o.Header = None,
-) -> None:
+@_taking(*APPLYING)
+def predict(folder: Folder, out: Output, **given: Any) -> None:
     """Predict the target for new rows or nodes, with probabilities or 90% intervals."""
-    _apply("predict", **locals())
+    _apply("predict", folder, out=out, **given)
 
 
 @app.command()
-def embed(
-    folder: Folder,
-    out: Output,
-    table: o.TableFile = None,
-    nodes: o.Nodes = None,
-    edges: o.Edges = None,
-    view: Annotated[int, typer.Option(help="For MIB: 0 for rows like VIEW1's, 1 for VIEW2's.")] = 0,
-    device: o.Device = "auto",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    dates: o.Dates = None,
-    header: o.Header = None,
-) -> None:
+@_taking(*APPLYING)
+def embed(folder: Folder, out: Output, view: View = 0, **given: Any) -> None:
     """Write the code of each row or node."""
-    _apply("embed", **locals())
+    _apply("embed", folder, view, out=out, **given)
+
+
+@app.command("inspect")
+@_taking("table", "target", "task", "id", "drop", "categorical", *READING, required=["table"])
+def inspect_table(**given: Any) -> None:
+    """Show what each column of a table would become, without training."""
+    with plain_errors():
+        job = Job("inspect", "", **given).checked()
+        from pyro_ib.cli import inspecting
+
+        inspecting.run(job)
 
 
 def _apply(command: str, folder: Path, view: int = 0, **given: Any) -> None:

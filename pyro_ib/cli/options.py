@@ -7,12 +7,15 @@ from typing import Annotated, Literal, Self
 
 from typer import Argument, Option
 
+from pyro_ib.data.records import PARQUET, SHEETS, Dialect
+from pyro_ib.data.style import Style
+
 TableFile = Annotated[Path | None, Argument(help="A CSV, TSV, Parquet or xlsx file.")]
 Nodes = Annotated[Path | None, Option(help="A table with a row for each node: its id, features and label.")]
 Edges = Annotated[Path | None, Option(help="A table whose first two columns are the ids of an edge's ends.")]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
 Separator = Annotated[
-    str | None, Option(help="The character between cells, or 'tab'; by default it is found.")
+    str | None, Option(help="The character between cells, 'tab' or 'space'; by default it is found.")
 ]
 Decimal = Annotated[
     Literal[".", ","] | None, Option(help="The decimal mark, where a file leaves it in doubt.")
@@ -65,6 +68,21 @@ class Job:
     decimal: Decimal = None
     dates: Dates = None
     header: Header = None
+    encoding: Annotated[str | None, Option(help="Of text files, such as cp1252; by default UTF-8.")] = None
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="A mark for a blank; may be repeated. With any, even '', NA is a word."),
+    ] = None
+    sheet: Annotated[
+        str | None, Option(help="A workbook's sheet, by name or from 0; by default the first.")
+    ] = None
+    comment: Annotated[str | None, Option(metavar="TEXT", help="Skip the lines that start with this.")] = None
+    skip_rows: Annotated[int | None, Option(metavar="N", help="Skip N lines at the top of the table.")] = None
+    skip_footer: Annotated[
+        int | None, Option(metavar="N", help="Skip N lines at the end of the table, empty ones aside.")
+    ] = None
+    early: bool = False
+    """Whether this resumes a run of release 0.1.0, whose features must stay as they were."""
 
     def checked(self) -> Self:
         """Refuse what needs no file to be read."""
@@ -77,11 +95,49 @@ class Job:
         weights = [*self.swept(), self.beta or 0]
         if not all(0 <= beta < math.inf for beta in weights):
             raise ValueError("beta must be a finite number that is not negative")
-        for name, least in (("seed", 0), ("seeds", 1), ("epochs", 1)):
+        for name, least in (("seed", 0), ("seeds", 1), ("epochs", 1), ("skip_rows", 0), ("skip_footer", 0)):
             if getattr(self, name) is not None and getattr(self, name) < least:
-                raise ValueError(f"--{name} must be at least {least}")
-        self.separator = "\t" if self.separator in ("tab", "\\t") else self.separator
+                raise ValueError(f"--{name.replace('_', '-')} must be at least {least}")
+        self.separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
+        if self.separator in ('"', "\n", "\r"):
+            raise ValueError(f"--separator cannot be {self.separator!r}")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"--encoding {self.encoding!r} is not known; try cp1252 or utf-16") from None
+        self._refuse_unused()
         return self
+
+    def _refuse_unused(self) -> None:
+        kinds = {path: path.suffix.lower() for path in self.files()}
+        tables = {kind for path, kind in kinds.items() if path != self.edges}
+        used = {
+            "encoding": set(kinds.values()) - {*SHEETS, *PARQUET},
+            "comment": set(kinds.values()) - {*PARQUET},
+            "sheet": tables & {*SHEETS},
+            "skip_rows": tables - {*PARQUET},
+            "skip_footer": tables - {*PARQUET},
+        }
+        for name, files in used.items():
+            if kinds and getattr(self, name) is not None and not files:
+                raise ValueError(f"--{name.replace('_', '-')} does not apply to {self.files()[0].name}")
+
+    def dialect(self) -> Dialect:
+        return Dialect(
+            self.separator,
+            self.header,
+            self.encoding,
+            self.sheet,
+            self.comment,
+            self.skip_rows,
+            self.skip_footer,
+        )
+
+    def style(self, separator: str) -> Style:
+        """Return what the user says about the values in a file with that separator."""
+        return Style(
+            self.decimal, None if self.dates is None else self.dates == "dmy", self.missing, separator
+        )
 
     def swept(self) -> list[float]:
         try:

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from pyro_ib import plots
 from pyro_ib.cli.task import Task
+from pyro_ib.data.spelling import printable
 from pyro_ib.diagnostics.diagnose import diagnose
 from pyro_ib.inference.sweep import Sweep
 from pyro_ib.information.bounds import Bounds
@@ -53,7 +54,10 @@ def page(
     if task.multilabel:
         labels = None
     elif task.classes and labels is not None:
-        labels = np.array([*(name[:30] for name in task.classes), "(blank)"])[labels]
+        names = [printable(name, 30) for name in task.classes]
+        if len(set(names)) < len(names):
+            names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+        labels = np.array([*names, "(blank)"])[labels]
     curves = [name for name in history if name in ("distortion", "rate", "rate_aib", "rate_xib")]
     pictures = {
         "sweep": swept and _picture(lambda ax: plots.plot_curve(swept, ax)),
@@ -62,8 +66,9 @@ def page(
         "calibration": predicts and _picture(lambda ax: plots.plot_reliability(pair, task.shown, ax)),
     }
     source = (files("pyro_ib.cli") / "report.html").read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True).render(
+    return jinja2.Template(source, autoescape=True, trim_blocks=True, finalize=_legible).render(
         title=task.title,
+        short=printable,
         task=task,
         version=__version__,
         beta=", ".join(
@@ -82,8 +87,12 @@ def page(
     )
 
 
+def _legible(value: Any) -> Any:
+    return printable(value, len(value) * 10) if type(value) is str and not value.isprintable() else value
+
+
 def _dearest(task: Task, posterior: Any, labels: Any) -> pd.DataFrame | None:
-    if "rate" not in posterior["constant_data"]:
+    if posterior is None or "rate" not in posterior["constant_data"]:
         return None
     rates = posterior["constant_data"]["rate"]
     table = pd.DataFrame(

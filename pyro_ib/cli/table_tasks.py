@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.cross_decomposition import PLSSVD
-from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from pyro_ib.cli.dependence import by_shuffling
 from pyro_ib.cli.inputs import Source, require_rows
 from pyro_ib.cli.options import Job
-from pyro_ib.cli.task import Scores, Task, class_scores, number_scores
+from pyro_ib.cli.task import Scores, Task, class_scores, logistic, number_scores, ridge, spread
 from pyro_ib.data.edges import node_ids
+from pyro_ib.data.spelling import shown
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods import tabular
 from pyro_ib.methods.mib import MIB
@@ -32,26 +32,29 @@ class TableTask(Task):
         require_rows(len(source) - blank, "labelled rows")
         source.notices += [f"left out {blank:,} rows whose target is blank"] * (blank > 0)
         self.divide(self.y)
-        self.x = source.learn(self.train, steps=True)
-        self.data, self.validation, self.shown = (
-            (self.x[r], self.y[r]) for r in (self.train, self.held, self.shown_rows)
+        # The rows are laid out part by part, so that no part is a copy.
+        parts = (self.train, self.held, self.test, self.shown_rows)
+        x = source.learn(self.train, steps=True, order=np.concatenate(parts))
+        blocks = np.split(x, np.cumsum([len(rows) for rows in parts[:-1]]))
+        self.data, self.validation, self.tested, self.shown = zip(
+            blocks, (self.y[r] for r in parts), strict=True
         )
         self.settings = tabular.table_settings(self.build(), len(self.train))
         self.baseline_name = "logistic regression" if self.classes else "ridge regression"
         kind = f"classification into {len(self.classes)} classes" if self.classes else "regression"
         self.summary = (
-            f"Task: {kind} of {source.target!r} (--task overrides this), "
+            f"Task: {kind} of {shown(source.target)} (--task overrides this), "
             f"from {len(source.features.columns)} columns; {self.sizes()}."
         )
 
     def build(self, control: bool = False) -> VIB:
         budget = None if control else self.job.max_rate
         return tabular.table_vib(
-            self.x.shape[1], len(self.classes) if self.classes else None, len(self.train), budget
+            self.data[0].shape[1], len(self.classes) if self.classes else None, len(self.train), budget
         )
 
     def scores(self, pair: VIB) -> Scores:
-        x, y = self.x[self.test], self.y[self.test]
+        x, y = self.tested
         if self.classes:
             return class_scores(pair.predict(x).cpu().numpy(), y)
         low, high = tabular.intervals(pair, x, tabular.residual_scores(pair, *self.validation), 0.9).T
@@ -61,17 +64,16 @@ class TableTask(Task):
         }
 
     def baseline(self) -> Scores:
-        return (
-            self.probe(self.x)
-            if self.classes
-            else number_scores(Ridge().fit(*self.data).predict(self.x[self.test]), self.y[self.test])
-        )
+        (x, y), (new, truth) = map(spread, self.data), self.tested
+        if self.classes:
+            return class_scores(logistic(x, y, new, len(self.classes)), truth)
+        return number_scores(ridge(x, y, new), truth)
 
     def dependence(self, pair: VIB) -> pd.Series:
         return by_shuffling(pair.encode, pair.guide, self.shown[0], self.sources[0].features.spans)
 
     def bounds(self, pair: VIB) -> Bounds:
-        return pair.bounds(self.x[self.test], self.y[self.test])
+        return pair.bounds(*self.tested)
 
     def saved(self, pair: VIB) -> dict[str, Any]:
         scores = None if self.classes else tabular.residual_scores(pair, *self.validation)
@@ -83,10 +85,13 @@ class ViewsTask(Task):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.sources = first, second = [Source(job, path, optional=True) for path in (job.view1, job.view2)]
+        self.sources = first, second = [
+            Source(job, path, optional=True, blank_rows=True) for path in (job.view1, job.view2)
+        ]
         for name in filter(None, (job.target, *(job.drop or []), *(job.categorical or []))):
-            if second._find(name) is None:
+            if second.find(name) is None:
                 first.table.column(name)
+        self._drop_blank_rows(first, second)
         if len(first) != len(second):
             raise ValueError(
                 f"the views must have as many rows as each other, not {len(first):,} and {len(second):,}"
@@ -100,7 +105,7 @@ class ViewsTask(Task):
         self.views = [source.learn(self.train) for source in self.sources]
         for name, reason in first.features.left_out.items():
             if reason == second.features.left_out.get(name) == "an id":
-                ids = [pd.Series(source.inputs[name]).astype(str).to_numpy() for source in self.sources]
+                ids = [source.table.cells[name].astype(str).to_numpy() for source in self.sources]
                 if (ids[0] != ids[1]).any() and set(ids[0]) == set(ids[1]):
                     raise ValueError(
                         f"the views list {name!r} in different orders; give --id to pair rows by it"
@@ -111,13 +116,25 @@ class ViewsTask(Task):
         widths = " and ".join(str(len(source.features.columns)) for source in self.sources)
         self.summary = f"Task: what two views of {widths} columns share; {self.sizes()}."
 
+    def _drop_blank_rows(self, first: Source, second: Source) -> None:
+        """A row that is blank in one view keeps its place, unless ids pair the rows or it is a spacer."""
+        blanks = [source.table.cells.blank for source in self.sources]
+        if self.job.id is None and len(first) == len(second):
+            alone = int((blanks[0] ^ blanks[1]).sum())
+            first.notices += [f"{alone:,} rows are blank in one view, and keep their partners"] * (alone > 0)
+            blanks = [blanks[0] & blanks[1]] * 2
+        elif self.job.id is None and blanks[0].any() and blanks[1].any():
+            return
+        for source, blank in zip(self.sources, blanks, strict=True):
+            source.keep(np.flatnonzero(~blank))
+
     @staticmethod
     def _align(first: Source, second: Source, column: str) -> None:
         wanted, found = (node_ids(source.table, source.table.column(column)) for source in (first, second))
         order = found.get_indexer(wanted)
         if (order < 0).any():
             raise ValueError(f"{second.table.name} has no row with the id {wanted[order.argmin()]!r}")
-        second.table.cells, second.inputs = second.table.cells.iloc[order], second.inputs.iloc[order]
+        second.keep(order)
 
     def build(self, control: bool = False) -> MIB:
         return MIB(self.views[0].shape[1], self.views[1].shape[1])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
@@ -18,6 +18,7 @@ from pyro_ib.methods.tabular import VALIDATION
 
 SHOWN = 1000
 """The most held-out items in the posterior, the pictures and the costlier scores."""
+BASELINE_ROWS = 50_000
 Scores = dict[str, float]
 
 
@@ -103,13 +104,30 @@ class Task(ABC):
         """Score a logistic regression from codes or features to the classes."""
         assert self.y is not None
         assert self.classes is not None
-        train, test = (rows[self.y[rows] >= 0] for rows in (self.train[:50_000], self.test))
-        model = make_pipeline(MaxAbsScaler(), LogisticRegression(max_iter=1000)).fit(
-            codes[train], self.y[train]
+        train, test = (rows[self.y[rows] >= 0] for rows in (spread(self.train), self.test))
+        return class_scores(
+            logistic(codes[train], self.y[train], codes[test], len(self.classes)), self.y[test]
         )
-        chances = np.zeros((len(test), len(self.classes)))
-        chances[:, model.classes_] = model.predict_proba(codes[test])
-        return class_scores(chances, self.y[test])
+
+
+def spread(rows: np.ndarray) -> np.ndarray:
+    """Return as many rows as a baseline needs, from all over a table that may be sorted."""
+    return rows[:: -(-len(rows) // BASELINE_ROWS)]
+
+
+def logistic(x: np.ndarray, y: np.ndarray, new: np.ndarray, classes: int) -> np.ndarray:
+    model = make_pipeline(MaxAbsScaler(), LogisticRegression(max_iter=1000)).fit(x, y)
+    chances = np.zeros((len(new), classes))
+    for start in range(0, len(new), BASELINE_ROWS):
+        some = slice(start, start + BASELINE_ROWS)
+        chances[some, model.classes_] = model.predict_proba(new[some])
+    return chances
+
+
+def ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The target is scaled first, since it is fitted in the features' precision."""
+    mean, scale = y.mean(0), y.std() or 1.0
+    return Ridge().fit(x, (y - mean) / scale).predict(new).astype(float) * scale + mean
 
 
 def number_scores(means: np.ndarray, y: np.ndarray) -> Scores:

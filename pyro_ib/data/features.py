@@ -1,22 +1,30 @@
 """Columns as a matrix of features, by a recipe that is learnt from training rows and kept as JSON."""
 
-import re
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from pyro_ib.data.cells import Column, Style, style_of
-from pyro_ib.data.files import matching
+from pyro_ib.data.cells import Column
+from pyro_ib.data.files import Cells, Names
+from pyro_ib.data.spelling import shown
+from pyro_ib.data.style import Signs, Style, as_fitted, style_of
+from pyro_ib.data.values import from_values, learn_values
+from pyro_ib.data.words import MOST_LEVELS, from_words, learn_words
 
-MOST_LEVELS, MOST_ENTRIES = 256, 10**9
-"""A column's commonest categories or words get a feature each. The matrix is limited in size."""
-NAMED_AS_ID = re.compile(
-    r"(?i:(?:^|[ _.-])(?:id|uuid|key)$|^(?:id[ _.-].*|index|row|unnamed.*))|[a-z](?:Id|ID)$"
-)
+MOST_ENTRIES, RAMP_ENTRIES = 4 * 10**8, 6 * 10**7
+"""The matrix is limited in size, and a very long table gets fewer ramps."""
+Frame: TypeAlias = pd.DataFrame | Cells
+Reading = dict[str, tuple[str, Style]]
+"""For each column in use, its name in one file and its style there."""
+
+
+def file_style(frame: Frame, given: Style, categorical: Collection[str] = ()) -> Style:
+    """Return what the user gave, or else what the columns agree on."""
+    columns = (Column(frame[name], given) for name in frame.columns if name not in categorical)
+    return style_of((column.signs(column.kind()) for column in columns), given)
 
 
 @dataclass
@@ -31,49 +39,89 @@ class Features:
     @classmethod
     def learn(
         cls,
-        frame: pd.DataFrame,
+        frame: Frame,
         rows: np.ndarray,
         style: Style | None = None,
         categorical: Collection[str] = (),
         *,
         steps: bool = False,
+        early: bool = False,
+        notices: list[str] | None = None,
     ) -> "Features":
-        """Learn from the given rows. With ``steps``, a number also gets a ramp between each two quantiles."""
-        parsed = {name: Column(cells) for name, cells in frame.items()}
-        style = style_of(
-            [column for name, column in parsed.items() if name not in categorical], style or Style()
-        )
-        bins = int(min(16, len(rows) / 16, 256 / max(len(parsed), 1))) if steps else 0
-        columns, left_out = {}, {}
-        for name, column in parsed.items():
+        """Learn from the given rows, one column at a time.
+
+        Args:
+            style: That of the whole file; by default, what these columns agree on.
+            steps: Whether a number also gets a ramp between each two quantiles.
+            early: Whether to scale as release 0.1.0 did: by outliers too, and with ramps on any table.
+            notices: A list to which is added what the user should know.
+        """
+        style, count = style or file_style(frame, Style(), categorical), max(len(frame.columns), 1)
+        room = 16 if early else RAMP_ENTRIES / count / len(frame)
+        bins = int(min(16, len(rows) / 16, 256 / count, room)) if steps else 0
+        features, said = cls({}, {}, vars(style)), []
+        for name in frame.columns:
+            column = Column(frame[name], style)
             kind = "category" if name in categorical else column.kind()
+            if kind != "category":
+                own = column.settled(kind, style)
+                values = column.read(kind, own)
+                kind = "category" if kind == "number" and _are_codes(column, values) else kind
             if kind == "category":
-                learnt = _learn_words(column, rows)
-            else:
-                learnt = _learn_values(name, column.values(kind, style), rows, kind, bins, steps)
+                learnt = learn_words(column, rows, name in categorical)
+            elif isinstance(learnt := learn_values(column, values, rows, kind, bins, steps, not early), dict):
+                learnt["style"] = {k: v for k, v in vars(own).items() if v != features.style[k]}
             if isinstance(learnt, str):
-                left_out[name] = learnt
+                features.left_out[name] = learnt
             else:
-                columns[name] = learnt
-        features = cls(columns, left_out, vars(style))
+                features.columns[name] = learnt
+            said += column.notices
         features._refuse_large(len(frame))
+        if notices is not None:
+            notices += said + features.notices()
         return features
 
-    def __call__(
-        self, frame: pd.DataFrame, style: Style | None = None, source: str = "the table"
-    ) -> np.ndarray:
+    def __call__(self, frame: Frame, style: Style | None = None, source: str = "the table") -> np.ndarray:
         """Return float32 [rows, features]. Columns are found by name, and others are ignored."""
+        return self.matrix(frame, self.reading(frame.columns, [frame], style or Style(), source))
+
+    def as_learnt(self) -> Reading:
+        """Return how the fitted table was read."""
+        return {
+            name: (name, Style(**self.style | each.get("style", {}))) for name, each in self.columns.items()
+        }
+
+    def reading(self, columns: Iterable[str], pieces: Iterable[Frame], given: Style, source: str) -> Reading:
+        """Check all the pieces of a new table against the fitted one, and return how to read any of them."""
+        found, fitted = Names(columns, source).each(self.columns), [s for _, s in self.as_learnt().values()]
+        signs = [Signs(name) for name in self.columns]
+        valued = [
+            each for each in zip(self.columns.items(), fitted, signs, strict=True) if "parts" in each[0][1]
+        ]
+        for piece in pieces:
+            for (name, learnt), style, seen in valued:
+                marks = style.missing if given.missing is None else given.missing
+                column = Column(piece[found[name]], replace(given, missing=marks))
+                seen.add(column.signs(learnt["kind"], style.dotted_times))
+        same_origin = self.style.get("separator", "unknown") == given.separator
+        styles = as_fitted(signs, fitted, given, same_origin)
+        return {name: (found[name], style) for name, style in zip(self.columns, styles, strict=True)}
+
+    def matrix(
+        self, frame: Frame, reading: Reading, first: int = 0, notices: dict[str, str] | None = None
+    ) -> np.ndarray:
+        """Return the features of rows that have ``first`` others before them, and keep a notice a column."""
         self._refuse_large(len(frame))
-        parsed = {name: Column(frame[matching(name, frame.columns, source)]) for name in self.columns}
-        valued = [parsed[name] for name, learnt in self.columns.items() if "parts" in learnt]
-        # A file with no sign of its decimal mark may come from elsewhere, so "1,234" is not guessed at.
-        style = style_of(valued, style or Style(), Style(None, self.style["day_first"]))
-        matrix, spans = np.zeros((len(frame), self.width), np.float32), self.spans
-        for name, learnt in self.columns.items():
+        matrix = np.zeros((len(frame), self.width), np.float32)
+        for (name, learnt), span in zip(self.columns.items(), self.spans.values(), strict=True):
+            found, style = reading[name]
+            column = Column(frame[found], style, first)
             if "parts" in learnt:
-                matrix[:, spans[name]] = _from_values(parsed[name].values(learnt["kind"], style), learnt)
+                from_values(column.read(learnt["kind"], style), learnt, matrix[:, span])
             else:
-                _from_words(parsed[name], learnt, matrix[:, spans[name]])
+                from_words(column, learnt, matrix[:, span])
+            if notices is not None and column.notices:
+                notices.setdefault(name, column.notices[0])
         return matrix
 
     @property
@@ -87,14 +135,14 @@ class Features:
         return sum(learnt["width"] for learnt in self.columns.values())
 
     def notices(self) -> list[str]:
-        """Say which columns were left out, and why."""
-        reasons: dict[str, list[str]] = {}
+        """Say which columns were left out and why, and which are free text."""
+        groups: dict[str, list[str]] = {}
         for name, reason in self.left_out.items():
-            reasons.setdefault(reason, []).append(repr(name))
-        return [
-            f"left out as {reason}: {', '.join(names[:8])}" + f" and {len(names) - 8} more" * (len(names) > 8)
-            for reason, names in reasons.items()
-        ]
+            groups.setdefault(f"left out as {reason}", []).append(name)
+        for name, learnt in self.columns.items():
+            if learnt["kind"] == "text":
+                groups.setdefault("read as free text, word by word", []).append(name)
+        return [f"{what}: {shown(*names, most=8)}" for what, names in groups.items()]
 
     def _refuse_large(self, rows: int) -> None:
         if rows * self.width > MOST_ENTRIES:
@@ -103,90 +151,21 @@ class Features:
             )
 
 
-def _parts(values: np.ndarray, kind: str) -> dict[str, np.ndarray]:
-    if kind == "number":
-        return {"value": values}
-    phases = {"day": values % 1, "week": values % 7 / 7, "year": values % 365.2425 / 365.2425}
-    waves = {
-        f"{f.__name__} {name}": f(2 * np.pi * phase)
-        for name, phase in phases.items()
-        for f in (np.sin, np.cos)
-    }
-    return {"value": values, **waves}
-
-
-def _learn_values(name: str, values: np.ndarray, rows: np.ndarray, kind: str, bins: int, centre: bool) -> Any:
-    seen = values[rows][~np.isnan(values[rows])]
-    has_blanks = len(seen) < len(rows)
-    if not len(seen) or (seen.min() == seen.max() and not has_blanks):
-        return "constant"
-    if kind == "number" and len(values) >= 10 and (values % 1 == 0).all():
-        counting = (
-            len(values) > 30 and (np.diff(values) == 1).all() and values[0] in (0, 1) and name.isdigit()
+def _are_codes(column: Column, values: np.ndarray) -> bool:
+    """Whether a few whole numbers are too long to be told apart as numbers. Say so if any others merge."""
+    if column.typed and not (np.abs(values) >= 2**53).any():
+        return False
+    rows, texts = column.indexed
+    numbers = np.empty(len(texts))
+    numbers[rows] = values
+    digits = np.array([text.isdigit() for text in texts]) & ~np.isnan(numbers)
+    whole = pd.Series(numbers[digits], texts[digits])
+    merged = whole[~whole.index.duplicated()].loc[lambda each: each.duplicated(keep=False)].sort_values()
+    if len(merged) and merged.max() >= 2**53 and len(texts) <= MOST_LEVELS:
+        return True
+    if len(merged):
+        column.notices.append(
+            f"in column {column.name!r}, {shown(*merged.index[:2])} are read as one number; "
+            "--categorical keeps them apart"
         )
-        if counting or (NAMED_AS_ID.search(name) and len(np.unique(values)) > 0.95 * len(values)):
-            return "an id"
-    parts = {}
-    for part, each in _parts(seen, kind).items():
-        if part != "value":
-            parts[part] = [0.0, 2.0]
-        elif np.mean(each == 0) > 0.5 and not (centre and np.mean(each == 0) < 0.9):
-            parts[part] = [0.0, float(np.abs(each).max()) or 1.0]  # Counts and flags stay sparse.
-        else:
-            parts[part] = [float(each.mean()), float(each.std()) or 1.0]
-    edges = (
-        np.unique(np.quantile(seen, np.linspace(0, 1, bins + 1), method="nearest")).tolist()
-        if bins > 3
-        else []
-    )
-    edges = edges if len(edges) > 2 else []
-    width = len(parts) + max(len(edges) - 1, 0) + has_blanks
-    fill = float(np.median(seen))
-    return {"kind": kind, "width": width, "parts": parts, "edges": edges, "fill": fill, "blanks": has_blanks}
-
-
-def _from_values(values: np.ndarray, learnt: dict[str, Any]) -> np.ndarray:
-    blank = np.isnan(values)
-    values, edges = np.where(blank, learnt["fill"], values), np.array(learnt["edges"])
-    parts = _parts(values, learnt["kind"])
-    scaled = np.stack([(parts[part] - loc) / scale for part, (loc, scale) in learnt["parts"].items()], 1)
-    # Beyond four deviations a value grows only by its logarithm, so that an outlier stays tame.
-    scaled = scaled.clip(-4, 4) + np.sign(scaled) * np.log1p((np.abs(scaled) - 4).clip(0))
-    ramps = ((values[:, None] - edges[:-1]) / np.diff(edges)).clip(0, 1) - 0.5
-    return np.concatenate([scaled, ramps, blank[:, None][:, : learnt["blanks"]]], 1)
-
-
-def _tokens(text: str) -> list[str]:
-    return re.findall(r"\w+", text)
-
-
-def _learn_words(column: Column, rows: np.ndarray) -> Any:
-    index, keys, _ = column.words()
-    counts: Counter[str] = Counter()
-    for text, count in zip(keys, np.bincount(index[rows], minlength=len(keys)).tolist(), strict=True):
-        counts[text] += count
-    counts, kind, least = +counts, "category", 1 + (len(rows) > 50)
-    if len(counts) < 2:
-        return "constant"
-    if len(counts) > max(10, (len(rows) - counts[""]) / 2):
-        if NAMED_AS_ID.search(str(column.name)) or sum(" " in text for text in counts) < len(counts) / 2:
-            return "an id"
-        words = Counter(word for text, count in counts.items() for word in [*set(_tokens(text))] * count)
-        counts, kind, least = Counter({w: n for w, n in words.items() if n < len(rows)}), "text", 3
-    levels = sorted(
-        (text for text in counts if counts[text] >= least), key=lambda text: (-counts[text], text)
-    )
-    levels = levels[:MOST_LEVELS]
-    return {"kind": kind, "width": len(levels), "levels": levels} if levels else "an id"
-
-
-def _from_words(column: Column, learnt: dict[str, Any], out: np.ndarray) -> None:
-    """A new or rare category sets no feature."""
-    index, keys, _ = column.words()
-    places = {level: place for place, level in enumerate(learnt["levels"])}
-    table = np.zeros((len(keys), len(places)), bool)
-    for row, text in enumerate(keys):
-        table[
-            row, [places[w] for w in (_tokens(text) if learnt["kind"] == "text" else [text]) if w in places]
-        ] = True
-    out[:] = table[index]
+    return False

@@ -1,249 +1,257 @@
-"""A user's CSV, TSV, Parquet or xlsx file as a table of cells. DuckDB sniffs, and its result is checked."""
+"""A user's CSV, TSV, Parquet or xlsx file as a table of cells, whole or a few rows at a time."""
 
 import difflib
-import glob
 import re
-from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pyro_ib.data.cells import is_value, key
+from pyro_ib.data import parquet
+from pyro_ib.data.heads import separator_of
+from pyro_ib.data.outline import GLANCE, ROW_NAME, Outline
+from pyro_ib.data.records import PARQUET, SHEETS, Dialect, sheet_records, text_lines, text_records
+from pyro_ib.data.spelling import key
 
-MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 2 * 10**9, 20_000_000, 20_000, 200_000_000
-TITLE_ROWS, GLANCE = 30, 500
-"""How far down a header may be, and the rows looked at to tell whether there is one."""
-PARQUET, SHEETS = (".parquet", ".pq"), (".xlsx", ".xlsm")
-SNIFF = """SELECT Delimiter, len(Columns)
-FROM sniff_csv(?, quote='"', escape='"', comment='', header=false, all_varchar=true, sample_size=2048)"""
+MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10**9, 10_000_000, 20_000, 100_000_000
+PIECE_ROWS, PIECE_CELLS = 8192, 2**20
+
+
+@dataclass
+class Cells:
+    """Columns by name. Text is kept packed, at about the size of the file, until a column is asked for.
+
+    Args:
+        pieces: For each column, runs of rows: text joined by NUL, or values as the file typed them.
+        lines: Each row's line in the file, or its number where there are no lines.
+        blank: Which rows have nothing in them.
+        rows: Which of the rows in ``pieces`` these are, if not all.
+    """
+
+    pieces: dict[str, list[Any]]
+    lines: pd.Index
+    blank: np.ndarray
+    rows: np.ndarray | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.pieces)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, name: str) -> pd.Series:
+        """Return a column's cells as they were written."""
+        pieces = self.pieces[name]
+        if isinstance(pieces[0], bytes):
+            values = np.concatenate([_unpacked(piece) for piece in pieces])
+        else:
+            values = pd.concat(pieces).array
+        values = values if self.rows is None else values[self.rows]
+        return pd.Series(values, self.lines, values.dtype, name, copy=False)
+
+    def size(self) -> int:
+        """Return the bytes of text. Text that is not packed takes about three times its size in a CSV."""
+        runs = [run for column in self.pieces.values() for run in column]
+        texts = (run for run in runs if isinstance(run, bytes) or run.dtype.kind == "O")
+        return sum(len(run) if isinstance(run, bytes) else run.memory_usage(deep=True) // 3 for run in texts)
+
+    def take(self, rows: np.ndarray) -> Self:
+        kept = rows if self.rows is None else self.rows[rows]
+        return replace(self, lines=self.lines[rows], blank=self.blank[rows], rows=kept)
+
+    def only(self, names: Iterable[str]) -> Self:
+        return replace(self, pieces={name: self.pieces[name] for name in names})
+
+
+def _unpacked(piece: bytes) -> np.ndarray:
+    """Equal cells share one string."""
+    places, distinct = pd.factorize(np.array(piece.decode().split("\0"), object))
+    return distinct[places]
+
+
+class Names:
+    """Finds columns by name, in any letter case where that leaves no doubt."""
+
+    def __init__(self, columns: Iterable[str], source: str) -> None:
+        self.columns, self.source = dict.fromkeys(columns), source
+
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        folded: dict[str, list[str]] = {}
+        for name in self.columns:
+            folded.setdefault(key(name), []).append(name)
+        return folded
+
+    def one(self, wanted: str) -> str:
+        """Return the column of that name, or raise with the nearest one."""
+        found = [wanted] if wanted in self.columns else self._folded.get(key(wanted), [])
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            nearest = difflib.get_close_matches(key(wanted), self._folded, 1, 0.5)
+            found = self._folded[nearest[0]] if nearest else []
+        hint = " or ".join(map(repr, found))
+        hint = f"did you mean {hint}?" if found else f"it has {str(list(self.columns))[:200]}"
+        raise ValueError(f"{self.source} has no column {wanted!r}; {hint}")
+
+    def each(self, wanted: Collection[str]) -> dict[str, str]:
+        """Return a column of its own for each name."""
+        found = {name: self.one(name) for name in wanted}
+        owners = {column: name for name, column in found.items()}
+        for name, column in found.items():
+            if owners[column] != name:
+                raise ValueError(
+                    f"{self.source} has one column, {column!r}, for {name!r} and {owners[column]!r}"
+                )
+        return found
 
 
 @dataclass
 class Table:
-    """Cells as text, or as the file typed them. Without a header, columns are named by position, from 0."""
+    """An open file. Without a header, columns are named by position, from 0.
 
-    name: str
-    cells: pd.DataFrame
-    header: bool
+    Attributes:
+        separator: Empty for a sheet or a Parquet file.
+        index: The columns that pandas or R added to name the rows.
+        cells: All the rows, once ``load`` has read them.
+    """
+
+    path: Path
+    dialect: Dialect
+    columns: list[str] = field(default_factory=list)
+    header: bool = True
+    separator: str = ""
+    index: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    outline: Outline | None = None
+    cells: Cells = field(init=False, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def note(self, text: str) -> None:
+        if (notice := f"{self.name}: {text}") not in self.notices:
+            self.notices.append(notice)
 
     def column(self, wanted: str) -> str:
         """Return the column that a name, in any letter case, or a position means."""
-        if re.fullmatch(r"-?\d+", wanted) and wanted not in self.cells:
-            if not -self.cells.shape[1] <= int(wanted) < self.cells.shape[1]:
-                raise ValueError(
-                    f"{self.name} has no column {wanted}: they count from 0 to {self.cells.shape[1] - 1}"
-                )
-            return self.cells.columns[int(wanted)]
-        return matching(wanted, self.cells.columns, self.name)
+        if not re.fullmatch(r"-?\d+", wanted) or wanted in self.columns:
+            return Names(self.columns, self.name).one(wanted)
+        counted = [name for name in self.columns if name not in self.index]
+        if not -len(counted) <= int(wanted) < len(counted):
+            raise ValueError(f"{self.name} has no column {wanted}: they count from 0 to {len(counted) - 1}")
+        return counted[int(wanted)]
+
+    def pieces(self) -> Iterator[Cells]:
+        """Yield the rows a few thousand at a time, blank ones included."""
+        empty = True
+        for piece in self._parquet_pieces() if self.outline is None else self._text_pieces(self.outline):
+            empty = False
+            yield piece
+        if empty:
+            raise ValueError(f"{self.path} is empty: it has no rows of data")
+
+    def load(self, blank_rows: bool = False) -> Self:
+        """Read all the rows into ``cells``."""
+        self._refuse_large(self._length(), self.path.stat().st_size)
+        pieces, rows, size = [], 0, 0
+        for piece in self.pieces():
+            pieces.append(piece)
+            rows, size = rows + len(piece), size + piece.size()
+            self._refuse_large(rows, size)
+        self.cells = Cells(
+            {name: [piece.pieces[name][0] for piece in pieces] for name in self.columns},
+            pieces[0].lines.append([piece.lines for piece in pieces[1:]]),
+            np.concatenate([piece.blank for piece in pieces]),
+        )
+        if self.cells.blank.all():
+            raise ValueError(f"{self.path} is empty: it has no rows of data")
+        if not blank_rows and self.cells.blank.any():
+            self.cells = self.cells.take(np.flatnonzero(~self.cells.blank))
+        return self
+
+    def _records(self) -> Iterator[Any]:
+        if not self.separator:
+            return sheet_records(self.path, self.dialect, self.note)
+        return text_records(text_lines(self.path, self.dialect), self.separator, self.name)
+
+    def _text_pieces(self, outline: Outline) -> Iterator[Cells]:
+        rows, width = outline.rows(self._records(), self.note), len(self.columns)
+        while True:
+            lines, cells, blank = [], [], []
+            for line, row, empty in islice(rows, min(PIECE_ROWS, PIECE_CELLS // width)):
+                lines.append(line)
+                cells.extend(row)
+                blank.append(empty)
+            if not lines:
+                return
+            packed = {name: ["\0".join(cells[i::width]).encode()] for i, name in enumerate(self.columns)}
+            yield Cells(packed, pd.Index(np.array(lines), name="line"), np.array(blank))
+
+    def _parquet_pieces(self) -> Iterator[Cells]:
+        start, rows = 0, PIECE_CELLS // len(self.columns)
+        for frame in parquet.frames(self.path, min(PIECE_ROWS, rows)):
+            lines = pd.RangeIndex(start + 1, (start := start + len(frame)) + 1)
+            pieces = {name: [cells] for name, (_, cells) in zip(self.columns, frame.items(), strict=True)}
+            yield Cells(pieces, lines, np.zeros(len(lines), bool))
+
+    def _length(self) -> int:
+        """Count the rows, if that is quick and there could be too many."""
+        if self.outline is None:
+            return parquet.length(self.path)
+        size, most = self.path.stat().st_size, min(MOST_ROWS, MOST_CELLS // len(self.columns))
+        if not self.separator or not most < size <= MOST_BYTES:
+            return 0
+        with self.path.open("rb") as file:
+            return (
+                sum(block.count(b"\n") for block in iter(partial(file.read, 2**20), b"")) - self.outline.after
+            )
+
+    def _refuse_large(self, rows: int, size: int) -> None:
+        limits = {
+            "bytes": (size, MOST_BYTES),
+            "columns": (len(self.columns), MOST_COLUMNS),
+            "rows": (rows, MOST_ROWS),
+            "cells": (rows * len(self.columns), MOST_CELLS),
+        }
+        for name, (count, most) in limits.items():
+            if count > most:
+                raise ValueError(f"{self.path} is over the limit of {most:,} {name}")
 
 
-def matching(wanted: str, columns: Collection[str], source: str) -> str:
-    """Return the column of that name, or raise with the nearest one."""
-    if wanted in columns:
-        return wanted
-    folded = {key(name): name for name in columns}
-    if key(wanted) in folded:
-        return folded[key(wanted)]
-    nearest = difflib.get_close_matches(key(wanted), folded, 1, 0.5)
-    hint = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"it has {str(list(columns))[:200]}"
-    raise ValueError(f"{source} has no column {wanted!r}; {hint}")
-
-
-def read_table(
-    path: Path,
-    separator: str | None = None,
-    header: bool | Callable[[list[str]], bool] | None = None,
-    names: Collection[str] = (),
-) -> Table:
-    """Read a file, without its empty rows and any title.
-
-    Args:
-        header: Whether the first row names the columns, or a test of that row. By default it is inferred.
-        names: Names that the header is expected to hold.
-    """
+def open_table(path: Path, dialect: Dialect | None = None, names: Sequence[str] = ()) -> Table:
+    """Find a file's columns, among which ``names`` are expected, and read no more than its top."""
     if not path.is_file():
         nearest = difflib.get_close_matches(path.name, [each.name for each in path.parent.glob("*.*")], 1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         raise FileNotFoundError(
             f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}{hint}"
         )
-    if path.stat().st_size > MOST_BYTES:
-        raise ValueError(f"{path} is over the limit of {MOST_BYTES / 1e9:g} GB")
-    cells = _cells(path, separator)
-    if (
-        separator is None
-        and path.suffix.lower() not in PARQUET + SHEETS
-        and (truer := _cut_at_decimal_commas(cells))
-    ):
-        cells = _cells(path, truer)
-    if path.suffix.lower() in PARQUET:
-        table = Table(path.name, cells, True)
-    else:
-        table = _framed(path.name, cells, header, {key(name) for name in names})
-    if table.cells.empty:
+    suffix, table, expected = path.suffix.lower(), Table(path, dialect or Dialect()), set(map(key, names))
+    if not path.stat().st_size:
         raise ValueError(f"{path} is empty: it has no rows of data")
+    if suffix in (".xls", ".ods", ".numbers", ".json", ".zip", ".zst"):
+        raise ValueError(f"{path} is a {suffix} file, which is not read; save it as CSV, Parquet or xlsx")
+    if suffix in PARQUET:
+        table.columns, table.index = parquet.columns(path)
+    else:
+        if suffix not in SHEETS:
+            top = list(islice(text_lines(path, table.dialect), GLANCE))
+            table.separator = table.dialect.separator or separator_of(top, expected)
+        outline = Outline.of(path.name, table._records, table.dialect, expected, suffix in SHEETS, table.note)
+        table.outline, table.columns, table.header = outline, outline.columns, outline.header is not None
+        table.index = [ROW_NAME] * (table.columns[0] == ROW_NAME)
+    table._refuse_large(0, 0)
     return table
 
 
-def _cells(path: Path, separator: str | None) -> pd.DataFrame:
-    """In a text file, an empty cell is "" and a cell past the end of its line is missing."""
-    import duckdb
-
-    if not path.stat().st_size:
-        return pd.DataFrame()
-    suffix, literal = path.suffix.lower(), glob.escape(str(path.resolve()))
-    if suffix in (".xls", ".ods", ".numbers", ".json"):
-        raise ValueError(f"{path} is a {suffix} file, which is not read; save it as CSV, Parquet or xlsx")
-    try:
-        if suffix in SHEETS:
-            sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
-            _refuse_large(path, *sheet.shape)
-            return sheet.astype(str)
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            if suffix in PARQUET:
-                found = database.read_parquet(literal)
-            else:
-                dialect: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": ""}
-                # Padding keeps titles and short rows in sight, but would mislead the sniffer.
-                mark, columns = (
-                    (separator, 2) if separator else database.execute(SNIFF, [literal]).fetchall()[0]
-                )
-                dialect |= {"sep": mark} if columns > 1 else {}
-                options: dict[str, Any] = {
-                    "all_varchar": True,
-                    "null_padding": True,
-                    "na_values": "\x01",
-                    "parallel": False,
-                }
-                found = database.read_csv(
-                    literal, header=False, hive_partitioning=False, **dialect, **options
-                )
-            _refuse_large(path, 0, len(found.columns))
-            most = min(MOST_ROWS, MOST_CELLS // len(found.columns))
-            if path.stat().st_size > most or suffix in PARQUET:
-                _refuse_large(path, len(found.limit(most + 1)), len(found.columns))
-            return found.df()
-    except (duckdb.Error, BadZipFile, KeyError, UnicodeError) as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        reason = "; ".join(
-            lines[:1] + [line for line in lines[1:4] if line.startswith(("Expected", "Invalid"))]
-        )
-        raise ValueError(
-            f"{path} cannot be read as a table ({reason[:240]}); a text file must be UTF-8, "
-            "with one kind of line "
-            "end and closed quotes"
-        ) from error
-
-
-def _cut_at_decimal_commas(cells: pd.DataFrame) -> str | None:
-    """Return the true separator, if numbers were cut in two by taking their commas for it."""
-    lines = [
-        ",".join(cell for cell in row if isinstance(cell, str)) for row in cells.head(GLANCE).to_numpy(object)
-    ]
-    lines = [line for line in lines[len(lines) // 2 :] if line]
-    for mark in ";\t|":
-        numbers = re.compile(rf"(^|[{mark}])-?[\d.]+,\d+([{mark}]|$)")
-        if cells.shape[1] > 1 and all(mark in line for line in lines) and any(map(numbers.search, lines)):
-            return mark
-    return None
-
-
-def _refuse_large(path: Path, rows: int, columns: int) -> None:
-    limits = {
-        "columns": (columns, MOST_COLUMNS),
-        "rows": (rows, MOST_ROWS),
-        "cells": (rows * columns, MOST_CELLS),
-    }
-    for name, (count, most) in limits.items():
-        if count > most:
-            raise ValueError(f"{path} is over the limit of {most:,} {name}")
-
-
-def _framed(name: str, cells: pd.DataFrame, header: Any, names: set[str]) -> Table:
-    grid = cells.to_numpy(object, na_value=None)
-    filled = (grid != "") & (grid != None)  # noqa: E711 (cell by cell)
-    filled[:, :1] &= np.array([not (cell or "").isspace() for cell in grid[:, :1].ravel()], bool)[:, None]
-    kept = (filled & (grid != "-")).any(1)  # A row of dashes is a rule, or says that there are no units.
-    if not kept.any():
-        return Table(name, pd.DataFrame(), False)
-    grid, filled = grid[kept], filled[kept]
-    lengths = (grid != None).sum(1)  # noqa: E711
-    width = max(Counter(lengths.tolist()).items(), key=lambda item: item[::-1])[0]
-    start = _first_row(grid, filled, lengths, width, names)
-    notices = [f"{name}: skipped the title {str(grid[0, 0])[:60]!r}"] if start else []
-    # A separator at the end of a line adds an empty cell, which is harmless.
-    width = min(width, int(np.flatnonzero(filled[start:].any(0))[-1]) + 1)
-    ragged = (lengths[start:] < width) | filled[start:, width:].any(1)
-    if ragged.any():
-        row = start + int(ragged.argmax())
-        raise ValueError(
-            f"{name}: the row that starts with {str(grid[row, 0])[:40]!r} has {lengths[row]} "
-            "cells where others have "
-            f"{width}; mend or remove it, or give --separator"
-        )
-    grid = grid[start:, :width]
-    first = [cell.strip() for cell in grid[0]]
-    if header is None:
-        header = bool(names & set(map(key, first))) or _is_header(first, grid[1:GLANCE])
-    elif callable(header):
-        header = header(first)
-    if header and len(grid) > 2 and (repeats := (grid[1:] == grid[0]).all(1)).any():
-        grid = grid[np.r_[True, ~repeats]]
-        notices.append(f"{name}: skipped {repeats.sum()} repeats of the header")
-    if (
-        key(grid[-1, 0]).rstrip(":") in ("total", "totals", "grand total", "sum")
-        and (grid[:, 0] == grid[-1, 0]).sum() == 1
-    ):
-        raise ValueError(f"{name} ends with a row of totals, {grid[-1, 0]!r}; remove it")
-    columns = _distinct(first) if header else list(map(str, range(width)))
-    if not header:
-        notices.append(f"{name} has no header, so its columns count from 0; --header says otherwise")
-    return Table(name, pd.DataFrame(grid[int(header) :], columns=columns, dtype=object), header, notices)
-
-
-def _first_row(grid: np.ndarray, filled: np.ndarray, lengths: np.ndarray, width: int, names: set[str]) -> int:
-    """Return the number of title rows."""
-    counts = filled[:TITLE_ROWS].sum(1)
-    full = (lengths[:TITLE_ROWS] >= width) & (counts > int(filled[:GLANCE].sum(1).max() > 1))
-    for row in np.flatnonzero(full):
-        if names & {key(cell) for cell in grid[row, :width]}:
-            return int(row)
-    for row in np.flatnonzero(full & (2 * counts > width))[:1]:
-        words = not any(is_value(cell) for cell in grid[row, :width])
-        # Above a row of data, only text with nothing beside it is surely no data itself.
-        if words or all(
-            lengths[r] < width or (counts[r] == 1 and not is_value(grid[r, 0])) for r in range(row)
-        ):
-            return int(row)
-    return 0
-
-
-def _is_header(first: list[str], rest: np.ndarray) -> bool:
-    if len(first) > 3 and first[:-1] == list(map(str, range(len(first) - 1))):
-        return True  # pandas numbers unnamed columns this way.
-    votes = 0
-    for cell, column in list(zip(first, rest.T, strict=True))[:200]:
-        if not cell or is_value(cell) is None:
-            continue
-        below = [kind for kind in map(is_value, column[:50]) if kind is not None]
-        if below and np.mean(below) > 0.8:
-            votes += -1 if is_value(cell) else 1000
-        else:
-            votes += -1 if cell in column else 0
-    return votes >= 0
-
-
-def _distinct(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    distinct = []
-    for position, name in enumerate(names):
-        name = name or f"unnamed {position}"
-        distinct.append(f"{name} ({seen[name] + 1})" if seen[name] else name)
-        seen[name] += 1
-    return distinct
+def read_table(path: Path, dialect: Dialect | None = None, names: Sequence[str] = ()) -> Table:
+    """Read a whole file, without its blank rows."""
+    return open_table(path, dialect, names).load()

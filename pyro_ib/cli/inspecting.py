@@ -1,0 +1,59 @@
+"""``inspect``: what each column of a table would become."""
+
+from typing import Any
+
+import numpy as np
+
+from pyro_ib.cli.inputs import Source, say
+from pyro_ib.cli.options import Job
+from pyro_ib.data.cells import Column
+from pyro_ib.data.spelling import printable, shown
+from pyro_ib.data.style import Style
+
+SEPARATORS = {"\t": "tabs", " ": "spaces"}
+
+
+def run(job: Job) -> None:
+    source = Source(job, job.table)
+    table = source.table
+    rows = dict.fromkeys(table.columns, ("left out", "", ""))
+    if source.id is not None:
+        rows[source.id] = ("id", "", "")
+    if source.target is not None:
+        y, classes = source.labels(job.task)
+        about = f"{len(classes)} classes: {shown(*classes)}" if classes else f"regression, {_range(y)}"
+        rows[source.target] = ("target", "", about)
+    elif job.task:
+        raise ValueError("--task needs --target")
+    source.settle(np.arange(len(source)), steps=True)
+    rows |= {name: ("left out", "", f"as {reason}") for name, reason in source.features.left_out.items()}
+    for name, (_, style) in source.features.as_learnt().items():
+        learnt = source.features.columns[name]
+        rows[name] = (learnt["kind"], str(learnt["width"]), _about(source, name, learnt, style))
+
+    parted = f", parted by {SEPARATORS.get(table.separator, repr(table.separator))}" * bool(table.separator)
+    say(f"{table.name}: {len(source):,} rows and {len(table.columns):,} columns{parted}.", "")
+    lines = [("column", "becomes", "features", ""), *((printable(name), *row) for name, row in rows.items())]
+    width = max(len(line[0]) for line in lines)
+    say(*(f"{name:{width}}  {kind:8}  {count:>8}  {about}".rstrip() for name, kind, count, about in lines))
+    say(*[""] * bool(source.notices), *(f"Note: {notice}" for notice in source.notices))
+
+
+def _about(source: Source, name: str, learnt: dict[str, Any], style: Style) -> str:
+    if "levels" in learnt:
+        return shown(*learnt["levels"])
+    values = Column(source.table.cells[name], style).read(learnt["kind"], style)
+    if learnt["kind"] == "number":
+        return _range(values)
+    ends = (np.datetime64(round(end(values) * 86400), "s") for end in (np.nanmin, np.nanmax))
+    texts = (str(end).removesuffix("T00:00:00").removeprefix("1970-01-01T").replace("T", " ") for end in ends)
+    return " to ".join(texts) + _blanks(values)
+
+
+def _range(values: np.ndarray) -> str:
+    return f"{np.nanmin(values):.12g} to {np.nanmax(values):.12g}{_blanks(values)}"
+
+
+def _blanks(values: np.ndarray) -> str:
+    blank = int(np.isnan(values).sum())
+    return f", {blank:,} blank" * bool(blank)
