@@ -18,7 +18,7 @@ from pyro_ib.data.outline import GLANCE, ROW_NAME, Outline
 from pyro_ib.data.records import PARQUET, SHEETS, Dialect, sheet_records, text_lines, text_records
 from pyro_ib.data.spelling import key
 
-MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10**9, 10_000_000, 20_000, 100_000_000
+MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10**9, 5_000_000, 20_000, 50_000_000
 PIECE_ROWS, PIECE_CELLS = 8192, 2**20
 
 

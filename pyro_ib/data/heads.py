@@ -64,6 +64,8 @@ def holds_values(column: Iterable[str]) -> bool:
 def first_row(rows: list[list[str]], width: int, names: set[str]) -> int:
     """Return the number of title rows."""
     counts = [sum(map(bool, row)) for row in rows]
+    if width == 2 and rows[0][:1] == [""]:
+        counts[0] += 1  # pandas leaves its index unnamed.
     least = int(max(counts) > 1)
     full = [r for r, row in enumerate(rows[:TITLE_ROWS]) if len(row) >= width and counts[r] > least]
     for r in full:
