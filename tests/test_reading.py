@@ -121,6 +121,11 @@ def test_a_header_may_be_numbers(header, target):
     assert len(source(BODY, target="-1")) == 30
 
 
+def test_a_cell_may_start_with_a_hash():
+    found = source("#1,5\n#2,6\n#3,7\n")
+    assert list(found.table.cells["0"]) == ["#1", "#2", "#3"]
+
+
 def test_tabs_part_cells_that_hold_commas():
     found = source("tags\ty\n" + "".join(f"1,{i},3\t{i}\n" for i in range(30)))
     assert list(found.table.cells["tags"][:2]) == ["1,0,3", "1,1,3"]
@@ -261,7 +266,14 @@ def test_an_adjacency_list_is_not_taken_for_edges(rows, mark):
 
 
 @pytest.mark.parametrize(
-    "rows", ["1 2 1/2 3 1/3 1 1", "# From To/1 2 {}/2 3 {'w': 2}/3 1 {}", "u,v/1,2/2,3/3,1"]
+    "rows",
+    [
+        "1 2 1/2 3 1/3 1 1",
+        "# From To/1 2 {}/2 3 {'w': 2}/3 1 {}",
+        "u,v/1,2/2,3/3,1",
+        "1 2/# and the rest/2 3/3 1",
+        "Ends,Ends/from,to/1,2/2,3/3,1",
+    ],
 )
 def test_edges_may_have_more_cells(rows):
     edges, _ = read_edges(saved(rows.replace("/", "\n")), pd.Index(list("123")), Dialect())

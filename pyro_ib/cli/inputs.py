@@ -69,10 +69,10 @@ class Source:
         """Return the column that a name or a position means."""
         try:
             return None if name is None else self.table.column(name)
-        except ValueError:
+        except ValueError as error:
             if self.optional:
                 return None
-            raise
+            raise ValueError("; ".join([str(error), *self.notices])) from None
 
     @property
     def inputs(self) -> Cells:

@@ -13,6 +13,7 @@ from pyro_ib.cli.inputs import Source, require_rows
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.task import Scores, Task, class_scores, logistic, number_scores, ridge, spread
 from pyro_ib.data.edges import node_ids
+from pyro_ib.data.features import MOST_ENTRIES
 from pyro_ib.data.spelling import shown
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods import tabular
@@ -31,6 +32,8 @@ class TableTask(Task):
         blank = int((self.y < 0 if self.classes else np.isnan(self.y)).sum())
         require_rows(len(source) - blank, "labelled rows")
         source.notices += [f"left out {blank:,} rows whose target is blank"] * (blank > 0)
+        if len(source) * len(self.classes or ()) > MOST_ENTRIES:
+            raise ValueError(f"the rows times the classes are over the limit of {MOST_ENTRIES:,}")
         self.divide(self.y)
         # The rows are laid out part by part, so that no part is a copy.
         parts = (self.train, self.held, self.test, self.shown_rows)

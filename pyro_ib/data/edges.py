@@ -39,7 +39,7 @@ def read_edges(path: Path, ids: pd.Index, dialect: Dialect) -> tuple[np.ndarray,
         return not any(without_point_zero(cell) in ids or is_value(cell) for cell in first[:2])
 
     own = replace(dialect, header=is_header, sheet=None, skip_rows=None, skip_footer=None, ragged=True)
-    table = read_table(path, own)
+    table = read_table(path, own, [end for pair in ENDS for end in pair if end not in ids])
     if len(table.columns) == 1:
         table = read_table(path, replace(own, separator=" "))
     if table.header:

@@ -24,7 +24,7 @@ def separator_of(lines: list[tuple[int, str]], names: set[str]) -> str:
         rows: list[list[str]] = []
         with suppress(ValueError):
             rows.extend(cells for _, cells in text_records(lines, mark, "") if not is_empty(cells))
-        data = [row for row in rows if not row[0].startswith("#")]
+        data = [row for row in rows if not row[0].startswith("#")] or rows
         if not data:
             return False, False, 0, 0.0
         width = commonest(map(len, data))
@@ -130,7 +130,7 @@ def _is_a_scale(first: list[str], columns: list[tuple[str, ...]]) -> bool:
 def are_units(row: list[str], columns: list[tuple[str, ...]]) -> bool:
     """Whether the first row has words over all the columns of numbers, and nothing that rows below have."""
     pairs = [(cell, column[1:]) for cell, column in zip(row, columns, strict=False) if cell]
-    if not _is_words(row) or any(cell in column for cell, column in pairs):
+    if len(row) < 2 or not _is_words(row) or any(cell in column for cell, column in pairs):
         return False
     return any(
         is_value(cell) is False and not re.match(r"\W*\d", cell) and len(column) > 2 and holds_values(column)

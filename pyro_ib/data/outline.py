@@ -99,7 +99,7 @@ class Outline:
                 continue
             lead = row[0].strip() if row else ""
             if len(row) != width or not row[-1] or lead == start or lead[:1] in "#-=":
-                if lead.startswith("#") and (not self._fits(row) or (lead[1:2] == " " and not any(row[1:]))):
+                if lead.startswith("#") and self._is_comment(row, lead):
                     skipped["comment lines"] += 1
                     continue
                 if lead == start and [cell.strip() for cell in row[:width]] == self.header:
@@ -132,6 +132,11 @@ class Outline:
 
     def _padded(self, row: list[str]) -> list[str]:
         return (row + [""] * (len(self.columns) - len(row)))[: len(self.columns)]
+
+    def _is_comment(self, row: list[str], lead: str) -> bool:
+        """A row that fits and starts with a cell such as #1 or #fff is data."""
+        bare = lead == "#" and self.least < len(self.columns)
+        return bare or not self._fits(row) or (lead[1:2] == " " and not any(row[1:]))
 
     def _is_remark(self, row: list[str], held: list[Record]) -> bool:
         """Whether a row is lone text, under a column of numbers or set apart from the rows above."""
