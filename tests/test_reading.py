@@ -59,6 +59,9 @@ def later(fitted, content, **options):
 
 FORMS = {
     "aligned with spaces": (" " + CLEAN.replace(",", "   ").replace("\n", " \n "), {}, ""),
+    "NumPy": ("# " + CLEAN.replace(",", " "), {"categorical": ["a"]}, ""),
+    "separators after the rows": ("a,b,y\n" + BODY.replace("\n", ",\n"), {}, ""),
+    "a comment in spaces": ("# made up\n" + CLEAN.replace(",", " "), {}, "title"),
     "two colons": (CLEAN.replace(",", "::"), {"separator": "::"}, ""),
     "units": ("a,b,y\nkg,,EUR\n" + BODY, {}, "line 2, a second header row"),
     "notes": (CLEAN + "\nSource: a survey, 2020\nNot audited\n", {}, "2 notes"),
@@ -96,6 +99,7 @@ def test_the_cells_are_those_of_the_clean_file(form, target):
         (CLEAN.encode("utf-16-le"), {}, "line 1 is not text.*--encoding"),
         (CLEAN.replace("\n2.5", '\n"2.5', 1), {}, "line 4 has a quote"),
         (CLEAN.replace("\n2.5,", "\n", 1), {}, "at line 4.*--skip-footer"),
+        ("a,b,c,y\n" + BODY, {}, "at line 1, the row that starts with 'a' has 4 cells"),
         (CLEAN + "1.5,2\n", {}, "at line 32"),
         (CLEAN + "Total,1,2\n", {}, "line 32.*--skip-footer"),
         (CLEAN + "mean,1,2\n", {}, r"'mean' \(line 32\).*--skip-footer"),
@@ -124,6 +128,7 @@ def test_a_header_may_be_numbers(header, target):
 def test_a_cell_may_start_with_a_hash():
     found = source("#1,5\n#2,6\n#3,7\n")
     assert list(found.table.cells["0"]) == ["#1", "#2", "#3"]
+    assert source("#,b,y\n" + BODY).table.columns == ["#", "b", "y"]
 
 
 def test_tabs_part_cells_that_hold_commas():

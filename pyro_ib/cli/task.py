@@ -111,7 +111,7 @@ class Task(ABC):
 
 
 def spread(rows: np.ndarray) -> np.ndarray:
-    """Return as many rows as a baseline needs, from all over a table that may be sorted."""
+    """Return as many rows as a baseline or a bound needs, from all over a table that may be sorted."""
     return rows[:: -(-len(rows) // BASELINE_ROWS)]
 
 

@@ -84,7 +84,7 @@ def _refuse_adjacency_list(table: Table, ids: pd.Index, columns: list[str]) -> N
     third = Column(table.cells[columns[2]])
     rows, texts = third.indexed
     filled = (texts != "")[rows]
-    various = not filled.all() or len(texts) > max(2, len(rows) / 4)
+    various = not filled.all() or len(texts) > max(1, len(rows) / 4)
     if filled.any() and various and (_places(third, ids)[filled] >= 0).all():
         raise ValueError(
             f"{table.name} looks like an adjacency list: {third.at(int(filled.argmax()))} "

@@ -14,7 +14,7 @@ from pyro_ib.data.style import Signs, Style, as_fitted, style_of
 from pyro_ib.data.values import from_values, learn_values
 from pyro_ib.data.words import MOST_LEVELS, from_words, learn_words
 
-MOST_ENTRIES, RAMP_ENTRIES = 4 * 10**8, 6 * 10**7
+MOST_ENTRIES, RAMP_ENTRIES = 4 * 10**8, 4 * 10**7
 """The matrix is limited in size, and a very long table gets fewer ramps."""
 Frame: TypeAlias = pd.DataFrame | Cells
 Reading = dict[str, tuple[str, Style]]

@@ -69,14 +69,15 @@ def first_row(rows: list[list[str]], width: int, names: set[str]) -> int:
     least = int(max(counts) > 1)
     full = [r for r, row in enumerate(rows[:TITLE_ROWS]) if len(row) >= width and counts[r] > least]
     for r in full:
-        if names.intersection(map(key, rows[r][:width])):
+        comment = rows[r][0].startswith("#") and any(rows[r][width:])
+        if not comment and names.intersection(map(key, rows[r][:width])):
             return r
     full = [r for r in full if 2 * counts[r] > width]
     plain = [r for r in full if not rows[r][0].startswith("#")]
-    if plain and _is_words(rows[plain[0]]) and rows[0][0].startswith("# "):
+    if plain and _is_words(rows[plain[0]]) and rows[0][0].partition(" ")[0] == "#":
         return plain[0]
     for r in full:
-        if rows[r][0].startswith("#") and (len(rows[r]) > width or rows[r][0] == "#") and r + 1 < len(rows):
+        if rows[r][0].startswith("#") and len(rows[r]) > width and r + 1 < len(rows):
             continue
         # Above a row of data, only text with nothing beside it is surely no data itself.
         titles = (

@@ -50,7 +50,16 @@ class Outline:
             width = min(width, 2)
         elif sheet:
             rows = [row + [""] * (width - len(row)) for row in rows]
+        elif len(data[0]) == width - 1 > 1 and not any("".join(row[width - 1 :]) for row in data):
+            width -= 1  # Each row ends with a separator, and the header does not.
         names = {each for each in names if not re.fullmatch(r"-?\d+", each) or int(each) >= width}
+        if (
+            not dialect.ragged
+            and rows[0][0] == "#"
+            and len(rows[0]) == width + 1
+            and names & {*map(key, rows[0])}
+        ):
+            del rows[0][0]  # NumPy writes a header so.
         start = 0 if dialect.skip_rows is not None else heads.first_row(rows, width, names)
         unnamed = (
             not dialect.ragged and dialect.header is not False and heads.lacks_first_name(rows, start, width)
@@ -67,13 +76,14 @@ class Outline:
         if not any(row[width - 1 : width] not in ([], [""]) for row in [first, *rows[start + 1 :]]):
             filled = (heads.filled_to(row[:width]) for line, row in records() if line >= lines[start])
             width = max(filled)
-        first = (first + [""] * width)[:width] if dialect.ragged else first[:width]
+        if any(first[width:]) or (len(first) < width and not dialect.ragged):
+            raise _ragged(name, lines[start], first, width)
+        first = (first + [""] * width)[:width]
         below = [row[:width] for row in rows[start + 1 :] if len(row) >= width]
         columns = list(zip(*(row[:GLANCE_COLUMNS] for row in below), strict=True))
         header = dialect.header(first) if callable(dialect.header) else dialect.header
         if header is None:
             header = unnamed or bool(names & set(map(key, first))) or heads.is_header(first, columns, note)
-        header = header and len(first) == width
         if not header:
             note("there is no header, so columns count from 0; --header says otherwise")
         elif not dialect.ragged and below and below[0] != first and heads.are_units(rows[start + 1], columns):
@@ -149,11 +159,7 @@ class Outline:
             if self._fits(row) or (not row and len(self.columns) == 1):
                 yield line, self._padded(row), is_empty(row)
             elif not is_empty(row):
-                raise ValueError(
-                    f"{self.name}: at line {line}, the row that starts with {shown(row[0])} has {len(row)} "
-                    f"cells where others have {len(self.columns)}; mend it, "
-                    "or give --separator, --comment, --skip-rows or --skip-footer"
-                )
+                raise _ragged(self.name, line, row, len(self.columns))
         held.clear()
 
     def _ending(self, held: list[Record], note: Note) -> Iterator[tuple[int, list[str], bool]]:
@@ -164,3 +170,10 @@ class Outline:
             note(f"skipped {len(texts)} notes under the table: {shown(*(row[0] for row in texts))}")
         else:
             yield from self._released([(line, row) for line, row in held if row])
+
+
+def _ragged(name: str, line: int, row: list[str], width: int) -> ValueError:
+    return ValueError(
+        f"{name}: at line {line}, the row that starts with {shown(row[0])} has {len(row)} cells where others "
+        f"have {width}; mend it, or give --separator, --comment, --skip-rows or --skip-footer"
+    )
