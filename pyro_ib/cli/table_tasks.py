@@ -76,7 +76,7 @@ class TableTask(Task):
         return by_shuffling(pair.encode, pair.guide, self.shown[0], self.sources[0].features.spans)
 
     def bounds(self, pair: VIB) -> Bounds:
-        return pair.bounds(*map(spread, self.tested))
+        return pair.bounds(spread(self.tested[0]), spread(self.tested[1]))
 
     def saved(self, pair: VIB) -> dict[str, Any]:
         scores = None if self.classes else tabular.residual_scores(pair, *self.validation)
