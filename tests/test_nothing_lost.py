@@ -117,6 +117,7 @@ def test_a_run_that_the_first_release_began_resumes_with_its_own_scaling():
 def test_a_table_in_pieces_gets_the_same_answers_or_none(command, monkeypatch):
     run(f"{command} '{RELEASED}/vib' shop.csv --out whole.csv")
     monkeypatch.setattr(files, "PIECE_ROWS", 7)
+    monkeypatch.setattr(files, "LOOSE_CELLS", 20)
     monkeypatch.setattr(files, "MOST_ROWS", 7)
     run(f"{command} '{RELEASED}/vib' shop.csv --out pieces.csv")
     pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-5)

@@ -19,7 +19,8 @@ from pyro_ib.data.records import PARQUET, SHEETS, Dialect, sheet_records, text_l
 from pyro_ib.data.spelling import key
 
 MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10**9, 5_000_000, 20_000, 50_000_000
-PIECE_ROWS, PIECE_CELLS = 8192, 2**20
+PIECE_ROWS, LOOSE_CELLS = 4096, 2**19
+"""A piece has as many rows however wide it is, so that its columns cost the same each. Few wait unpacked."""
 
 
 @dataclass
@@ -67,6 +68,11 @@ class Cells:
 
     def only(self, names: Iterable[str]) -> Self:
         return replace(self, pieces={name: self.pieces[name] for name in names})
+
+
+def _packed(cells: list[str], width: int) -> list[bytes]:
+    """Return each column of rows that lie end to end."""
+    return ["\0".join(cells[place::width]).encode() for place in range(width)]
 
 
 def _unpacked(piece: bytes) -> np.ndarray:
@@ -185,19 +191,25 @@ class Table:
     def _text_pieces(self, outline: Outline) -> Iterator[Cells]:
         rows, width = outline.rows(self._records(), self.note), len(self.columns)
         while True:
-            lines, cells, blank = [], [], []
-            for line, row, empty in islice(rows, min(PIECE_ROWS, PIECE_CELLS // width)):
+            lines, blank = [], []
+            cells: list[str] = []
+            runs: list[list[bytes]] = []
+            for line, row, empty in islice(rows, PIECE_ROWS):
+                if len(cells) >= LOOSE_CELLS:
+                    runs.append(_packed(cells, width))
+                    cells = []
                 lines.append(line)
                 cells.extend(row)
                 blank.append(empty)
             if not lines:
                 return
-            packed = {name: ["\0".join(cells[i::width]).encode()] for i, name in enumerate(self.columns)}
-            yield Cells(packed, pd.Index(np.array(lines), name="line"), np.array(blank))
+            columns = zip(self.columns, *runs, _packed(cells, width), strict=True)
+            pieces = {name: [b"\0".join(column)] for name, *column in columns}
+            yield Cells(pieces, pd.Index(np.array(lines), name="line"), np.array(blank))
 
     def _parquet_pieces(self) -> Iterator[Cells]:
-        start, rows = 0, PIECE_CELLS // len(self.columns)
-        for frame in parquet.frames(self.path, min(PIECE_ROWS, rows)):
+        start = 0
+        for frame in parquet.frames(self.path, PIECE_ROWS):
             lines = pd.RangeIndex(start + 1, (start := start + len(frame)) + 1)
             pieces = {name: [cells] for name, (_, cells) in zip(self.columns, frame.items(), strict=True)}
             yield Cells(pieces, lines, np.zeros(len(lines), bool))
