@@ -4,15 +4,19 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from pyro_ib.inference.processes import ALONE
-from pyro_ib.inputs import Inputs, joined, leaves, moved, rows_in, select
+from pyro_ib.inputs import Inputs, joined, leaves, mapped, moved, rows_in, select
 from pyro_ib.pair import Pair
+from pyro_ib.rng import seeded
 
 SAMPLE_ROWS, SAMPLE_SEEDS = 20_000, 2000
 """About how many rows, or seed nodes, a pair may read its scaling from."""
@@ -124,6 +128,22 @@ class Loaded(Batches):
     def __len__(self) -> int:
         return self.count
 
+    def contents(self) -> str | None:
+        """Read some of the data set by place, which no shuffle changes. What it draws at random is seeded."""
+        data: Any = self.loader.dataset
+        if isinstance(data, IterableDataset) or not hasattr(data, "__len__"):
+            return None
+        places = range(0, len(data), max(len(data) // 64, 1))
+        found = set()
+        for _ in range(2):
+            with seeded(torch.device("cpu"), 0), suppress(LookupError, TypeError):
+                items = tuple(
+                    tuple(each) if isinstance(each, list) else each for each in map(data.__getitem__, places)
+                )
+                found.add(_digest(mapped(_content, items)))
+        # A data set that differs from one reading to the next can be known only by its length.
+        return f"{len(data)} items" + (f" of {found.pop()}" if len(found) == 1 else "")
+
     def start(self, epoch: int) -> None:
         for sampler in self.sharded:
             sampler.set_epoch(epoch)
@@ -158,6 +178,13 @@ def gathered(pair: Pair, data: Any) -> Inputs:
     return joined(batches) if len(batches) > 1 else batches[0]
 
 
+def _content(part: Any) -> Any:
+    """Leave out objects whose text may hold no more than an address."""
+    if isinstance(part, np.ndarray):
+        return part.tobytes()
+    return part if isinstance(part, Tensor | str | Number) or hasattr(part, "to_dict") else None
+
+
 def _row_shapes(batch: Inputs) -> list[torch.Size]:
     return [part.shape[1:] for part in leaves(batch) if isinstance(part, Tensor)]
 
@@ -167,6 +194,6 @@ def _digest(value: Any) -> str:
     for part in leaves(value):
         part = part.to_dict() if hasattr(part, "to_dict") else part
         for each in part.tensors() if hasattr(part, "tensors") else leaves(part):
-            dense = each.detach().cpu().to_dense().numpy() if isinstance(each, Tensor) else None
-            digest.update(repr(each).encode() if dense is None else dense.tobytes())
+            dense = each.detach().cpu().to_dense().contiguous().numpy() if isinstance(each, Tensor) else None
+            digest.update(repr(each).encode() if dense is None else dense.reshape(-1).view("u1").data)
     return digest.hexdigest()[:16]

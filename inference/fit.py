@@ -159,6 +159,9 @@ def fit(
     if folder is not None or processes.size > 1:
         settings |= {"data": train.identity(), "validation": held_out and held_out.identity()}
     processes.require_same(settings)
+    if folder is not None:
+        loaders = [each.contents() if isinstance(each, Loaded) else None for each in (train, held_out)]
+        settings |= {"bfloat16": bfloat16, "data in the DataLoader": loaders}
     if saved and folder:
         saved.require(settings, folder)
     if processes.rank:

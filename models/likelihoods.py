@@ -171,10 +171,7 @@ class GaussianLikelihood(Likelihood):
 
     def targets(self, y: Any, rows: int) -> Tensor:
         dtype = self.unit.precision(y := checks.tensor("y", y))
-        if self.dims:
-            values = _matrix(y, rows, self.outputs, dtype)
-        else:
-            values = checks.one_per_row(y, rows).to(dtype)
+        values = _matrix(y, rows, self.outputs, dtype) if self.dims else checks.one_per_row(y, rows).to(dtype)
         if checks.reads_values(values):
             checks.refuse(values.isinf(), values, "y", "targets must be finite, or NaN where unknown")
         return values

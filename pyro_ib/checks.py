@@ -157,7 +157,7 @@ def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "
     if x.shape[1:] != tuple(shape):
         raise ValueError(f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
     x = x.to_dense().to(dtype)
-    if reads_values(x):
+    if reads_values(x) and not x.sum().isfinite():  # The sum needs no copy of the rows.
         refuse(~x.isfinite(), x, name, "features must be finite, with no NaN; fill or drop missing values")
     return x
 
@@ -195,9 +195,9 @@ def present_views(views: Sequence[Any]) -> Tensor | None:
 
     Views that were checked before end in this result, so that no step need look again.
     """
-    if isinstance(last := views[-1], Tensor) and last.dtype == torch.bool and len(views) > 2:
-        if last.shape[1:] == (len(views) - 1,) and all(each.is_floating_point() for each in views[:-1]):
-            return last
+    last, flags = views[-1], len(views) > 2 and getattr(views[-1], "dtype", None) == torch.bool
+    if flags and last.shape[1:] == (len(views) - 1,) and all(map(torch.is_tensor, views)):
+        return last
     given = [tensor("a view", view) for view in views if view is not None]
     if (
         len(given) < 2

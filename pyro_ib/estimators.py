@@ -1,9 +1,11 @@
 """Deep VIB as scikit-learn estimators, which take arrays or DataFrames with any kind of column."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -18,11 +20,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyro_ib import checks
 from pyro_ib.data.features import Features
-from pyro_ib.data.targets import split, strata_of
+from pyro_ib.data.targets import read_groups, split, strata_of
 from pyro_ib.inference.fit import fit
 from pyro_ib.methods import tabular
+from pyro_ib.rng import seeded
 
 LEAST_HELD_OUT = 10
+METHODS = ("vib", "ceb", "dib")
 
 
 class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -31,15 +35,18 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     Args:
         beta: By default 0.01, or for a regression on under 10,000 rows up to 0.1.
         max_rate: A budget in nats per row, in place of ``beta``.
-        latent: The width of the code that ``transform`` returns.
-        epochs: By default, as many as make about 2,500 steps, from 5 to 80.
+        latent: The width of the code that ``transform`` returns. ``forget`` and ``"dib"`` set their own.
+        epochs: By default, as many as make about 2,500 steps, from 5 to 80. If this is left out and
+            ``beta`` is too, or is 0, a table of under 10,000 rows is fitted again at the end, on all its rows.
         validation: The share of rows that choose the epoch and set the width of intervals. If that is
             under 10 rows, none is held out, and intervals are too narrow.
         device: Where to train.
         random_state: Decides the held-out rows and the fit.
+        method: ``"vib"``, ``"ceb"`` for classes, or ``"dib"`` for a code for each column.
+        forget: The name or position of a column that the code is to forget. Only ``fit`` reads it.
 
     Attributes:
-        pair_: The fitted ``VIB``, on the CPU in float64.
+        pair_: The fitted pair, on the CPU in float64.
         history_: What ``fit`` returned for it.
         left_out_: The id and constant columns, each with its reason.
     """
@@ -54,7 +61,10 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         validation: float = tabular.VALIDATION,
         device: str = "cpu",
         random_state: Any = None,
+        method: str = "vib",
+        forget: str | int | None = None,
     ) -> None:
+        self.method, self.forget = method, forget
         self.beta, self.max_rate, self.latent, self.epochs = beta, max_rate, latent, epochs
         self.validation, self.device, self.random_state = validation, device, random_state
 
@@ -67,6 +77,23 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Return the posterior means of the code, [rows, latent]."""
         x = self.prepare(X)
         return self.pair_.encode(x).numpy()
+
+    def rates(self, X: Any) -> np.ndarray:
+        """Return what each row's code costs, in nats."""
+        x = self.prepare(X)
+        return self.pair_.rates(x).numpy()
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """Return how unlike the training rows each row is. 1 usual row in 100 passes ``log(100)``."""
+        x = self.prepare(X)
+        return self.pair_.novelty(x).numpy()
+
+    def feature_information(self, X: Any) -> pd.DataFrame:
+        """Return a bracket on the nats that are kept of each column. It needs ``method="dib"``."""
+        x = self.prepare(X)
+        if not hasattr(self.pair_, "feature_information"):
+            raise ValueError("only a code for each column tells them apart; fit with method='dib'")
+        return self.pair_.feature_information(x)
 
     def prepare(self, X: Any) -> np.ndarray:
         """Return rows as ``pair_`` takes them, for ``diagnose``, ``to_arviz`` and the plots."""
@@ -86,43 +113,73 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
         return X.set_axis(getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])]), axis=1)
 
-    def _fit(self, X: Any, y: np.ndarray, classes: int | None, weights: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Fit, and return the held-out rows. Rows of weight 0 take no part."""
+    def _fit(self, X: Any, y: np.ndarray, classes: int | None, weights: Any) -> None:
+        """Rows of weight 0 take no part."""
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
         if weights is not None:
             frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
-        if self.beta is not None and self.max_rate is not None:
-            raise ValueError("give beta or max_rate, not both")
+        frame, groups = self._settled(frame, classes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         train, held_out = split(strata_of(y), checks.number("validation", self.validation, below=1), seed)
         if few := len(held_out) < LEAST_HELD_OUT:
             train = held_out = np.arange(len(y))
-        self._features = Features.learn(frame, train, steps=True)
-        self.left_out_, self._n_features_out = self._features.left_out, self.latent
-        x = self._features(frame) if self._features.width else np.zeros((len(y), 1))
-        pair = tabular.table_vib(x.shape[1], classes, len(train), self.max_rate, self.latent)
-        given: dict[str, Any] = {
-            "beta": self.beta,
-            "epochs": self.epochs,
-            "device": self.device,
-            "seed": seed,
-        }
-        settings = tabular.table_settings(pair, len(train)) | {
-            k: v for k, v in given.items() if v is not None
-        }
-        validation = None if few else (x[held_out], y[held_out])
-        if weights is not None:
-            settings |= {
-                "sample_weight": weights[train],
-                "validation_weight": None if few else weights[held_out],
-            }
-        self.history_ = fit(pair, (x[train], y[train]), validation=validation, progress=False, **settings)
-        if self.history_.attrs["stopped"] == "interrupted":
-            raise KeyboardInterrupt
+        notices: list[str] = []
+        self._features = Features.learn(frame, train, steps=self.method != "dib", notices=notices)
+        for notice in [each for each in notices if each not in self._features.notices()]:
+            warnings.warn(notice, stacklevel=3)
+        self.left_out_ = self._features.left_out
+        data = self._features(frame) if self._features.width else np.zeros((len(y), 1)), y, *groups
+        parts = [tuple(each[rows] for each in data) for rows in (train, held_out)]
+        given: dict[str, Any] = {"beta": self.beta, "epochs": self.epochs}
+        given = {name: value for name, value in given.items() if value is not None}
+
+        def run(pair: Any, name: str, whole: bool, **changes: Any) -> pd.DataFrame:
+            settings = tabular.table_settings(pair, len(train)) | given | changes
+            alone = whole or few
+            if weights is not None:
+                settings["sample_weight"] = weights if whole else weights[train]
+                settings["validation_weight"] = None if alone else weights[held_out]
+            rows, validation = data if whole else parts[0], None if alone else parts[1]
+            history = fit(
+                pair, rows, validation=validation, seed=seed, device=self.device, progress=False, **settings
+            )
+            if history.attrs["stopped"] == "interrupted":
+                raise KeyboardInterrupt
+            return history
+
+        with seeded(torch.device("cpu"), seed):
+            pair = self._built(data, classes, len(train))
+            free = not few and self.epochs is None and not self.beta
+            pair, self.history_, self._scores = tabular.fitted(pair, parts[0], parts[1], run, free)
         # In float32, a row's result would depend in its last digits on the rows around it.
         self.pair_ = pair.cpu().double()
-        return x[held_out], y[held_out]
+        self._n_features_out = self.pair_.encode(data[0][:1]).shape[1]
+
+    def _settled(self, frame: pd.DataFrame, classes: int | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
+        """Check the settings, and return the features apart from any column to forget."""
+        if self.beta is not None and self.max_rate is not None:
+            raise ValueError("give beta or max_rate, not both")
+        if self.method not in METHODS or (self.method == "ceb" and not classes):
+            raise ValueError(f"method must be 'vib', 'dib' or, for classes, 'ceb', not {self.method!r}")
+        if (self.forget is not None and self.method != "vib") or (self.method == "dib" and self.max_rate):
+            raise ValueError("forget needs method='vib', and method='dib' takes no max_rate")
+        if self.forget is None:
+            return frame, []
+        if self.forget not in frame and self.forget not in range(-frame.shape[1], frame.shape[1]):
+            raise ValueError(f"forget={self.forget!r} is neither the name nor the position of a column")
+        name = self.forget if self.forget in frame else frame.columns[self.forget]
+        return frame.drop(columns=name), [read_groups(frame[name])]
+
+    def _built(self, data: tuple[np.ndarray, ...], classes: int | None, rows: int) -> Any:
+        if self.method == "dib":
+            checks.unused("under method='dib'", latent=self.latent != 16)
+            return tabular.table_dib(self._features.spans or {"": slice(0, 1)}, classes)
+        groups = int(data[2].max()) + 1 if data[2:] else None
+        latent = None if groups and self.latent == 16 else self.latent
+        return tabular.table_vib(
+            data[0].shape[1], classes, rows, self.max_rate, latent, groups, self.method == "ceb"
+        )
 
 
 class VIBClassifier(ClassifierMixin, _Bottleneck):
@@ -141,6 +198,8 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
         device: str = "cpu",
         random_state: Any = None,
         class_weight: Any = None,
+        method: str = "vib",
+        forget: str | int | None = None,
     ) -> None:
         super().__init__(
             beta,
@@ -150,6 +209,8 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
             validation=validation,
             device=device,
             random_state=random_state,
+            method=method,
+            forget=forget,
         )
         self.class_weight = class_weight
 
@@ -183,8 +244,7 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to one numeric target. A row counts as ``sample_weight`` rows, though not in the intervals."""
         y = validate_data(self, y=y, y_numeric=True).astype(float)
-        held_out = self._fit(X, y, None, _weights(sample_weight, len(y)))
-        self._scores = tabular.residual_scores(self.pair_, *held_out)
+        self._fit(X, y, None, _weights(sample_weight, len(y)))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -196,7 +256,7 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Return lower and upper ends, [rows, 2], that hold about ``level`` of new targets."""
         x = self.prepare(X)
-        return tabular.intervals(self.pair_, x, self._scores, level)
+        return tabular.intervals(self.pair_, x, self._scores or [], level)
 
 
 def _weights(given: Any, rows: int) -> np.ndarray | None:

@@ -1,18 +1,20 @@
 """``predict`` and ``embed``: a finished run's model on new files."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyro_ib.cli import folder
+from pyro_ib.cli import folder, graph_sets
 from pyro_ib.cli.graph_tasks import graph
 from pyro_ib.cli.inputs import prediction_table, say
 from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import Job
 from pyro_ib.data.edges import node_ids, read_edges
+from pyro_ib.files import replacing
 from pyro_ib.methods import tabular
 from pyro_ib.storage import load
 
@@ -34,20 +36,38 @@ def run(job: Job, source: Path, view: int) -> None:
         raise ValueError(f"{source / folder.PREPROCESSING} is damaged ({reason})") from error
     if job.command == "predict" and not hasattr(pair, "predict"):
         raise ValueError(f"a {saved['method']} model predicts no target; use embed")
-    if view not in range(len(layouts)):
+    if view not in range(len(layouts) or 1):
+        views = " or ".join(f"{number} (VIEW{number + 1})" for number in range(len(layouts)))
+        raise ValueError(f"--view must be {views if len(layouts) > 1 else 'left out'}, not {view}")
+    if saved["method"] != "subgraph" and (job.atoms or job.smiles):
         raise ValueError(
-            f"--view must be {'0 (VIEW1) or 1 (VIEW2)' if len(layouts) > 1 else 'left out'}, not {view}"
+            f"--{'atoms' if job.atoms else 'smiles'} is for a subgraph model, not {saved['method']}"
         )
-    parts = _graph(job, saved, layouts[view]) if "nodes" in saved else _rows(job, saved, layouts[view])
     job.out.parent.mkdir(parents=True, exist_ok=True)
-    rows = folder.stream_csv(job.out, (_answers(job.command, saved, pair, view, part) for part in parts))
-    say(f"Wrote {rows:,} rows to {job.out}.")
+    if saved["method"] == "subgraph":
+        tables = _graph_sets(job, saved, pair)
+    else:
+        parts = _graph(job, saved, layouts[view]) if "nodes" in saved else _rows(job, saved, layouts[view])
+        tables = (_answers(job.command, saved, pair, view, part) for part in parts)
+    flagged: list[int] = []
+
+    def counted(table: pd.DataFrame) -> pd.DataFrame:
+        flagged.append(int(table["novel"].eq(True).sum()) if "novel" in table else 0)
+        return table
+
+    say(f"Wrote {folder.stream_csv(job.out, map(counted, tables)):,} rows to {job.out}.")
+    if sum(flagged):
+        say(f"{sum(flagged):,} are marked as novel, unlike the rows trained on; about 1 in 100 is by chance.")
 
 
 def _tried(saved: dict[str, Any], pair: Any) -> list[Layout]:
     """Return the tables' layouts, once a blank row has gone through each and through the model."""
-    layouts = [Layout(**each) for each in saved["tables"]]
-    if not (layouts and isinstance(saved["method"], str) and isinstance(saved["directed"], bool)):
+    layouts = [Layout(**each) for each in saved["tables"] if each]
+    if saved["method"] == "subgraph":
+        if bool(saved["smiles"]) != bool(layouts) or isinstance(saved["levels"], dict) == bool(layouts):
+            raise ValueError("it names neither SMILES nor a folder's files")
+        layouts = []
+    elif not (layouts and isinstance(saved["method"], str) and isinstance(saved["directed"], bool)):
         raise ValueError("its tables, method or directed is not as written")
     for view, layout in enumerate(layouts):
         x: Any = layout.blank_row()
@@ -70,14 +90,56 @@ def _answers(command: str, saved: dict[str, Any], pair: Any, view: int, part: Pa
         table = pd.DataFrame(codes[order]).add_prefix("z")
     elif not saved.get("interval_scores"):
         table = prediction_table(
-            pair.predict(x).cpu().numpy()[order], saved["classes"], saved.get("multilabel", False)
+            pair.predict(x).cpu().numpy()[order],
+            saved["classes"],
+            saved.get("multilabel", False),
+            saved.get("outputs"),
         )
     else:
         low, high = tabular.intervals(pair, x, saved["interval_scores"], 0.9).T
         table = pd.DataFrame({"prediction": (low + high) / 2, "lower_90": low, "upper_90": high})
+    if command == "predict" and not isinstance(pair._usual, str):
+        novelty = pair.novelty(x).cpu().numpy()
+        table = table.assign(novelty=novelty, novel=novelty > pair.novelty_threshold)
     if ids is not None:
         table.insert(int(command == "predict"), "id", np.asarray(ids, object))
     return table
+
+
+def _graph_sets(job: Job, saved: dict[str, Any], pair: Any) -> Iterator[pd.DataFrame]:
+    """A SMILES that does not parse keeps its row, with nothing in it."""
+    if job.atoms:
+        folder.require_new(job.atoms)
+        if job.atoms.resolve() == job.out.resolve():
+            raise ValueError("--atoms and --out must be different files")
+        job.atoms.parent.mkdir(parents=True, exist_ok=True)
+    first = 0
+    with replacing(job.atoms) if job.atoms else nullcontext() as file:
+        for found in graph_sets.new_graphs(job, saved):
+            say(*found.notices)
+            rows = np.flatnonzero(found.read)
+            # With nothing to read, a stand-in gives the columns their names.
+            graphs = pair.prepare(
+                [found.graphs[row] for row in rows] or graph_sets.from_smiles(pd.Series(["C"])).graphs
+            )[0]
+            table = _answers(job.command, saved, pair, 0, (graphs, None, slice(None)))[: len(rows)]
+            table = table.set_axis(rows).reindex(range(len(found.graphs)))
+            if found.ids is not None:
+                table.insert(int(job.command == "predict"), "id", np.asarray(found.ids, object))
+            if file:
+                names = [found.node_names[row] for row in rows]
+                atoms = pd.DataFrame(
+                    [
+                        (first + row + 1, atom, name)
+                        for row, each in zip(rows, names, strict=True)
+                        for atom, name in enumerate(each)
+                    ],
+                    columns=["row", "atom", "label"],
+                )
+                atoms["probability"] = pair.node_probabilities(graphs).cpu().numpy()[: len(atoms)]
+                file.write(folder.csv_bytes(atoms, header=not first))
+            first += len(table)
+            yield table
 
 
 def _rows(job: Job, saved: dict[str, Any], layout: Layout) -> Iterator[Part]:

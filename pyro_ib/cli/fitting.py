@@ -5,15 +5,19 @@ import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyro_ib import checks
 from pyro_ib.cli import folder, report
+from pyro_ib.cli.column_tasks import ColumnsTask, ForgettingTask
 from pyro_ib.cli.graph_tasks import EmbeddingTask, LabelTask
 from pyro_ib.cli.inputs import say
 from pyro_ib.cli.options import Job
+from pyro_ib.cli.subgraph_task import SubgraphTask
 from pyro_ib.cli.table_tasks import TableTask, ViewsTask
 from pyro_ib.cli.task import Task
 from pyro_ib.data.spelling import printable
@@ -22,10 +26,13 @@ from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.export import to_arviz
 from pyro_ib.inference.fit import fit
 from pyro_ib.inference.sweep import sweep
+from pyro_ib.information.bounds import Bounds
 from pyro_ib.storage import save
 
 TASKS: dict[str, Any] = {
     "vib": TableTask,
+    "dib": ColumnsTask,
+    "subgraph": SubgraphTask,
     "mib": ViewsTask,
     "gib-bern": LabelTask,
     "gib-cat": LabelTask,
@@ -43,7 +50,7 @@ def run(job: Job) -> None:
     if folder.finished(job.out):
         say(f"The run in {job.out} has finished already.")
         return
-    task: Task = TASKS[job.method](job)
+    task: Task = (TASKS[job.method] if job.forget is None else ForgettingTask)(job)
     pair = task.build()
     with folder.claimed(job.out):
         folder.require_free(job)  # Another command may have come and gone while the files were read.
@@ -69,12 +76,8 @@ def _fill(task: Task, pair: Any) -> None:
         )
         pair, history, tables["sweep"] = swept.best, swept.history, swept.runs
     else:
-        history = _fitted(
-            task,
-            pair,
-            "fit",
-            task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta),
-        )
+        beta = task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta)
+        pair, history = task.fitted(pair, partial(_fitted, task, "fit", beta))
     save(pair, job.out)
     folder.write_json(job.out / folder.PREPROCESSING, task.saved(pair))
     say(*[str(swept)] * (swept is not None))
@@ -82,7 +85,11 @@ def _fill(task: Task, pair: Any) -> None:
     scores = {OURS: task.scores(pair)}
     if any(pair.beta.values()):
         say("Fitting the same network at β = 0, as a control.")
-        _fitted(task, control := task.build(control=True), "control", 0.0)
+        control, run = task.build(control=True), partial(_fitted, task, "control", 0.0)
+        if swept is None:
+            control = task.fitted(control, run)[0]
+        else:
+            run(control, "", False)
         scores[CONTROL] = task.scores(control)
     if task.baseline_name:
         with warnings.catch_warnings(action="ignore"):
@@ -111,6 +118,7 @@ def _fill(task: Task, pair: Any) -> None:
         "items": {"train": len(task.train), "validation": len(task.held), "test": len(task.test)},
         **scores[OURS],
         **figures,
+        "bracket": bounds and bounds.bracket,
         "beta": pair.beta,
         "control": scores.get(CONTROL),
         "baseline": task.baseline_name and {"name": task.baseline_name, **scores[task.baseline_name]},
@@ -118,7 +126,7 @@ def _fill(task: Task, pair: Any) -> None:
     }
     folder.write_json(job.out / folder.METRICS, metrics)
     say("", report.scores_heading(task) + ":", table.to_string(float_format="{:.4g}".format, na_rep=""))
-    say(*(str(getattr(bounds, name)) for name in figures))
+    say(*[Bounds.__str__(bounds)] if bounds else ())
     if lost:
         raise OSError(f"the model is saved in {job.out}, but not {', '.join(lost)}; --resume tries again")
     shutil.rmtree(job.out / folder.CHECKPOINTS)
@@ -142,12 +150,17 @@ def _options(task: Task, name: str) -> dict[str, Any]:
     return {**settings, "device": job.device, "checkpoint": job.out / folder.CHECKPOINTS / name}
 
 
-def _fitted(task: Task, pair: Any, name: str, beta: Any) -> pd.DataFrame:
+def _fitted(
+    task: Task, name: str, default: Any, pair: Any, stage: str, whole: bool, **changes: Any
+) -> pd.DataFrame:
+    data, validation = task.data, task.validation
+    if whole:
+        say("Fitting it again on the training and validation rows together.")
+        data, validation = tuple(map(np.concatenate, zip(data, validation, strict=True))), None
+    options = {"beta": default, **_options(task, f"{name} {stage}".strip()), **changes}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fit was interrupted")
-        history = fit(
-            pair, task.data, beta, validation=task.validation, seed=task.job.seed, **_options(task, name)
-        )
+        history = fit(pair, data, validation=validation, seed=task.job.seed, **options)
     if history.attrs["stopped"] == "interrupted":
         say("Interrupted. The same command with --resume goes on from here.")
         raise KeyboardInterrupt

@@ -79,11 +79,18 @@ def require_free(job: Job) -> None:
 def settings(job: Job) -> dict[str, Any]:
     """Return what defines a job. A file counts by its content."""
     found = {name: value for name, value in asdict(job).items() if name not in ("out", "resume", "device")}
-    for name, value in found.items():
-        if isinstance(value, Path):
-            with value.open("rb") as file:
-                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+    return {name: _by_content(value) for name, value in found.items()}
+
+
+def _by_content(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_by_content(each) for each in value]
+    if not isinstance(value, Path):
+        return value
+    if value.is_dir():
+        return _by_content([path for path in sorted(value.rglob("*")) if path.suffix.lower() == ".txt"])
+    with value.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -105,7 +112,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     with replacing(path) as file:
         for start in range(0, max(len(table), 1), CSV_ROWS):
-            file.write(_csv(table.iloc[start : start + CSV_ROWS], header=not start))
+            file.write(csv_bytes(table.iloc[start : start + CSV_ROWS], header=not start))
 
 
 def stream_csv(path: Path, tables: Iterable[pd.DataFrame]) -> int:
@@ -113,7 +120,7 @@ def stream_csv(path: Path, tables: Iterable[pd.DataFrame]) -> int:
     rows = 0
     with replacing(path) as file:
         for table in tables:
-            file.write(_csv(table, header=not rows))
+            file.write(csv_bytes(table, header=not rows))
             rows += len(table)
         require_new(path)
     return rows
@@ -126,7 +133,7 @@ def write_posterior(path: Path, posterior: Any) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def _csv(table: pd.DataFrame, header: bool) -> bytes:
+def csv_bytes(table: pd.DataFrame, header: bool) -> bytes:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     texts = {
         name: cells.map(_inert) for name, cells in table.items() if not pd.api.types.is_numeric_dtype(cells)

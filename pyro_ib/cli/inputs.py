@@ -48,7 +48,18 @@ class Source:
         blank_rows: bool = False,
     ) -> None:
         assert path is not None
-        wanted = [name for name in (job.target, job.id, *(job.drop or []), *(job.categorical or [])) if name]
+        wanted = [
+            name
+            for name in (
+                job.target,
+                job.id,
+                job.smiles,
+                job.forget,
+                *(job.drop or []),
+                *(job.categorical or []),
+            )
+            if name
+        ]
         self.table = table = open_table(path, job.dialect(), wanted)
         self.job, self.optional, self.notices = job, optional, table.notices
         first = next((name for name in table.index if not name.startswith(("__", "row name"))), "0")
@@ -140,9 +151,16 @@ def require_rows(count: int, what: str) -> None:
 
 
 def prediction_table(
-    predicted: np.ndarray, classes: list[str] | None, multilabel: bool = False
+    predicted: np.ndarray,
+    classes: list[str] | None,
+    multilabel: bool = False,
+    outputs: list[str] | None = None,
 ) -> pd.DataFrame:
     """Return the means, or the likeliest class or set of labels and then each one's probability."""
+    if outputs:
+        return pd.DataFrame(
+            predicted, columns=["prediction", *(f"prediction_{name}" for name in outputs[1:])]
+        )
     if not classes:
         return pd.DataFrame({"prediction": predicted})
     names = np.array(classes, object)

@@ -51,7 +51,18 @@ READING = (
 SHARED = ("id", "drop", "categorical", "seed", "device", "epochs", "test_share", "resume", *READING)
 GRAPH = ("nodes", "edges", "target", "out")
 METHODS = {
-    "vib": ("Deep VIB: predict one column of a table from the others.", ("table", "target", "out", "task")),
+    "vib": (
+        "Deep VIB: predict one column of a table from the others.",
+        ("table", "target", "out", "task", "forget"),
+    ),
+    "dib": (
+        "Distributed IB: which columns carry the information, in bits.",
+        ("table", "target", "out", "task"),
+    ),
+    "subgraph": (
+        "Subgraph IB: predict molecules or other small graphs, and say which parts decided.",
+        ("table", "smiles", "target", "also", "out", "task", "split"),
+    ),
     "gib-bern": (
         "Graph IB with a coin for each edge: label the nodes whose label is blank.",
         (*GRAPH, "task", "directed"),
@@ -65,8 +76,8 @@ METHODS = {
         (*GRAPH, "directed"),
     ),
     "mib": (
-        "Multi-view IB: embed what two tables share. A target only scores the result.",
-        ("view1", "view2", "target", "out"),
+        "Multi-view IB: embed what two or more tables share. A target only scores the result.",
+        ("view1", "view2", "more", "target", "out"),
     ),
 }
 
@@ -108,10 +119,13 @@ def _add(group: typer.Typer, command: str, method: str) -> None:
             fitting.run(job)
 
     about, own = METHODS[method]
-    budgeted = method not in ("dgi", "mib")
+    budgeted = method in ("vib", "gib-bern", "gib-cat")
+    shared = [name for name in SHARED if method != "subgraph" or name not in ("drop", "categorical", "dates")]
     weights = ("betas", "seeds") if command == "sweep" else ("beta", "max_rate")[: 1 + budgeted]
-    required = {"table", "view1", "view2", "nodes", "edges", "out"} | ({"target"} if budgeted else set())
-    group.command(method, help=about)(_taking(*own, *weights, *SHARED, required=required)(run))
+    required = {"table", "view1", "view2", "nodes", "edges", "out"} | (
+        {"target"} if budgeted or method == "dib" else set()
+    )
+    group.command(method, help=about)(_taking(*own, *weights, *shared, required=required)(run))
 
 
 for _command, _about in GROUPS.items():
@@ -121,14 +135,14 @@ for _command, _about in GROUPS.items():
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that fit or sweep wrote.")]
 Output = Annotated[Path, typer.Option(help="The CSV file to write, with a row for each input row.")]
-View = Annotated[int, typer.Option(help="For MIB: 0 for rows like VIEW1's, 1 for VIEW2's.")]
-APPLYING = ("table", "nodes", "edges", "device", *READING)
+View = Annotated[int, typer.Option(help="For MIB: 0 for rows like VIEW1's, 1 for VIEW2's, and so on.")]
+APPLYING = ("table", "nodes", "edges", "smiles", "device", *READING)
 
 
 @app.command()
-@_taking(*APPLYING)
+@_taking(*APPLYING, "atoms")
 def predict(folder: Folder, out: Output, **given: Any) -> None:
-    """Predict the target for new rows or nodes, with probabilities or 90% intervals."""
+    """Predict the target for new rows or nodes, with probabilities or 90% intervals, and flag novel rows."""
     _apply("predict", folder, out=out, **given)
 
 

@@ -10,7 +10,10 @@ from typer import Argument, Option
 from pyro_ib.data.records import PARQUET, SHEETS, Dialect
 from pyro_ib.data.style import Style
 
-TableFile = Annotated[Path | None, Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+TableFile = Annotated[
+    Path | None,
+    Argument(help="A CSV, TSV, Parquet or xlsx file; for subgraph, also a folder in the TU format."),
+]
 Nodes = Annotated[Path | None, Option(help="A table with a row for each node: its id, features and label.")]
 Edges = Annotated[Path | None, Option(help="A table whose first two columns are the ids of an edge's ends.")]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
@@ -37,6 +40,7 @@ class Job:
     table: TableFile = None
     view1: Annotated[Path | None, Argument(help="A table.")] = None
     view2: Annotated[Path | None, Argument(help="Another table of the same items, row for row.")] = None
+    more: Annotated[list[Path] | None, Argument(metavar="[VIEW3]...", help="Further views.")] = None
     nodes: Nodes = None
     edges: Edges = None
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the results.")] = Path()
@@ -51,6 +55,20 @@ class Job:
     task: Annotated[
         Literal["classification", "regression", "multilabel"] | None,
         Option(help="By default it is inferred. On graphs, multilabel reads cells such as 'a;b'."),
+    ] = None
+    forget: Annotated[
+        str | None, _column("A site, batch or protected attribute that the code is to forget.")
+    ] = None
+    smiles: Annotated[str | None, _column("The molecules, as SMILES.")] = None
+    also: Annotated[
+        list[str] | None, _column("A further target: 0, 1 or blank, or a number. May be repeated.")
+    ] = None
+    split: Annotated[
+        Literal["scaffold"] | None,
+        Option(help="Hold out whole scaffolds, which is harder than the default of random molecules."),
+    ] = None
+    atoms: Annotated[
+        Path | None, Option(metavar="FILE", help="For subgraph: also write each atom's chance of being kept.")
     ] = None
     directed: Annotated[bool, Option("--directed", help="Pass messages from source to target only.")] = False
     beta: Annotated[float | None, Option(help="The weight of the rate. A larger one compresses more.")] = None
@@ -88,7 +106,9 @@ class Job:
         """Refuse what needs no file to be read."""
         if self.beta is not None and self.max_rate is not None:
             raise ValueError("give --beta or --max-rate, not both")
-        if self.task == "multilabel" and self.nodes is None:
+        if self.forget is not None and self.max_rate is not None:
+            raise ValueError("give --forget or --max-rate, not both")
+        if self.task == "multilabel" and self.nodes is None and self.method != "subgraph":
             raise ValueError("--task multilabel is for graphs; for a table, use ib.VIB(multilabel=True)")
         if not 0 < self.test_share < 1:
             raise ValueError(f"--test-share must be between 0 and 1, not {self.test_share:g}")
@@ -109,6 +129,20 @@ class Job:
         return self
 
     def _refuse_unused(self) -> None:
+        if self.table and self.table.is_dir() and self.method in ("subgraph", ""):
+            for name in (
+                "separator",
+                "decimal",
+                "dates",
+                "header",
+                "encoding",
+                "missing",
+                "comment",
+                "skip_rows",
+                "skip_footer",
+            ):
+                if getattr(self, name) is not None:
+                    raise ValueError(f"--{name.replace('_', '-')} is for a table, and not for a folder")
         kinds = {path: path.suffix.lower() for path in self.files()}
         tables = {kind for path, kind in kinds.items() if path != self.edges}
         used = {
@@ -146,4 +180,8 @@ class Job:
             raise ValueError(f"--betas must be numbers with commas between, not {self.betas!r}") from None
 
     def files(self) -> list[Path]:
-        return [path for path in (self.table, self.view1, self.view2, self.nodes, self.edges) if path]
+        return [
+            path
+            for path in (self.table, self.view1, self.view2, *(self.more or []), self.nodes, self.edges)
+            if path
+        ]

@@ -31,6 +31,10 @@ MEANINGS = {
     "coverage_90": "inside the 90% interval",
     "label_accuracy": "labels right",
     "matching_auc": "partner ranked above a stranger",
+    "auc": "area under the ROC curve",
+    "group_linear": "group found, linear",
+    "group_trees": "group found, forest",
+    "group_chance": "group found by chance",
     "critic_gain": "critic's gain on the fitted graph (nats)",
 }
 
@@ -51,14 +55,18 @@ def page(
 ) -> str:
     history, predicts = tables["history"], hasattr(pair, "predict")
     labels = None if task.y is None else task.y[task.shown_rows]
-    if task.multilabel:
+    if np.ndim(labels) > 1:
         labels = None
     elif task.classes and labels is not None:
         names = [printable(name, 30) for name in task.classes]
         if len(set(names)) < len(names):
             names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
         labels = np.array([*names, "(blank)"])[labels]
-    curves = [name for name in history if name in ("distortion", "rate", "rate_aib", "rate_xib")]
+    curves = [
+        name
+        for name in history
+        if name in ("distortion", "rate", "rate_aib", "rate_xib", "rate_subgraph", "rate_z")
+    ]
     pictures = {
         "sweep": swept and _picture(lambda ax: plots.plot_curve(swept, ax)),
         "code": _picture(lambda ax: plots.plot_codes(pair, task.shown, labels, ax), 6.5, 5),
@@ -82,7 +90,13 @@ def page(
         pictures=pictures,
         curves=[_picture(lambda ax, name=name: plots.plot_history(history, name, ax)) for name in curves],  # type: ignore[misc]
         dependence=task.dependence(pair).nlargest(LISTED),
+        bracket=bounds and bounds._bracket_in_words(),
+        sections=[
+            each._replace(pictures=[(_picture(draw, *each.size), text) for draw, text in each.pictures])
+            for each in task.sections(pair, history)
+        ],
         dearest=_dearest(task, posterior, labels),
+        novel=_novel(task, pair, labels),
         edges=tables["doubted_edges"].head(LISTED) if "doubted_edges" in tables else None,
     )
 
@@ -95,20 +109,36 @@ def _dearest(task: Task, posterior: Any, labels: Any) -> pd.DataFrame | None:
     if posterior is None or "rate" not in posterior["constant_data"]:
         return None
     rates = posterior["constant_data"]["rate"]
-    table = pd.DataFrame(
-        {task.sources[0].id or "data row": rates[task.item].to_numpy(), "rate (nats)": rates.to_numpy()}
-    )
+    return _highest(task, rates[task.item].to_numpy(), "rate (nats)", rates.to_numpy(), labels)
+
+
+def _novel(task: Task, pair: Pair, labels: Any) -> pd.DataFrame | None:
+    if isinstance(pair._usual, str):
+        return None
+    novelty = pair.novelty(task.shown[0] if isinstance(task.shown, tuple) else task.shown).cpu().numpy()
+    return _highest(task, task.sources[0].names()[task.shown_rows], "novelty (nats)", novelty, labels)
+
+
+def _highest(task: Task, names: Any, title: str, values: np.ndarray, labels: Any) -> pd.DataFrame:
+    table = pd.DataFrame({task.sources[0].id or "data row": names, title: values})
     if labels is not None:
         table.insert(1, "label", labels, allow_duplicates=True)
-    return table.iloc[np.argsort(-rates.to_numpy())[:LISTED]]
+    return table.iloc[np.argsort(-values)[:LISTED]]
 
 
-def _picture(draw: Callable[[Any], Any], width: float = 4.6, height: float = 3.3) -> str:
+def _picture(draw: Callable[[Any], Any] | bytes, width: float = 4.6, height: float = 3.3) -> str:
     """Return a plot as the address of an image. Its text is left for the browser to set, in any script."""
+    return (
+        "data:image/svg+xml;base64,"
+        + base64.b64encode(draw if isinstance(draw, bytes) else _svg(draw, width, height)).decode()
+    )
+
+
+def _svg(draw: Callable[[Any], Any], width: float, height: float) -> bytes:
     figure, file = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
         draw(figure.subplots())
         unsigned = dict.fromkeys(["Date", "Creator", "Format", "Type"])
         figure.savefig(file, format="svg", metadata=unsigned, bbox_inches="tight")
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    return file.getvalue()

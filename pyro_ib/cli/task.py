@@ -1,7 +1,8 @@
 """What ``fit`` and ``sweep`` need to know about a method and the user's data."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,16 @@ SHOWN = 1000
 """The most held-out items in the posterior, the pictures and the costlier scores."""
 BASELINE_ROWS = 50_000
 Scores = dict[str, float]
+
+
+class Section(NamedTuple):
+    """A task's own part of the report. A picture is an SVG file, or a function that draws on axes."""
+
+    title: str
+    text: str
+    pictures: list[tuple[Any, str]]
+    table: pd.DataFrame | None = None
+    size: tuple[float, float] = (4.2, 3.3)
 
 
 class Task(ABC):
@@ -63,6 +74,13 @@ class Task(ABC):
     def dependence(self, pair: Any) -> pd.Series:
         """Return each column's share in the code."""
 
+    def fitted(self, pair: Any, run: Callable[..., pd.DataFrame]) -> tuple[Any, pd.DataFrame]:
+        """Return the pair to keep and its history. ``run`` is as for ``tabular.fitted``."""
+        return pair, run(pair, "", False)
+
+    def sections(self, pair: Any, history: pd.DataFrame) -> list[Section]:
+        return []
+
     def saved(self, pair: Any) -> dict[str, Any]:
         """Return what ``predict`` and ``embed`` need beside the pair."""
         tables = [source.layout() for source in self.sources]
@@ -92,7 +110,10 @@ class Task(ABC):
                 "classes are too few to "
                 "hold any out; give more, or another --test-share or --task"
             )
-        self.shown_rows = np.sort(np.random.default_rng(0).permutation(test)[:SHOWN])
+        self.choose_shown()
+
+    def choose_shown(self) -> None:
+        self.shown_rows = np.sort(np.random.default_rng(0).permutation(self.test)[:SHOWN])
 
     def sizes(self) -> str:
         return (

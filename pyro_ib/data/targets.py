@@ -12,7 +12,7 @@ from pyro_ib.data.cells import Column
 from pyro_ib.data.spelling import key, shown, without_point_zero
 from pyro_ib.data.style import Style
 
-MOST_CLASSES, FEW_VALUES = 1000, 10
+MOST_CLASSES, MOST_GROUPS, FEW_VALUES = 1000, 50, 10
 
 
 def read_target(
@@ -108,6 +108,18 @@ def read_label_sets(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
         )
     flags = MultiLabelBinarizer(classes=names).fit_transform(sets)
     return np.where(np.array(texts)[:, None] == "", np.nan, flags), names
+
+
+def read_groups(cells: pd.Series) -> np.ndarray:
+    """Return a number for each row's value as it is written. Blanks are a group of their own."""
+    index, texts = Column(cells).indexed
+    names, groups = np.unique(texts.astype(str)[index], return_inverse=True)
+    if not 2 <= len(names) <= MOST_GROUPS:
+        raise ValueError(
+            f"the column to forget, {cells.name!r}, needs 2 to {MOST_GROUPS} different values, "
+            f"not {len(names):,}; put a number into bins"
+        )
+    return groups
 
 
 def split(strata: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -55,6 +55,10 @@ class Usual:
         found.tensors["sum.levels"] = _levels(found._summed(signs))
         return found
 
+    def borrow_scale(self, other: "Usual") -> None:
+        """Take the quantiles of a like fit that had validation rows, where this one trained on them."""
+        self.tensors |= {name: each for name, each in other.tensors.items() if name.endswith(".levels")}
+
     def novelty(self, traits: Traits) -> Tensor:
         return _surprise(self._summed(self._signs(traits)), self.tensors["sum.levels"])
 

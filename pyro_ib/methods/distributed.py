@@ -108,7 +108,7 @@ class DistributedIB(SupervisedRows):
             rows.append((*bounds.bracket, bounds.rate.value, bounds.rate_lower.ceiling))
         return pd.DataFrame(rows, pd.Index(self.names, name="feature"), ["lower", "upper", "rate", "ceiling"])
 
-    def told_apart(self, x: Any, feature: str | int, values: int = 32) -> pd.DataFrame:
+    def told_apart(self, x: Any, feature: str | int, values: int = 32, labels: Any = None) -> pd.DataFrame:
         """Return how well the code tells apart each two of a column's values, from 0 (not at all) to 1.
 
         It is 1 less the Bhattacharyya coefficient of their posteriors.
@@ -116,6 +116,7 @@ class DistributedIB(SupervisedRows):
         Args:
             feature: One of ``names``, or its place among them.
             values: The most values of ``x`` to show. Of more, quantiles are taken.
+            labels: What to call each row's value, such as the column before it was scaled.
         """
         names = self.names
         if feature not in names and feature not in range(len(names)):
@@ -134,11 +135,13 @@ class DistributedIB(SupervisedRows):
             spread / (2 * scale[:, None] * scale)
         ).log() / 2
         columns = np.array(self._columns.get(0) or range(rows.shape[1]), str)[self.groups[place]]
-        labels = [
+        texts = [
             "+".join(columns[row > 0]) or "none" if indicators else ", ".join(f"{v:.4g}" for v in row)
             for row in cells[first]
         ]
-        index = pd.Index(labels, name=names[place])
+        if labels is not None and len(labels) != len(rows):
+            raise ValueError(f"labels must name each of the {len(rows)} rows, not {len(labels)}")
+        index = pd.Index(texts if labels is None else np.asarray(labels, object)[first], name=names[place])
         return pd.DataFrame(1 - (-distance.sum(-1)).exp().numpy(), index, index)
 
     @staticmethod

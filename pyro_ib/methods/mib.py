@@ -140,8 +140,6 @@ class MIB(Pair):
             Recipe(Anneal(1e-4, beta, during=(0.1, 0.8)), 2e-3, epochs=(20, 200), steps=300),
             code="z1",
         )
-        if not more_features:
-            del arguments["more_features"]  # A checkpoint of 0.1.0 does not name it.
         self._built_from(arguments, latent=latent, hidden=hidden, augment=augment)
 
     @classmethod

@@ -40,14 +40,16 @@ def plot_path(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_told_apart(pair: DistributedIB, x: Any, feature: str | int, ax: Axes | None = None) -> Axes:
+def plot_told_apart(
+    pair: DistributedIB, x: Any, feature: str | int, ax: Axes | None = None, *, labels: Any = None
+) -> Axes:
     """Plot ``pair.told_apart``. A dark block is a range of values that the code treats as one."""
-    table, ax = pair.told_apart(x, feature), axes(ax)
+    table, ax = pair.told_apart(x, feature, labels=labels), axes(ax)
     image = ax.imshow(table, cmap="Blues_r", vmin=0, vmax=1, origin="lower")
     ticks = np.arange(0, len(table), math.ceil(len(table) / 12))
-    labels = [plain(table.index[tick]) for tick in ticks]
-    ax.set_xticks(ticks, labels, rotation=60, ha="right", fontsize=8)
-    ax.set_yticks(ticks, labels, fontsize=8)
+    texts = [plain(table.index[tick]) for tick in ticks]
+    ax.set_xticks(ticks, texts, rotation=60, ha="right", fontsize=8)
+    ax.set_yticks(ticks, texts, fontsize=8)
     ax.set_title(plain(table.index.name))
     ax.get_figure().colorbar(image, ax=ax, shrink=0.8, label="told apart")  # type: ignore[union-attr]
     return ax

@@ -3,6 +3,8 @@
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
+from pyro_ib.data.spelling import printable
+
 
 def axes(ax: Axes | None) -> Axes:
     """Return ``ax``, or the axes of a new figure, without the top and right frame."""
@@ -13,5 +15,5 @@ def axes(ax: Axes | None) -> Axes:
 
 def plain(text: object) -> str:
     """Return a user's text as a short label, which matplotlib neither sets as mathematics nor hides."""
-    label = str(text).replace("$", r"\$")
-    return (" " * label.startswith("_") + label)[:30].removesuffix("\\")
+    label = printable(str(text), 30).replace("$", r"\$")
+    return " " * label.startswith("_") + label

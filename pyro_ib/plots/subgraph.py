@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from scipy import optimize, sparse
 
 from pyro_ib import checks
-from pyro_ib.plots.style import axes
+from pyro_ib.plots.style import axes, plain
 
 MOST_NODES = 1000
 SHADES = LinearSegmentedColormap.from_list("kept", ["#d9dde2", "#f3c98b", "#c2410c"])
@@ -58,9 +58,7 @@ def plot_subgraph(
         linewidths=0.5,
     )
     for place, label in zip(places, () if labels is None else labels, strict=False):
-        ax.text(
-            place[0], place[1], str(label), ha="center", va="center", fontsize=7, zorder=4, parse_math=False
-        )
+        ax.text(place[0], place[1], plain(label), ha="center", va="center", fontsize=7, zorder=4)
     ax.get_figure().colorbar(dots, ax=ax, shrink=0.6, extend="min", label="chance of being kept")  # type: ignore[union-attr]
     ax.set_aspect(1, adjustable="datalim")
     ax.margins(0.08)
