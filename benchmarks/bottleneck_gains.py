@@ -1,4 +1,4 @@
-"""Where a bottleneck gains over β = 0, brackets on known rates, and many views with gaps."""
+"""Where a bottleneck gains over β = 0, brackets on known rates, the head's tails, and views with gaps."""
 
 import math
 from argparse import Namespace
@@ -121,7 +121,24 @@ def many_views(arguments: Namespace, labels: int | None, seed: int) -> dict[str,
     }
 
 
+def head_tails(arguments: Namespace, scale: float | None, seed: int) -> dict[str, float]:
+    x, new, y, truth = train_test_split(*load_digits(return_X_y=True), test_size=400, random_state=seed)
+    ib.fit(pair := ib.VIB(64, 10), (x, y), epochs=30, seed=seed, progress=False)
+    head = ib.bayesian_head(pair, (new, truth), seed=seed, prior_scale=scale)
+    fits = torch.tensor(head["log_likelihood"]["y"].values).flatten(0, 1)
+    left_out = math.log(len(fits)) - (-fits).logsumexp(0)
+    return {
+        "share with k over 0.7": (ib.pareto_k(-fits) > 0.7).double().mean().item(),
+        "leave-one-out density": left_out.mean().item(),
+    }
+
+
 PARTS = {
+    "head": (
+        "The Bayesian head on 400 digits",
+        head_tails,
+        {"default prior": None, "a deviation of 2.5": 2.5},
+    ),
     "wrong": ("Digits with 30% wrong labels", wrong_labels, MODELS),
     "rare": ("Rare positives", rare_positives, MODELS),
     "brackets": ("Brackets on known rates", coverage, CHANNELS),

@@ -5,6 +5,7 @@ It makes its own data, and needs only torch, Pyro, PyG, pandas and scikit-learn.
 
 import copy
 import warnings
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -13,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import pyro_ib as ib
-from benchmarks import graphs, speed
+from benchmarks import graph_sets, graphs, speed
 from benchmarks.common import options, print_table
 
 DRAWS = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "normal_", "uniform_"}
@@ -37,6 +38,10 @@ def cases() -> dict[str, tuple[Any, Any]]:
     x, y = data.x, data.y
     return {
         "VIB": (ib.VIB(8, 7, hidden=(16,), prior=ib.MixturePrior(4)), (x, y)),
+        "VIB with groups": (ib.VIB(8, 7, hidden=(16,), num_groups=2), (x, y, y % 2)),
+        "CEB": (ib.CEB(8, 7, hidden=(16,)), (x, y)),
+        "DistributedIB": (ib.DistributedIB(8, 7, hidden=(16,)), (x, y)),
+        "SubgraphIB": (ib.SubgraphIB(1, 2), graph_sets.ba_2motifs(Path())[1]),
         "GIB-Bern": (ib.GIB(8, 7), data),
         "GIB.paper Cat": (ib.GIB.paper(8, 7, heads=2, components=5), data),
         "MIB": (ib.MIB(4, 4, hidden=(16,), dropout=0.0), (x[:, :4], x[:, 4:])),

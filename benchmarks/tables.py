@@ -15,18 +15,29 @@ from benchmarks.common import by_case, options
 
 BUNDLED = {"digits": load_digits, "breast cancer": load_breast_cancer, "diabetes": load_diabetes}
 FILES = ["mpg mpg", "mpg origin", "horse-colic 23", "taxis payment", "diamonds price", "diamonds cut"]
+SAMPLES = [
+    "diamonds price 2500",
+    "diamonds cut 1250",
+    "diamonds clarity 1250",
+    "winequality-red quality 1250",
+]
+"""Small tables, drawn from larger ones. The last is passed over unless its file is there."""
 REGRESSIONS = ("diabetes", "mpg mpg", "diamonds price")
-SMALL = 1000
+SMALL = 3000
 
 
 def load(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series]:
     if name in BUNDLED:
         return BUNDLED[name](return_X_y=True, as_frame=True)
-    file, target = name.split()
+    file, target, *rows = name.split()
     table = pd.read_csv(
-        folder / "tables" / f"{file}.csv", header=None if target.isdigit() else 0, na_values="?"
+        folder / "tables" / f"{file}.csv",
+        header=None if target.isdigit() else 0,
+        na_values="?",
+        sep=";" if file.startswith("wine") else ",",
     )
     table = table.rename(columns=str).dropna(subset=target)
+    table = table.sample(int(rows[0]), random_state=0) if rows else table
     return table.drop(columns=target), table[target]
 
 
@@ -44,12 +55,14 @@ def for_trees(x: pd.DataFrame) -> pd.DataFrame:
 
 
 def measure(arguments: Namespace, name: str, seed: int) -> dict[str, float]:
-    """Small tables get all five folds of each seed's shuffle, and the others one."""
+    """Small tables get ``--folds`` of the five folds of each seed's shuffle, and the others one."""
     (x, y), rows = load(arguments.data, name), []
-    regression, plain = name in REGRESSIONS, for_trees(x)
+    regression, plain = name.startswith(REGRESSIONS), for_trees(x)
     ours = ib.VIBRegressor if regression else ib.VIBClassifier
     peer = HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier
-    for train, test in list(KFold(5, shuffle=True, random_state=seed).split(x))[: 5 if len(x) < SMALL else 1]:
+    for train, test in list(KFold(5, shuffle=True, random_state=seed).split(x))[
+        : arguments.folds if len(x) < SMALL else 1
+    ]:
         models = {"VIB": (ours(random_state=seed), x), "boosting": (peer(random_state=seed), plain)}
         models |= {} if arguments.no_control else {"β = 0": (ours(0.0, random_state=seed), x)}
         row = {
@@ -59,18 +72,25 @@ def measure(arguments: Namespace, name: str, seed: int) -> dict[str, float]:
         if regression:
             low, high = models["VIB"][0].predict_interval(x.iloc[test]).T
             row["coverage of 90% intervals"] = np.mean((low <= y.iloc[test]) & (y.iloc[test] <= high))
+            dear = (y.iloc[test] > y.quantile(0.95)).to_numpy()
+            for key in ("VIB", "boosting"):
+                model, table = models[key]
+                row[f"top 5%, {key}"] = model.predict(table.iloc[test])[dear].sum() / y.iloc[test][dear].sum()
         rows.append(row)
     return pd.DataFrame(rows).mean().to_dict()
 
 
 def main() -> None:
     parser = options(__doc__, seeds=3)
-    parser.add_argument("--tables", nargs="+", default=[*BUNDLED, *FILES])
+    parser.add_argument("--tables", nargs="+", default=[*BUNDLED, *FILES, *SAMPLES])
+    parser.add_argument("--folds", type=int, default=5)
     parser.add_argument("--no-control", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     title = "Accuracy or R²" + " without a control" * arguments.no_control
-    by_case(arguments, "tables", title, measure, {name: name for name in arguments.tables})
+    wine = (arguments.data / "tables/winequality-red.csv").exists()
+    names = [name for name in arguments.tables if wine or not name.startswith("wine")]
+    by_case(arguments, "tables", title, measure, {name: name for name in names})
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ def to_arviz(
             after a DataFrame's index by default.
         max_bytes: The most that the result may take. Draws are cut to fit, with a warning.
         batch_size: The rows that are on the device at one time.
-        labelled_only: Where some items have no label, whether the predictive groups hold the labelled ones
-            alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows, and
+        labelled_only: Where some items have no label, whether ``posterior_predictive`` holds the labelled
+            ones alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows, and
             not for the nodes of a graph.
     """
     chains = isinstance(pair, list | tuple)
@@ -150,7 +150,7 @@ def _groups(fits: list[dict[tuple[str, str], Variable]], item: str, labelled_onl
     groups: Groups = defaultdict(dict)
     cut = ["log_likelihood", "observed_data"]
     if labelled_only and labelled is not None and labelled.any() and not labelled.all():
-        cut += ["posterior_predictive", "prior_predictive"]
+        cut.append("posterior_predictive")
     # xarray keeps a dimension's name for its coordinate, so one that is named like a site gives way.
     renamed = {name: f"{name}_dim" for (_, name), each in fits[0].items() if each.dims != (name,)}
     for group, name in [key for key in fits[0] if key[0] != KNOWN]:

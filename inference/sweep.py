@@ -141,7 +141,7 @@ def sweep(
     if not found.beats_chance:
         point = curve.loc[beta]
         warnings.warn(
-            f"the chosen fit is no better than chance: its relevance is {point['relevance']:.3f} ± "
+            f"the chosen fit is no better than chance, within its error: its relevance is {point['relevance']:.3f} ± "
             f"{point['relevance_error']:.3f} nats on the validation data; give more rows or epochs"
             + (
                 ", or try a smaller beta"

@@ -134,6 +134,8 @@ class Trainer:
             self.anneal(self.step / max(self.steps - 1, 1))
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group.get("pace", 1.0)
+            if "late_decay" in group:
+                group["weight_decay"] = group["late_decay"] * min(1.0, 5 * self.step / self.steps) ** 2
         scalars = self._descend(self.player, batch, means)
         for name, policy in self.elbo._policies.items():
             policy._update(scalars[f"rate {name}"])

@@ -70,7 +70,10 @@ class ChecksFit(Protocol):
 @runtime_checkable
 class GroupsParameters(Protocol):
     def parameter_groups(self, *sample: Any) -> list[dict[str, Any]]:
-        """Return the groups for Adam. A group's ``pace`` multiplies its learning rate."""
+        """Return the groups for Adam. A group's ``pace`` multiplies its learning rate.
+
+        Its ``late_decay`` is a weight decay that grows from 0 over the first fifth of the run.
+        """
 
 
 @runtime_checkable

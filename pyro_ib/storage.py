@@ -1,7 +1,7 @@
-"""Saved models: a folder with ``model.json`` and one safetensors file. Nothing is pickled.
+"""Saved models: a folder with ``model.json`` and safetensors files. Nothing is pickled.
 
-The weights file is named after its checksum and written first. Replacing ``model.json``, which
-names it, is the one step that switches the folder from the old model to the new.
+Each of those is named after its checksum and written first. Replacing ``model.json``, which
+names them, is the one step that switches the folder from the old model to the new.
 """
 
 import hashlib
@@ -30,9 +30,7 @@ from pyro_ib.rng import seeded
 from pyro_ib.tracing.structure import unbuilt
 from pyro_ib.version import __version__
 
-FORMAT = 2
-USUAL = "usual rows/"
-"""From format 2, the prefix of the tensors behind ``novelty``, which are no weights of the pair."""
+FORMAT = 1
 MANIFEST = "model.json"
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -53,9 +51,9 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
             _read_manifest(folder)
         except ValueError as error:
             raise FileExistsError(f"nothing was saved, so as not to overwrite a file: {error}") from error
-    usual = pair._usual.tensors if isinstance(pair._usual, Usual) else {}
-    weights = pack({**pair.state_dict(), **{USUAL + name: each for name, each in usual.items()}})
-    checksum = hashlib.sha256(weights).hexdigest()
+    parts = {"weights": pack(pair.state_dict())}
+    parts |= {"usual": pack(pair._usual.tensors)} if isinstance(pair._usual, Usual) else {}
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
     manifest = {
         "format": "pyro-ib",
         "format_version": FORMAT,
@@ -66,14 +64,16 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
         "columns": pair._columns,
         "dtype": dtype,
         "beta": pair.beta,
-        "weights_sha256": checksum,
+        **{f"{name}_sha256": checksum for name, checksum in checksums.items()},
     }
     text = json.dumps(manifest, indent=2) + "\n"
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(_weights_file(folder, checksum), weights)
+    paths = [_file(folder, name, checksum) for name, checksum in checksums.items()]
+    for path, content in zip(paths, parts.values(), strict=True):
+        write_atomically(path, content)
     write_atomically(folder / MANIFEST, text.encode())
     for path in folder.iterdir():
-        if re.fullmatch(r"weights-[0-9a-f]{16}\.safetensors", path.name) and checksum[:16] not in path.name:
+        if re.fullmatch(r"(weights|usual)-[0-9a-f]{16}\.safetensors", path.name) and path not in paths:
             path.unlink()
 
 
@@ -93,18 +93,15 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
         own = {
             k: v["user_module"] for k, v in arguments.items() if isinstance(v, dict) and "user_module" in v
         }
-        checksum, dtype, beta = manifest["weights_sha256"], DTYPES[manifest["dtype"]], dict(manifest["beta"])
-        path = _weights_file(folder, checksum)
+        dtype, beta = DTYPES[manifest["dtype"]], dict(manifest["beta"])
+        names = ["weights", *["usual"] * ("usual_sha256" in manifest)]
+        paths = {name: _file(folder, name, manifest[f"{name}_sha256"]) for name in names}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise _damaged(folder, f"{MANIFEST} has a missing or wrong entry ({error})") from error
     if own.keys() != modules.keys():
         call = "".join(f", {name}={kind}(...)" for name, kind in own.items())
         raise ValueError(f"this model has {len(own)} modules of your own, so call load(folder{call})")
-    if not path.is_file():
-        raise _damaged(folder, f"its weights file {path.name} is missing")
-    weights = path.read_bytes()
-    if hashlib.sha256(weights).hexdigest() != checksum:
-        raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
+    parts = {name: _verified(path, name, manifest[f"{name}_sha256"]) for name, path in paths.items()}
     try:
         with (
             seeded(torch.device("cpu"), 0),
@@ -116,10 +113,9 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
         pair._columns = {int(place): list(names) for place, names in manifest.get("columns", {}).items()}
         if unbuilt(pair) and pair._outline is not None:
             pair._structure(blanks(pair._outline, fill=0))
-        state = safetensors.torch.load(weights)
-        if usual := {k.removeprefix(USUAL): state.pop(k) for k in list(state) if k.startswith(USUAL)}:
-            pair._usual = Usual(usual)
-        pair.load_state_dict(state)
+        pair.load_state_dict(safetensors.torch.load(parts["weights"]))
+        if "usual" in parts:
+            pair._usual = Usual(safetensors.torch.load(parts["usual"]))
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         if modules:
@@ -174,8 +170,16 @@ def _build(description: dict[str, Any], modules: dict[str, Any]) -> Any:
     return getattr(kind, "_restored", kind)(**{**arguments, **modules})
 
 
-def _weights_file(folder: Path, checksum: str) -> Path:
-    return folder / f"weights-{bytes.fromhex(checksum)[:8].hex()}.safetensors"
+def _file(folder: Path, name: str, checksum: str) -> Path:
+    return folder / f"{name}-{bytes.fromhex(checksum)[:8].hex()}.safetensors"
+
+
+def _verified(path: Path, name: str, checksum: str) -> bytes:
+    if not path.is_file():
+        raise _damaged(path.parent, f"its {name} file {path.name} is missing")
+    if hashlib.sha256(content := path.read_bytes()).hexdigest() != checksum:
+        raise _damaged(path.parent, f"its {name} file {path.name} does not match its checksum")
+    return content
 
 
 def _damaged(folder: Path, reason: str) -> ValueError:

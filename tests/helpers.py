@@ -68,3 +68,18 @@ def shop(rows=80):
             "kind": np.where(colour == "red", "warm", "cool"),
         }
     )
+
+
+def marked_graphs(count=40, seed=0, edge_features=False):
+    """Chains of coloured nodes, of class 1 if a red node touches a green one. ``truth`` marks that edge."""
+    stream, graphs = torch.Generator().manual_seed(seed), []
+    for number in range(count):
+        size = int(torch.randint(5, 9, (), generator=stream))
+        red = int(torch.randint(size - 3, (), generator=stream))
+        colours = torch.zeros(size, dtype=torch.long)
+        colours[red], colours[red + (1 if number % 2 else 3)] = 1, 2
+        edges = to_undirected(torch.stack([torch.arange(size - 1), torch.arange(1, size)]))
+        attr = torch.rand(edges.shape[1], 2, generator=stream) if edge_features else None
+        truth = colours[edges].prod(0) > 0
+        graphs.append(Data(torch.eye(3)[colours], edges, attr, torch.tensor(number % 2), truth=truth))
+    return graphs

@@ -75,6 +75,14 @@ def signatures():
     return found
 
 
+def inherited(name):
+    """Whether a class's method is the very function of ``Pair`` or ``VIB``, whose cases then cover it."""
+    owner, _, method = name.rpartition(".")
+    kind = type(ib.GIB.paper(1, 2)) if owner == "GIB.paper()" else getattr(ib, owner, None)
+    bases = [base for base in (ib.Pair, ib.VIB) if inspect.isclass(kind) and base is not kind]
+    return any(getattr(base, method, None) is getattr(kind, method) for base in bases)
+
+
 def public(module):
     return getattr(ib, module).__all__
 

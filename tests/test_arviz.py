@@ -51,10 +51,21 @@ def test_arviz_summarises_it_and_opens_its_file(pair, tmp_path):
 
 def test_unlabelled_rows_are_predicted_but_not_scored(pair):
     found = ib.to_arviz(pair, (blobs(5)[0], [-1, -1, 2, -1, 1]), draws=9, batch_size=2)
-    assert found["posterior_predictive"]["y"].shape == (1, 9, 5)
+    assert found["predictions"]["y"].shape == (1, 9, 5)
+    assert found["posterior_predictive"]["row"].equals(found["observed_data"]["row"])
     assert found["log_likelihood"]["row"].values.tolist() == [2, 4]
     assert found["observed_data"]["y"].sel(row=4) == 1
     assert "log_likelihood" not in ib.to_arviz(pair, blobs(5)[0], draws=9)
+
+
+@pytest.mark.filterwarnings("ignore")  # ArviZ doubts a leave-one-out of such draws, and rightly.
+def test_arvizs_predictive_checks_take_unlabelled_rows_and_chains():
+    x = blobs(40)[0]
+    data, pair = (x, x[:, 0].where(torch.arange(40) % 4 > 0, torch.nan)), small_vib(None)
+    found = ib.to_arviz(pair, data, 100)
+    pit = az.loo_pit(found, y="y") if az.__version__ < "1" else az.loo_pit(found, var_names="y")["y"]
+    assert pit.shape == (30,)
+    assert ib.to_arviz([pair, pair], data, 5)["posterior_predictive"]["y"].shape == (2, 5, 30)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +87,7 @@ def test_the_users_names_are_coordinates_and_survive_a_file(tmp_path):
     found = az.from_netcdf(str(tmp_path / "named.nc"))
     assert list(found["prior_predictive"]["row"].values) == list("abcdef")
     assert list(found["log_likelihood"]["row"].values) == list("bcef")
-    assert found["posterior_predictive"]["probability"].sel({"class": "q/r", "row": "a"}).shape == (1, 5)
+    assert found["predictions"]["probability"].sel({"class": "q/r", "row": "a"}).shape == (1, 5)
     for coords, message in (({"row": range(7)}, "7 names for 6"), ({"node": []}, "dimension 'node'")):
         with one_line_error(message):
             ib.to_arviz(small_vib(), x, coords=coords)

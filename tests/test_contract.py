@@ -12,10 +12,10 @@ import pyro
 import pytest
 import torch
 from pyro.infer import SVI, Predictive
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 import pyro_ib as ib
-from tests.helpers import assert_same_state, blobs, communities, fit, small_vib, snapshot
+from tests.helpers import assert_same_state, blobs, communities, fit, marked_graphs, small_vib, snapshot
 
 
 class Case(NamedTuple):
@@ -36,6 +36,10 @@ def graph():
     return (communities(),)
 
 
+def molecules():
+    return (Batch.from_data_list(marked_graphs(12, edge_features=True)),)
+
+
 UNLABELLED = ("joint", "encode")
 CASES = {
     "vib": Case(small_vib, blobs),
@@ -44,12 +48,22 @@ CASES = {
     "vib-regression": Case(lambda: small_vib(None), lambda: (blobs()[0], blobs()[1].float())),
     "vib-two-outputs": Case(lambda: small_vib(None, outputs=2), lambda: (blobs()[0], blobs()[0][:, :2])),
     "vib-multilabel": Case(lambda: small_vib(multilabel=True), lambda: (blobs()[0], blobs()[0][:, :3] > 1)),
+    "vib-forgetting": Case(lambda: small_vib(num_groups=2), lambda: (*blobs(), torch.arange(60) % 2)),
+    "ceb": Case(lambda: ib.CEB(4, 3, latent=2, hidden=(8,)), blobs),
+    "distributed": Case(lambda: ib.DistributedIB(4, 3, [[0, 2]], hidden=(8,)), blobs),
+    "subgraph": Case(lambda: ib.SubgraphIB(3, 2, 2, width=8, depth=1), molecules),
     "gib-bern": Case(lambda: ib.GIB(4, 3, latent=2), graph, "xib_1"),
     "gib-cat": Case(lambda: ib.GIB(4, 3, "categorical", latent=2, heads=2, depth=3), graph, "xib_2"),
     "gib-paper-cat": Case(lambda: ib.GIB.paper(4, 3, heads=2, components=3), graph, "xib_1_hop1"),
     "gib-paper-bern": Case(lambda: ib.GIB.paper(4, 3, "bernoulli", hops=1, components=3), graph, "xib_1"),
     "mib": Case(
         lambda: ib.MIB(4, 2, hidden=(8,)), lambda: (blobs()[0], blobs()[0][:, :2]), "z1", *UNLABELLED
+    ),
+    "mib-three": Case(
+        lambda: ib.MIB(4, 4, 4, hidden=(8,)),
+        lambda: tuple(blobs(seed=n)[0] for n in range(3)),
+        "z1",
+        *UNLABELLED,
     ),
     "mib-table": Case(
         lambda: ib.MIB(4, hidden=(8,), critic="infonce"), lambda: blobs()[:1], "z1", *UNLABELLED

@@ -10,7 +10,7 @@ from torch_geometric.nn import GCNConv
 
 import pyro_ib as ib
 from tests.helpers import communities, fit
-from tests.release import signatures
+from tests.release import inherited, signatures
 from tests.test_options import ON_GRAPHS, plain
 
 GRAPH = communities(30, val_mask=torch.arange(30) >= 15)
@@ -132,4 +132,4 @@ def test_every_public_option_has_a_case():
         for option, _, default in parameters
         if default is not None and name.startswith(ON_GRAPHS)
     }
-    assert public == set(CASES)
+    assert {each for each in public if not inherited(each.partition(":")[0])} <= set(CASES) <= public

@@ -188,6 +188,7 @@ def test_a_guide_that_runs_its_model_is_named():
         fit(ib.Pair(mean_model, AutoNormalMessenger(mean_model)), X[:, 0])
 
 
+@pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")  # Too few rows or epochs.
 def test_a_model_without_arguments_takes_an_empty_tuple():
     def model():
         with pyro.plate("data", 30):

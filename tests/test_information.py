@@ -108,6 +108,7 @@ def test_the_twelve_bit_task():
     assert (y.sum().item(), y.nonzero().sum().item()) == (2118, 5241600)
 
 
+@pytest.mark.filterwarnings("ignore:.*mostly bias")  # An untrained layer, on few rows.
 def test_the_recorder_measures_each_layer_and_disturbs_nothing(tmp_path):
     network = nn.Sequential(nn.Linear(4, 1), nn.ReLU(inplace=True), nn.BatchNorm1d(1), nn.Dropout())
     (x, y), before, stream = blobs(), snapshot(network), torch.get_rng_state()

@@ -22,8 +22,8 @@ from torch import nn
 import pyro_ib as ib
 from pyro_ib.diagnostics.diagnose import Diagnosis
 from pyro_ib.imitation import VAIL, VAIRL, PointMaze, record
-from tests.helpers import blobs, communities, fit, small_vib
-from tests.release import signatures
+from tests.helpers import blobs, communities, fit, marked_graphs, small_vib
+from tests.release import inherited, signatures
 
 X, Y = DATA = blobs(30)
 NEW = blobs(30, 1)
@@ -45,6 +45,7 @@ def plain(value):
         return plain(value.mean)
     if isinstance(value, plt.Axes):
         shapes = [each.get_xydata() for each in value.lines]
+        shapes += [each.get_text() for each in (*value.texts, *value.get_xticklabels())]
         return plain([*shapes, *((each.get_offsets(), each.get_facecolor()) for each in value.collections)])
     if is_dataclass(value):
         return plain(list(vars(value).values()))
@@ -65,6 +66,9 @@ def built(name):
             "MIB": lambda: ib.MIB(4, 4, **SMALL),
             "GIB": lambda: ib.GIB(4, 3, latent=2),
             "Pair": own,
+            "SubgraphIB": lambda: ib.SubgraphIB(3, 2, width=4, depth=1),
+            "DistributedIB": lambda: ib.DistributedIB(4, 3, hidden=(8,)),
+            "mixed": lambda: small_vib(prior=ib.MixturePrior(2)),
             "DiscreteIB": lambda: ib.DiscreteIB(JOINT),
             "VIBRegressor": lambda: ib.VIBRegressor(epochs=1, random_state=0).fit(X.numpy(), X[:, 0].numpy()),
             "imitation.VAIL": lambda: learner(VAIL),
@@ -188,6 +192,17 @@ def estimated(kind, y):
     return run
 
 
+def remembering(**options):
+    (pair := small_vib()).remember(X, **options)
+    return pair.novelty(X)
+
+
+def path():
+    return pd.DataFrame(
+        {"epoch": [1, 2], "beta": [0.1, 1], "information_a": [1, 0], "path_distortion": [0, 1]}
+    )
+
+
 def recorded(**options):
     plane = ib.InformationPlane(nn.Sequential(layer(4, 1)), ["0"], DATA, **options)
     for epoch in range(6):
@@ -270,6 +285,8 @@ GRAPH = communities(30, val_mask=torch.arange(30) >= 15)
 BITS, DRAWS = {"unit": "bits"}, {"draws": 5, "seed": 1}
 ADVERSARIAL = {"max_rate": 0.01, "latent": 3, "hidden": (4,), "gradient_penalty": 5.0, "step_size": 0.5}
 ESTIMATOR = {"beta": 0.5, "max_rate": 0.1, "latent": 3, "epochs": 2, "validation": 0.4, "random_state": 1}
+ESTIMATOR |= {"method": "dib", "forget": -1}
+MARKED, GROUPED = marked_graphs(30), (X, Y, torch.arange(30) % 2)
 WEIGHTS = np.arange(30.0) + 1
 
 CHANGES = [
@@ -336,6 +353,59 @@ CHANGES = [
             "multilabel": Covered("test_vib::test_multilabel_learns_from_partly_known_rows"),
             "standardize": False,
         },
+    ),
+    ("VIB", trained(ib.VIB, 4, 3, data=GROUPED, num_groups=2, **SMALL), {"num_groups": 3, "forgetting": 1.0}),
+    (
+        "CEB",
+        trained(ib.CEB, 4, 3, **SMALL),
+        {
+            "max_rate": 0.1,
+            "latent": 3,
+            "hidden": (4,),
+            "dropout": 0.5,
+            "encoder": Given(layer(), standardize=True),
+            "standardize": False,
+        },
+    ),
+    (
+        "DistributedIB",
+        trained(ib.DistributedIB, 4, num_classes=3, hidden=(8,)),
+        {"num_classes": 4, "groups": [[0, 1]], "latent": 3, "hidden": (4,)},
+    ),
+    ("DistributedIB", lambda **o: ib.DistributedIB(4, 3, **o).path_point(*DATA)["path_cost"], {"price": 0.5}),
+    ("DistributedIB.feature_information", method("DistributedIB", "feature_information", X), {"seed": 1}),
+    ("DistributedIB.told_apart", method("DistributedIB", "told_apart", X, 0), {"values": 3, "labels": Y}),
+    (
+        "SubgraphIB",
+        trained(ib.SubgraphIB, 3, data=MARKED, num_classes=2, width=4, depth=1),
+        {
+            "num_classes": 3,
+            "edge_features": Given(2, data=marked_graphs(30, edge_features=True)),
+            "coins": "nodes",
+            "alpha": 0.5,
+            "network": Covered("test_subgraph::test_a_users_network_learns_and_is_saved"),
+            "multilabel": Covered("test_subgraph::test_regression_counts_and_labels_may_have_gaps"),
+            "width": 5,
+            "depth": 2,
+            "pooling": "sum",
+            "latent": 3,
+            "components": 2,
+        },
+    ),
+    ("SubgraphIB", lambda **o: ib.SubgraphIB(3, **o).predict(MARKED[0], 1).shape, {"outputs": 2}),
+    *[(f"SubgraphIB.{call}", method("SubgraphIB", call, MARKED[:4]), DRAWS) for call in ("predict", "rates")],
+    ("SubgraphIB.bounds", method("SubgraphIB", "bounds", MARKED[:4]), {**DRAWS, "entropy": 2.0}),
+    ("Pair.rates", method("mixed", "rates", X), DRAWS),
+    ("Pair.remember", remembering, {"validation": NEW[0]}),
+    ("group_probe", partial(ib.group_probe, X, NOISY), {"seed": 1}),
+    (
+        "to_arviz",
+        lambda **o: (
+            ib.to_arviz(built("VIB"), (X, Y.where(X[:, 3] > 0, -1)), 2, **o)["posterior_predictive"][
+                "y"
+            ].shape
+        ),
+        {"labelled_only": False},
     ),
     ("VIB", lambda **o: small_vib(None, **o).predict(X).shape, {"outputs": 2}),
     (
@@ -431,6 +501,7 @@ CHANGES = [
             "chains": 2,
             "warmup": 2,
             "components": 1,
+            "prior_scale": 0.1,
             "regression": True,
             "coords": {"row": range(1, 31)},
             "seed": 1,
@@ -512,6 +583,13 @@ CHANGES = [
             ("plot_curve", lambda **o: ib.plots.plot_curve(ib.gaussian_curve(X.T.cov(), 2), **o), {}),
             ("plot_dimensions", on(ib.plots.plot_dimensions, "VIB", X), {}),
             ("plot_reliability", on(ib.plots.plot_reliability, "VIB", DATA), {}),
+            ("plot_path", partial(ib.plots.plot_path, path()), {}),
+            ("plot_told_apart", on(ib.plots.plot_told_apart, "DistributedIB", X, 0), {"labels": Y}),
+            (
+                "plot_subgraph",
+                on(ib.plots.plot_subgraph, "SubgraphIB", MARKED[0]),
+                {"positions": MARKED[0].x[:, :2], "labels": ["a"] * MARKED[0].num_nodes},
+            ),
             ("plot_samples", partial(ib.plots.plot_samples, X), {"real": NEW[0]}),
             ("plot_neighborhood", on(ib.plots.plot_neighborhood, "GIB", GRAPH, 0), {}),
         )
@@ -554,7 +632,7 @@ CHANGES = [
 CASES = {
     f"{name}:{option}": (run, option, value) for name, run, own in CHANGES for option, value in own.items()
 }
-BATCH_ARGUMENTS = {"VDB.adapt:y", "VGAN.adapt:y"}
+BATCH_ARGUMENTS = {"VDB.adapt:y", "VGAN.adapt:y", "VIB.findings:group"}
 """Not options: ``fit`` hands a protocol's method every array of the batch."""
 ON_GRAPHS = ("GIB", "DGI")
 """Their options are in tests/test_graph_options.py."""
@@ -589,7 +667,8 @@ def test_every_public_option_has_a_case():
         for option, _, default in parameters
         if default is not None and not name.startswith(ON_GRAPHS)
     }
-    assert public - BATCH_ARGUMENTS == set(CASES)
+    own = {each for each in public if not inherited(each.partition(":")[0])}
+    assert own - BATCH_ARGUMENTS <= set(CASES) <= public
 
 
 @pytest.mark.parametrize(

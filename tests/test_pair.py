@@ -159,6 +159,7 @@ def regression():
     return ib.Pair(model, RegressionGuide(model))
 
 
+@pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")  # Too few rows or epochs.
 def test_a_hierarchical_regression_agrees_with_nuts(tmp_path):
     x, group = torch.randn(240, 2), torch.arange(240) % 3
     data = x, group, x @ torch.tensor([1.5, -0.7]) + group - 1 + 0.85 * torch.randn(240)

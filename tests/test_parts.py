@@ -156,6 +156,7 @@ def test_a_weight_is_a_number_of_copies():
     )
 
 
+@pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")  # Too few rows or epochs.
 def test_weights_follow_their_rows_into_validation_replay_and_sweeps():
     wrong = torch.arange(300) % 5 > 1
     data, weights = (X, Y.where(~wrong, (Y + 1) % 3)), (~wrong).float()

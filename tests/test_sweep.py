@@ -35,6 +35,7 @@ def test_the_choice_is_the_least_rate_within_one_error_of_the_best():
     ],
     ids=["vib", "vdb", "mib", "gib", "dgi", "discrete"],
 )
+@pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")  # Too few rows or epochs.
 def test_every_method_compresses_as_beta_rises(build, data):
     pair = build()
     before = snapshot(pair)
@@ -49,6 +50,7 @@ def test_every_method_compresses_as_beta_rises(build, data):
     )
 
 
+@pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")  # Too few rows or epochs.
 def test_an_interrupted_sweep_resumes_where_it_was(tmp_path):
     epochs = []
 

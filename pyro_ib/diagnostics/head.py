@@ -33,6 +33,7 @@ def bayesian_head(
     regression: bool | None = None,
     coords: Mapping[str, Any] | None = None,
     seed: int = 0,
+    prior_scale: float | None = None,
 ) -> Any:
     """Sample a softmax or Gaussian regression on ``pair.encode(x)``, and return ArviZ's object.
 
@@ -41,6 +42,8 @@ def bayesian_head(
             is -1, or whose target is NaN, are left out.
         components: The most principal components of the codes to regress on. They share one scale.
         regression: By default as the pair was built, or else whether ``y`` has fractions.
+        prior_scale: The deviation of every parameter's Normal prior. By default it is 2.5, and less, down
+            to 0.5, for classes with under 10 rows a weight.
     """
     require_pair(pair)
     if not isinstance(data, tuple | list) or len(data) != 2:
@@ -65,7 +68,9 @@ def bayesian_head(
     if len(y[rows].unique()) < 2:
         raise ValueError("the Bayesian head needs at least two different targets")
     classes = None if regression else pair._arguments.get("num_classes") or int(y.max()) + 1
-    head = Head(_principal(codes[rows], checks.count("components", components)), y[rows], classes)
+    head = Head(
+        _principal(codes[rows], checks.count("components", components)), y[rows], classes, prior_scale
+    )
     if head.size > MOST_WEIGHTS or draws * chains * len(rows) > MOST_ENTRIES:
         raise ValueError(
             f"the head is limited to {MOST_WEIGHTS:,} weights and {MOST_ENTRIES:,} log-likelihoods; "
@@ -77,11 +82,16 @@ def bayesian_head(
 
 
 class Head:
-    """Every parameter has a N(0, 2.5²) prior. A regression has standardised targets and a log deviation."""
+    """Every parameter has the same Normal prior. A regression has standardised targets and a log deviation."""
 
-    def __init__(self, features: Tensor, y: Tensor, classes: int | None) -> None:
+    def __init__(self, features: Tensor, y: Tensor, classes: int | None, scale: float | None) -> None:
         self.design, self.y, self.classes = torch.nn.functional.pad(features, (1, 0), value=1), y, classes
         self.size = self.design.shape[1] * (classes or 1) + (classes is None)
+        # Few rows are often separable. A wide prior then lets single rows decide, and leaves PSIS heavy tails.
+        narrowing = min(1.0, max(0.2, (len(y) / (10 * self.size)) ** (2 / 3))) if classes else 1.0
+        self.scale = (
+            PRIOR_SCALE * narrowing if scale is None else checks.number("prior_scale", scale, positive=True)
+        )
 
     def law(self, flat: Tensor) -> Any:
         if self.classes:
@@ -94,7 +104,7 @@ class Head:
         )
 
     def energy(self, flat: Tensor) -> Tensor:
-        return flat.square().sum() / (2 * PRIOR_SCALE**2) - self.law(flat).log_prob(self.y).sum()
+        return flat.square().sum() / (2 * self.scale**2) - self.law(flat).log_prob(self.y).sum()
 
     def groups(self, weights: Tensor, diverging: np.ndarray, rows: Tensor) -> Groups:
         lead, shape = ("chain", "draw"), weights.shape[:2]
@@ -138,7 +148,7 @@ def _sampled(head: Head, draws: int, chains: int, warmup: int) -> tuple[Tensor, 
     search.step(closure)
     centre = mode.detach()
     curvatures, axes = torch.linalg.eigh(torch.autograd.functional.hessian(head.energy, centre))
-    root = axes / curvatures.clamp(min=PRIOR_SCALE**-2).sqrt()
+    root = axes / curvatures.clamp(min=head.scale**-2).sqrt()
     samples, diverging = [], np.zeros((chains, draws), bool)
     with pyro.validation_enabled(False):
         for chain in range(chains):

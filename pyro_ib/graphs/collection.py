@@ -132,7 +132,7 @@ class Collector:
 
     in_features: int
     edge_features: int
-    targets: Callable[[Any, int], Tensor]
+    targets: Callable[[Any, int], Tensor] | None
 
     def __call__(self, data: Any, like: Tensor) -> Graphs:
         if isinstance(data, Graphs):
@@ -164,14 +164,14 @@ class Collector:
             *map(torch.from_numpy, (edge_index, ends, bond)),
             _all_or_none("edge_attr", attr, torch.cat),
             _all_or_none("edge_weight", weight, torch.cat),
-            None if labels is None else self.targets(labels, len(sizes)),
+            self.targets(labels, len(sizes)) if self.targets and labels is not None else None,
         ).to(like.device)
 
     def _read(self, data: Any, dtype: torch.dtype) -> tuple[Any, ...]:
         nodes = reading.node_count(data)
         edges = reading.edge_list(data, nodes)
         sizes = _sizes(getattr(data, "batch", None), edges, nodes)
-        x, y = getattr(data, "x", None), getattr(data, "y", None)
+        x, y = getattr(data, "x", None), self.targets and getattr(data, "y", None)
         if x is None or not self.in_features:
             reading.feature_rows(x, self.in_features)
             x = torch.ones(nodes, 1)

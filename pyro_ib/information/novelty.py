@@ -113,7 +113,7 @@ def _levels(values: Tensor) -> Tensor:
     """Return [2, levels]: rising values, and the surprise of each. The last lies on an exponential tail."""
     top = max(math.log(len(values) / 4), 0.7)
     surprises = torch.linspace(0, top, LEVELS, dtype=torch.float64)
-    knots = values.quantile(1 - (-surprises).exp()) + 1e-9 * surprises
+    knots = values.quantile(1 - (-surprises).exp()) + 0.01 * surprises  # Ties make no cliff.
     slope = (knots[-1] - knots[LEVELS // 3]) / (top - surprises[LEVELS // 3])
     return torch.stack(
         [torch.cat([knots, knots[-1:] + slope.clamp(min=1e-3)]), torch.cat([surprises, surprises[-1:] + 1])]

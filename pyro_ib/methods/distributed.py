@@ -178,8 +178,10 @@ class DistributedIB(SupervisedRows):
             raise ValueError("two groups have the same name, so their paths could not be told apart")
 
     def parameter_groups(self, x: Tensor, y: Tensor) -> list[dict[str, Any]]:
-        # Without decay, a few tenths of a bit from each idle column are enough to learn a small table by heart.
-        return by_decay(self, [([each for each in self.parameters() if each.ndim > 1], DECAY / len(x))], 0.0)
+        # Without decay, a little of each idle column is enough to learn a small table by heart. From the
+        # first step, it would empty the codes before the decoder finds an interaction such as XOR.
+        matrices, rest = by_decay(self, [([each for each in self.parameters() if each.ndim > 1], 0.0)], 0.0)
+        return [{**matrices, "late_decay": DECAY / len(x)}, rest]
 
     def _laws(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return means and deviations, [rows, groups, latent]."""

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import pyro
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
@@ -136,7 +137,7 @@ class SubgraphIB(Pair):
         self, data: Any, draws: int = DRAWS, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
         """Return the rate and, if the graphs have targets, the relevance, under hard draws."""
-        found = Measured(self, self._given(data), checks.count("draws", draws), seed)
+        found = Measured(self, self._checked(data), checks.count("draws", draws), seed)
         return found.bounds(entropy, ("I(G;S,Z) given the number of coins", "I(Z;Y)", "I(G,S;Z)"))
 
     def edge_probabilities(self, data: Any) -> Tensor:
@@ -167,8 +168,16 @@ class SubgraphIB(Pair):
 
     def prepare(self, data: Any) -> Inputs:
         """Check graphs, and lay them end to end."""
+        return self._collected(self.guide.collect, data)
+
+    def _given(self, x: Any, y: Any = None) -> Inputs:
+        """A call that needs no target does not read one, so new graphs may hold anything as ``y``."""
+        with pyro.validation_enabled(True):
+            return self._collected(replace(self.guide.collect, targets=None), x)
+
+    def _collected(self, collect: Collector, data: Any) -> Inputs:
         data = data[0] if isinstance(data, tuple) and len(data) == 1 else data
-        return (self.guide.collect(data, torch.empty(0, dtype=self._dtype)),)
+        return (collect(data, torch.empty(0, dtype=self._dtype)),)
 
     def screened(self, data: Any, training: bool) -> Inputs:
         (graphs,) = self._checked(data)

@@ -107,7 +107,8 @@ def fitted(
     run(whole, "whole", True, **changes)
     if isinstance(whole._usual, Usual) and isinstance(pair._usual, Usual):
         whole._usual.borrow_scale(pair._usual)
-    return Fitted(whole, history, scores)
+    # The errors of the fit that never saw these rows, in the deviations of the one that is kept.
+    return Fitted(whole, history, scores and residual_scores(whole, *held[:2], moments(pair, held[0])[0]))
 
 
 def _error(pair: VIB, x: np.ndarray, y: np.ndarray) -> float:
@@ -125,10 +126,12 @@ def moments(pair: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return found[0].numpy(), found[1].numpy()
 
 
-def residual_scores(pair: Any, x: np.ndarray, y: np.ndarray) -> list[float]:
+def residual_scores(
+    pair: Any, x: np.ndarray, y: np.ndarray, guesses: np.ndarray | None = None
+) -> list[float]:
     """Return held-out errors in predictive deviations, sorted, or 999 of their quantiles."""
     mean, deviation = moments(pair, x)
-    scores = np.sort(np.abs(y - mean) / deviation)
+    scores = np.sort(np.abs(y - (mean if guesses is None else guesses)) / deviation)
     if len(scores) > KEPT_SCORES:
         scores = np.quantile(scores, np.arange(1, KEPT_SCORES + 1) / (KEPT_SCORES + 1))
     return scores.tolist()
