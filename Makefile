@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+QUICK := $(patsubst %,tests/test_%.py,arviz cli cli_methods elbo files reading released screening storage subgraph)
 
-.PHONY: demo test test-slow test-arviz cuda lint wheel notebooks
+.PHONY: demo test test-slow test-arviz test-lowest cuda lint wheel notebooks
 
 demo: $(VENV)/.installed
 	$(BIN)/pyro-ib demo
@@ -20,6 +21,18 @@ test-slow: $(VENV)/.installed-test
 test-arviz: $(VENV)/.installed-test
 	$(BIN)/python -c "import arviz; print('ArviZ', arviz.__version__)"
 	$(PYTEST) -k "arviz or diagnose or demo or readme or vib_posterior or choosing_beta or gib_edges or report"
+
+# A quick part of the tests, on the lowest versions that setup.cfg allows. Old libraries call
+# what their own newer dependencies have deprecated.
+test-lowest: .venv-lowest/.installed
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest --numprocesses 2 -m "not slow" \
+		-W ignore::DeprecationWarning $(QUICK)
+
+.venv-lowest/.installed: setup.cfg constraints-lowest.txt
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet --no-compile --constraint constraints-lowest.txt \
+		--editable '.[molecules]' pytest pytest-xdist hypothesis
+	touch $@
 
 # Uses $(PYTHON) as it is, so that it runs on a GPU machine where nothing can be installed.
 cuda:

@@ -1,6 +1,7 @@
 """Encoders q(z | x): modules that map rows to a distribution over their codes."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -37,9 +38,9 @@ class GaussianEncoder(nn.Module):
         features = called(self.body, x)
         if not isinstance(features, Tensor):
             return as_law(features)
-        if features.shape[1:].numel() != self.head.in_features:
+        if (width := math.prod(features.shape[1:])) != self.head.in_features:
             raise ValueError(
-                f"the encoder returns {features.shape[1:].numel()} features, not {self.head.in_features}; "
+                f"the encoder returns {width} features, not {self.head.in_features}; "
                 "if it takes only dicts, in_features is the number that it returns"
             )
         return gaussian_code(*self.head(features.flatten(1)).chunk(2, -1))

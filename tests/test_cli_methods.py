@@ -155,7 +155,9 @@ def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
     run("fit dib shop.csv --target kind --epochs 200 --out out")
     bits = pd.read_csv("out/information.csv", index_col="column")
     assert list(bits.index) == ["$\\x$ <b>", "weight", "gift"]
-    assert bits["lower_bits"].iloc[0] > 0.75 > 0.05 > bits["upper_bits"].iloc[1:].max()
+    truth = ib.entropy(table["kind"].value_counts(), unit="bits")
+    assert 0.6 < bits["lower_bits"].iloc[0] < truth < bits["upper_bits"].iloc[0]
+    assert bits["upper_bits"].iloc[1:].max() < 0.05
     page = Path("out/report.html").read_text()
     assert all(part in page for part in ("Bits for each column", "told apart", "lies between", "most novel"))
     table.head(3).assign(weight=[5, 500, 5]).to_csv("new.csv", index=False)

@@ -354,7 +354,14 @@ CHANGES = [
             "standardize": False,
         },
     ),
-    ("VIB", trained(ib.VIB, 4, 3, data=GROUPED, num_groups=2, **SMALL), {"num_groups": 3, "forgetting": 1.0}),
+    (
+        "VIB",
+        trained(ib.VIB, 4, 3, data=GROUPED, num_groups=2, **SMALL),
+        {
+            "num_groups": Covered("test_answers::test_a_code_forgets_its_group_and_beta_zero_does_not"),
+            "forgetting": 1.0,
+        },
+    ),
     (
         "CEB",
         trained(ib.CEB, 4, 3, **SMALL),
@@ -499,7 +506,7 @@ CHANGES = [
         {
             "draws": 3,
             "chains": 2,
-            "warmup": 2,
+            "warmup": 8,
             "components": 1,
             "prior_scale": 0.1,
             "regression": True,

@@ -23,6 +23,13 @@ class CodedRows(Pair):
 
     def screened(self, data: Any, training: bool) -> Inputs:
         x, *rest = self._checked(data)
+        # Rows that are said to be scaled, and are, need no second look.
+        if (
+            self._arguments.get("standardize") is False
+            and isinstance(x, Tensor)
+            and max(x.max(), -x.min()) < 30
+        ):
+            return x, *rest
         return tamed(x, "x" if training else "the validation x"), *rest
 
     def posterior(self, x: Any) -> TorchDistribution:

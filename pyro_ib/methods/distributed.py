@@ -50,6 +50,7 @@ class DistributedIB(SupervisedRows):
         latent: The width of each code.
         hidden: The widths of the decoder's layers.
         price: The nats of the target that a nat of the columns must buy, at the point that is kept.
+            By default it is 0.03, or 0.08 for regression, whose likelihood gains from every finer digit.
     """
 
     def __init__(
@@ -60,10 +61,11 @@ class DistributedIB(SupervisedRows):
         *,
         latent: int = 2,
         hidden: Sequence[int] = (128, 128),
-        price: float = 0.03,
+        price: float | None = None,
     ) -> None:
         arguments = dict(locals())
         named = _named(groups, checks.count("in_features", in_features))
+        price = (0.03 if num_classes else 0.08) if price is None else price
         self.groups, self.price = [columns for _, columns in named], checks.number("price", price)
         width = len(named) * checks.count("latent", latent)
         widths = checks.layer_widths([width], hidden)
@@ -86,7 +88,9 @@ class DistributedIB(SupervisedRows):
         )
         self._given_names = [name for name, _ in named]
         by_name = isinstance(groups, Mapping)
-        self._built_from(arguments, groups=dict(n for n in named if n[0]) if by_name else self.groups)
+        self._built_from(
+            arguments, price=price, groups=dict(n for n in named if n[0]) if by_name else self.groups
+        )
 
     @property
     def names(self) -> list[str]:
