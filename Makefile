@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
-QUICK := $(patsubst %,tests/test_%.py,arviz cli cli_methods elbo files reading released screening storage subgraph)
+QUICK := $(patsubst %,tests/test_%.py,arviz cli cli_methods elbo files reading screening storage subgraph)
 
 .PHONY: demo test test-slow test-arviz test-lowest cuda lint wheel notebooks
 

@@ -49,8 +49,8 @@ def to_arviz(
         max_bytes: The most that the result may take. Draws are cut to fit, with a warning.
         batch_size: The rows that are on the device at one time.
         labelled_only: Where some items have no label, whether ``posterior_predictive`` holds the labelled
-            ones alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows, and
-            not for the nodes of a graph.
+            ones alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows,
+            and not for the nodes of a graph.
     """
     chains = isinstance(pair, list | tuple)
     pairs: list[Any] = list(pair) if isinstance(pair, list | tuple) else [pair]

@@ -37,7 +37,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         max_rate: A budget in nats per row, in place of ``beta``.
         latent: The width of the code that ``transform`` returns. ``forget`` and ``"dib"`` set their own.
         epochs: By default, as many as make about 2,500 steps, from 5 to 80. If this is left out and
-            ``beta`` is too, or is 0, a table of under 10,000 rows is fitted again at the end, on all its rows.
+            ``beta`` is too, or is 0, a table of under 10,000 rows is fitted again on all its rows.
         validation: The share of rows that choose the epoch and set the width of intervals. If that is
             under 10 rows, none is held out, and intervals are too narrow.
         device: Where to train.

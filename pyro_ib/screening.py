@@ -57,8 +57,8 @@ def tamed(x: Tensor, name: str, remedy: bool = True) -> Tensor:
     )
     outcome = "the fit takes the nearest usual value instead" if remedy else "it may ruin the fit"
     warnings.warn(
-        f"{name}[{rows[0]}{column}], in row {rows[0]}, is {cells[*first].item():g}, far from all else{others}; "
-        f"{outcome}. Correct it, or take the column's logarithm if it is real",
+        f"{name}[{rows[0]}{column}], in row {rows[0]}, is {cells[*first].item():g}, "
+        f"far from all else{others}; {outcome}. Correct it, or take the column's logarithm if it is real",
         OutlierWarning,
         stacklevel=6,
     )

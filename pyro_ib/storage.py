@@ -1,7 +1,7 @@
-"""Saved models: a folder with ``model.json`` and safetensors files. Nothing is pickled.
+"""Saved models: a folder with ``model.json`` and one safetensors file. Nothing is pickled.
 
-Each of those is named after its checksum and written first. Replacing ``model.json``, which
-names them, is the one step that switches the folder from the old model to the new.
+The weights file is named after its checksum and written first. Replacing ``model.json``, which
+names it, is the one step that switches the folder from the old model to the new.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import os
 import pkgutil
 import re
 import warnings
+from base64 import b64decode, b64encode
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -51,9 +52,12 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
             _read_manifest(folder)
         except ValueError as error:
             raise FileExistsError(f"nothing was saved, so as not to overwrite a file: {error}") from error
-    parts = {"weights": pack(pair.state_dict())}
-    parts |= {"usual": pack(pair._usual.tensors)} if isinstance(pair._usual, Usual) else {}
-    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
+    # What novelty compares with is no weight, so it travels in the header.
+    usual = (
+        {"usual": b64encode(pack(pair._usual.tensors)).decode()} if isinstance(pair._usual, Usual) else None
+    )
+    weights = pack(pair.state_dict(), usual)
+    checksum = hashlib.sha256(weights).hexdigest()
     manifest = {
         "format": "pyro-ib",
         "format_version": FORMAT,
@@ -64,16 +68,14 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
         "columns": pair._columns,
         "dtype": dtype,
         "beta": pair.beta,
-        **{f"{name}_sha256": checksum for name, checksum in checksums.items()},
+        "weights_sha256": checksum,
     }
     text = json.dumps(manifest, indent=2) + "\n"
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [_file(folder, name, checksum) for name, checksum in checksums.items()]
-    for path, content in zip(paths, parts.values(), strict=True):
-        write_atomically(path, content)
+    write_atomically(_weights_file(folder, checksum), weights)
     write_atomically(folder / MANIFEST, text.encode())
     for path in folder.iterdir():
-        if re.fullmatch(r"(weights|usual)-[0-9a-f]{16}\.safetensors", path.name) and path not in paths:
+        if re.fullmatch(r"weights-[0-9a-f]{16}\.safetensors", path.name) and checksum[:16] not in path.name:
             path.unlink()
 
 
@@ -93,15 +95,17 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
         own = {
             k: v["user_module"] for k, v in arguments.items() if isinstance(v, dict) and "user_module" in v
         }
-        dtype, beta = DTYPES[manifest["dtype"]], dict(manifest["beta"])
-        names = ["weights", *["usual"] * ("usual_sha256" in manifest)]
-        paths = {name: _file(folder, name, manifest[f"{name}_sha256"]) for name in names}
+        checksum, dtype, beta = manifest["weights_sha256"], DTYPES[manifest["dtype"]], dict(manifest["beta"])
+        path = _weights_file(folder, checksum)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise _damaged(folder, f"{MANIFEST} has a missing or wrong entry ({error})") from error
     if own.keys() != modules.keys():
         call = "".join(f", {name}={kind}(...)" for name, kind in own.items())
         raise ValueError(f"this model has {len(own)} modules of your own, so call load(folder{call})")
-    parts = {name: _verified(path, name, manifest[f"{name}_sha256"]) for name, path in paths.items()}
+    if not path.is_file():
+        raise _damaged(folder, f"its weights file {path.name} is missing")
+    if hashlib.sha256(path.read_bytes()).hexdigest() != checksum:
+        raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
     try:
         with (
             seeded(torch.device("cpu"), 0),
@@ -113,9 +117,10 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
         pair._columns = {int(place): list(names) for place, names in manifest.get("columns", {}).items()}
         if unbuilt(pair) and pair._outline is not None:
             pair._structure(blanks(pair._outline, fill=0))
-        pair.load_state_dict(safetensors.torch.load(parts["weights"]))
-        if "usual" in parts:
-            pair._usual = Usual(safetensors.torch.load(parts["usual"]))
+        with safetensors.safe_open(path, "pt") as file:
+            pair.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118 (no dict)
+            if usual := (file.metadata() or {}).get("usual"):
+                pair._usual = Usual(safetensors.torch.load(b64decode(usual)))
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         if modules:
@@ -170,16 +175,8 @@ def _build(description: dict[str, Any], modules: dict[str, Any]) -> Any:
     return getattr(kind, "_restored", kind)(**{**arguments, **modules})
 
 
-def _file(folder: Path, name: str, checksum: str) -> Path:
-    return folder / f"{name}-{bytes.fromhex(checksum)[:8].hex()}.safetensors"
-
-
-def _verified(path: Path, name: str, checksum: str) -> bytes:
-    if not path.is_file():
-        raise _damaged(path.parent, f"its {name} file {path.name} is missing")
-    if hashlib.sha256(content := path.read_bytes()).hexdigest() != checksum:
-        raise _damaged(path.parent, f"its {name} file {path.name} does not match its checksum")
-    return content
+def _weights_file(folder: Path, checksum: str) -> Path:
+    return folder / f"weights-{bytes.fromhex(checksum)[:8].hex()}.safetensors"
 
 
 def _damaged(folder: Path, reason: str) -> ValueError:

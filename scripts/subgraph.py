@@ -34,7 +34,5 @@ for epoch in range(25):
 accuracy = (pair.predict(test).argmax(-1) == torch.stack([graph.y for graph in test])).float().mean()
 chances, deciding = pair.edge_probabilities(test), torch.cat([graph.deciding for graph in test])
 print(f"held-out accuracy under hard draws: {accuracy:.1%}")
-print(
-    f"chance of being kept: {chances[deciding].mean():.2f} if a bond decides, else {chances[~deciding].mean():.2f}"
-)
+print(f"kept with chance {chances[deciding].mean():.2f} if deciding, else {chances[~deciding].mean():.2f}")
 print(pair.bounds(test))

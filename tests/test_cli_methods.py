@@ -49,7 +49,8 @@ def test_molecules_are_fitted_drawn_and_explained_and_a_bad_smiles_keeps_its_pla
     table.loc[4, "smiles"] = "C1CC"
     table.to_csv("all.csv", index=False)
     said = run(
-        "fit subgraph all.csv --smiles SMILES --target active --id name --split scaffold --epochs 60 --out out"
+        "fit subgraph all.csv --smiles SMILES --target active --id name --split scaffold "
+        "--epochs 60 --out out"
     )
     assert "row 5 (line 6), 'C1CC'" in said
     assert metrics()["auc"] > 0.95

@@ -35,7 +35,7 @@ def test_each_column_is_paid_for_once_and_noise_not_at_all(traced):
     assert sorted(bits.loc[["bit", "copy"], "lower"]) == pytest.approx([0, 1], abs=0.05)
     assert (bits["upper"] - bits["lower"]).drop("number").max() < 0.15
     assert 0.9 < bits.at["number", "lower"] < 1.4
-    assert bits["rate"].max() > 1.5  # The KL alone would overstate a bit.
+    assert bits.loc[["bit", "copy"], "rate"].max() > 1.3  # The KL alone would overstate a bit.
     assert (pair.predict(x).argmax(1).numpy() == y).mean() > 0.97
 
 

@@ -47,6 +47,16 @@ def test_the_command_line_starts_without_torch():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+def test_the_lowest_versions_that_are_tested_are_those_allowed():
+    allowed = set(
+        re.findall(r"^    ([\w-]+)>=([\d.]+)", (ROOT / "setup.cfg").read_text().split("imitation =")[0], re.M)
+    )
+    assert allowed <= set(
+        re.findall(r"^([\w-]+)==([\d.]+)", (ROOT / "constraints-lowest.txt").read_text(), re.M)
+    )
+    assert ("torch", "2.11") in allowed
+
+
 def test_every_public_name_is_documented():
     manual = (ROOT / "docs" / "interface.md").read_text()
     assert [name for name in ib.__all__ if getattr(ib, name) and f"`{name}" not in manual] == []

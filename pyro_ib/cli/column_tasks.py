@@ -43,9 +43,9 @@ class ColumnsTask(TableTask):
         table = bits.head(LISTED).round(3).reset_index()
         table.columns = ["column", "bits, at least", "bits, at most", "last kept at β"]
         text = (
-            "As β rises, information grows dearer and columns drop out. The table is of the point that was kept, "
-            "on held-out rows. Of columns that say the same, one is kept: a column at 0 is not needed beside "
-            "the others, and may still predict the target alone."
+            "As β rises, information grows dearer and columns drop out. The table is of the point that was "
+            "kept, on held-out rows. Of columns that say the same, one is kept: a column at 0 is not needed "
+            "beside the others, and may still predict the target alone."
         )
         path = [(partial(plots.plot_path, history), "")] * (
             history["beta"].nunique() > 1 and len(history) > 2
@@ -99,7 +99,7 @@ class ForgettingTask(TableTask):
 
     def sections(self, pair: VIB, history: pd.DataFrame) -> list[Section]:
         text = (
-            f"The scores above show how often a linear probe and a forest recover {shown(self.column)} from the "
+            f"The scores show how often a linear probe and a forest recover {shown(self.column)} from the "
             "code's means on held-out rows, beside chance and beside β = 0, which does not try to forget. "
             "Near chance means that these two probes failed, and no more. Predictions do not use the column."
         )

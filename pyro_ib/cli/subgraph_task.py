@@ -248,8 +248,9 @@ class SubgraphTask(Task):
                 drawing = partial(plots.plot_subgraph, pair, graphs[place], labels=self.set.node_names[row])
             pictures.append((drawing, f"{self.sources[0].id or 'row'} {names[row]}: predicted {said}{truth}"))
         text = (
-            f"Held-out graphs whose posteriors stand out most. The shade runs from the prior's chance of being "
-            f"kept, {alpha:g}, to certainty. It shows what this model needs, which may be part of a larger group."
+            "Held-out graphs whose posteriors stand out most. The shade runs from the prior's chance of "
+            f"being kept, {alpha:g}, to certainty. It shows what this model needs, which may be part of a "
+            "larger group."
         )
         return [Section("The parts that decided", text, pictures)]
 

@@ -143,7 +143,8 @@ class ViewsTask(Task):
             for rows in (self.train, self.held, self.test, self.shown_rows)
         )
         widths = " and ".join(str(len(source.features.columns)) for source in self.sources)
-        self.summary = f"Task: what {'two' if len(paths) == 2 else len(paths)} views of {widths} columns share; {self.sizes()}."
+        count = "two" if len(paths) == 2 else len(paths)
+        self.summary = f"Task: what {count} views of {widths} columns share; {self.sizes()}."
 
     def _drop_blank_rows(self) -> None:
         """A row that is blank in one view keeps its place, unless ids pair the rows or it is a spacer."""

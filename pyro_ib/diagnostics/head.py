@@ -82,12 +82,12 @@ def bayesian_head(
 
 
 class Head:
-    """Every parameter has the same Normal prior. A regression has standardised targets and a log deviation."""
+    """All parameters have one Normal prior. A regression has standardised targets and a log deviation."""
 
     def __init__(self, features: Tensor, y: Tensor, classes: int | None, scale: float | None) -> None:
         self.design, self.y, self.classes = torch.nn.functional.pad(features, (1, 0), value=1), y, classes
         self.size = self.design.shape[1] * (classes or 1) + (classes is None)
-        # Few rows are often separable. A wide prior then lets single rows decide, and leaves PSIS heavy tails.
+        # Few rows are often separable. Under a wide prior single rows then decide, and PSIS fails.
         narrowing = min(1.0, max(0.2, (len(y) / (10 * self.size)) ** (2 / 3))) if classes else 1.0
         self.scale = (
             PRIOR_SCALE * narrowing if scale is None else checks.number("prior_scale", scale, positive=True)

@@ -118,7 +118,7 @@ class KeptMembers(BernoulliNeighbors):
         return draws.masked_fill(spared.index_select(-1, self.sets.row), 1)
 
     def shared_draws(self, count: int, draws: slice, seed: int) -> Tensor:
-        """Return some of ``count`` stratified hard draws, whose noise depends only on a coin's place in its graph."""
+        """Return some of ``count`` stratified hard draws. Noise goes by a coin's place in its graph."""
         places: Any = self.sets.places  # type: ignore[attr-defined]
         noise = np.random.default_rng(seed).random((int(places.max()) + 1, count + 1))
         noise = (noise[:, 1:].argsort(1) + noise[:, :1]) / count

@@ -165,8 +165,8 @@ def _relevance(nats: Tensor, shuffled: Tensor, y: Tensor, kind: Kind, unit: str)
     figure = replace(figure, baseline=shuffled.mean().item() * per_nat(unit))
     if shuffled.mean() > max(nats.mean().item() / 2, LEAST_BIAS):
         warnings.warn(
-            f"I(T;Y) is mostly bias: it is {figure.value:.2f} {unit}, and {figure.baseline:.2f} with the labels "
-            "shuffled; use more rows, wider bins or more noise, or decoder_information",
+            f"I(T;Y) is mostly bias: it is {figure.value:.2f} {unit}, and {figure.baseline:.2f} with the "
+            "labels shuffled; use more rows, wider bins or more noise, or decoder_information",
             BiasWarning,
             stacklevel=3,
         )

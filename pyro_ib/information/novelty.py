@@ -16,6 +16,8 @@ from torch import Tensor
 REMEMBERED = 2000
 """The most training rows, and validation rows, that are read."""
 CENTRES, DIRECTIONS, LEVELS = 32, 32, 64
+WIDEST = 50_000
+"""Wider rows or codes, such as large images, are not compared."""
 LEAST = 20
 """Fewer validation rows than this set no scale."""
 
@@ -28,7 +30,9 @@ class Traits(NamedTuple):
     def points(self) -> dict[str, Tensor]:
         parts = {"rows": self.rows, "codes": self.codes}
         return {
-            k: v.reshape(len(v), -1).cpu().double().nan_to_num() for k, v in parts.items() if v is not None
+            k: v.reshape(len(v), -1).cpu().double().nan_to_num()
+            for k, v in parts.items()
+            if v is not None and v[0].numel() <= WIDEST
         }
 
 

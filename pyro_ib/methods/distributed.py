@@ -40,7 +40,7 @@ class DistributedIB(SupervisedRows):
     """A code and a rate for each column. By default one ``fit`` raises β, and so traces the whole path.
 
     Its history has ``information_<name>``, the contrastive lower bound for each column in nats, and
-    ``path_distortion``. The epoch that is kept is the one with the least distortion + ``price`` × information.
+    ``path_distortion``. The epoch that is kept has the least distortion + ``price`` × information.
 
     Args:
         in_features: The number of columns.
@@ -150,7 +150,7 @@ class DistributedIB(SupervisedRows):
 
     @staticmethod
     def dropping_order(history: pd.DataFrame) -> pd.Series:
-        """Return the β at which each column was last seen to keep 0.05 nats, those first that last longest."""
+        """Return the β at which each column last kept 0.05 nats, from the highest down."""
         path = history.filter(regex="^information_").dropna()
         if path.empty:
             raise ValueError("this history holds no path; give what fit returned for a DistributedIB")
@@ -184,7 +184,8 @@ class DistributedIB(SupervisedRows):
     def parameter_groups(self, x: Tensor, y: Tensor) -> list[dict[str, Any]]:
         # Without decay, a little of each idle column is enough to learn a small table by heart. From the
         # first step, it would empty the codes before the decoder finds an interaction such as XOR.
-        matrices, rest = by_decay(self, [([each for each in self.parameters() if each.ndim > 1], 0.0)], 0.0)
+        weights = [each for name, each in self.named_parameters() if name.endswith("weight")]
+        matrices, rest = by_decay(self, [(weights, 0.0)], 0.0)
         return [{**matrices, "late_decay": DECAY / len(x)}, rest]
 
     def _laws(self, x: Tensor) -> tuple[Tensor, Tensor]:

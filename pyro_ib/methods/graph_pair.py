@@ -231,7 +231,7 @@ class GraphPair(GraphTraining):
         model, guide = self._at_means(graph)
         laws = [(site["fn"], model[name]["fn"]) for name, site in guide.items() if name.startswith("aib")]
         nats = torch.stack([q.divergence_by_item(r).mean() / len(q.probs) for q, r in laws]).mean().item()
-        # On a sound graph there is nothing to doubt, so the prior is a fault only if a large β holds it there.
+        # On a sound graph there is nothing to doubt, so the prior is a fault only under a large β.
         if nats < NOTHING and self.beta.get("aib", self.beta.get("total", 0)) > 0.1:
             message = (
                 f"The neighbour posterior is stuck at its prior, {nats:.3f} nats a node from it, "

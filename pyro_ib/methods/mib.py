@@ -239,9 +239,7 @@ class MIB(Pair):
         """Check ``(view_1, view_2, ...)``, or one input."""
         views = list(data) if isinstance(data, tuple | list) else [data]
         if not 1 <= len(views) <= self.guide.count + 1:
-            raise ValueError(
-                f"MIB takes its data as (view_1, view_2, ...), {self.guide.count} views, not {len(views)} arrays"
-            )
+            raise ValueError(f"MIB takes its data as (view_1, view_2, ...), not {len(views)} arrays")
         return self.guide.views(*views, *[None] * (len(views) == 1))
 
     def screened(self, data: Any, training: bool) -> Inputs:

@@ -1,6 +1,6 @@
 r"""A subgraph bottleneck for whole graphs, such as molecules: a prediction, and the part that decided it.
 
-The guide tosses a coin for each bond or node of a graph G, which gives a subgraph S, and encodes S alone as z:
+The guide tosses a coin for each bond or node of a graph G, and encodes only the subgraph S that is left:
 
 .. math:: -E \log p(y \mid z) + \beta_S \, KL(q(S \mid G) \,\|\, \text{Bernoulli}(\alpha))
           + \beta_z \, E \, KL(q(z \mid G_S) \,\|\, r(z)).
@@ -87,10 +87,10 @@ class SubgraphIB(Pair):
     ) -> None:
         arguments = dict(locals())
         pooling = pooling or ("both" if num_classes is None else "max")
-        if coins not in ("edges", "nodes") or pooling not in ("max", "sum", "both"):
-            raise ValueError(
-                f"coins must be 'edges' or 'nodes', and pooling 'max', 'sum' or 'both', not {coins!r} and {pooling!r}"
-            )
+        if coins not in ("edges", "nodes"):
+            raise ValueError(f"coins must be 'edges' or 'nodes', not {coins!r}")
+        if pooling not in ("max", "sum", "both"):
+            raise ValueError(f"pooling must be 'max', 'sum' or 'both', not {pooling!r}")
         sizes = (
             checks.count("in_features", in_features, 0) or 1,
             checks.count("edge_features", edge_features, 0),
@@ -141,15 +141,15 @@ class SubgraphIB(Pair):
         return found.bounds(entropy, ("I(G;S,Z) given the number of coins", "I(Z;Y)", "I(G,S;Z)"))
 
     def edge_probabilities(self, data: Any) -> Tensor:
-        """Return the chance that each edge is kept, in the order of the graphs and of their ``edge_index``."""
+        """Return the chance that each edge is kept, graph by graph in the order of ``edge_index``."""
         return self._chances(data).edges
 
     def node_probabilities(self, data: Any) -> Tensor:
-        """Return the chance that each node is kept. Under ``coins="edges"`` it is that of its likeliest edge."""
+        """Return the chance that each node is kept. Under ``coins="edges"``, that of its likeliest edge."""
         return self._chances(data).nodes
 
     def as_explainer(self, **options: Any) -> Any:
-        """Return a PyG ``Explainer``, whose ``Explanation``s hold ``edge_probabilities`` as their ``edge_mask``.
+        """Return a PyG ``Explainer``, whose ``Explanation`` has ``edge_probabilities`` as its mask.
 
         Its model is the network that reads subgraphs, so PyG's fidelity metrics ask what that network makes
         of the explanation and of the rest. ``options``, such as ``threshold_config``, go to ``Explainer``.
@@ -202,7 +202,7 @@ class SubgraphIB(Pair):
     def findings(self, graphs: Graphs) -> Iterator[Finding]:
         spread = self.guide.coins(graphs).probs.std(correction=0).item()
         message = f"The chances of being kept have a deviation of {spread:.3f}."
-        advice = "They rank nothing. If nearly all are 1, raise beta; if all are at alpha, lower it or train longer."
+        advice = "They rank nothing. If all are near 1, raise beta; if near alpha, lower it or train on."
         yield Finding("subgraph", spread, message, advice if spread < 0.01 else None)
 
     def variables(self, run: Pass) -> Iterator[Variable]:

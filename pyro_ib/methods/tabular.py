@@ -63,7 +63,7 @@ def _plain(pair: Any) -> bool:
 
 
 class Fitted(NamedTuple):
-    """``history`` and a regression's ``scores``, which set its intervals, come from the fit with validation."""
+    """``history`` and a regression's ``scores``, which size intervals, come from the validated fit."""
 
     pair: Any
     history: pd.DataFrame

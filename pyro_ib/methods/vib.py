@@ -43,7 +43,7 @@ class VIB(SupervisedRows):
             For an encoder of yours that takes only dicts, the number of features that it returns.
         num_classes: The number of classes or labels; ``None`` for regression.
         max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
-        latent: The width of the code: by default the prior's or the encoder's, else 32, or with groups 2 to 4.
+        latent: The width of the code: the prior's or the encoder's, else 32, or with groups 2 to 4.
         hidden: The widths of the default encoder's dense layers.
         dropout: The chance of dropping each input of those layers in training.
         encoder: Your own module, which is never reset. It returns features, which get a Gaussian

@@ -27,7 +27,7 @@ def peaks(values: Tensor, index: Tensor, count: int) -> Tensor:
 
 
 class _Layer(nn.Module):
-    """A GIN layer with edge features. Whole graphs and subgraphs share its weights, but not its statistics."""
+    """A GIN layer with edge features. Whole graphs and subgraphs share weights, but not statistics."""
 
     def __init__(self, width: int, edge_features: int) -> None:
         super().__init__()

@@ -27,7 +27,7 @@ def plot_subgraph(
     """Draw one graph, shaded from the prior's chance of being kept, or less, up to certainty.
 
     Args:
-        positions: [nodes, 2]; by default the graph's ``pos`` if it has that shape, else a layout by distances.
+        positions: [nodes, 2]; by default the graph's ``pos`` if it has that shape, else a layout of ours.
         labels: A text for each node, such as its element.
     """
     (graphs,) = pair._given(graph)
@@ -69,7 +69,7 @@ def plot_subgraph(
 def _layout(edges: np.ndarray, count: int) -> np.ndarray:
     """Place nodes so that their distances match those along the graph (Kamada and Kawai)."""
     links = sparse.coo_array((np.ones(edges.shape[1]), edges), (count, count))
-    wanted = sparse.csgraph.shortest_path(links.tocsr(), directed=False, unweighted=True)
+    wanted = sparse.csgraph.shortest_path(links.toarray(), directed=False, unweighted=True)
     wanted[np.isinf(wanted)] = wanted[np.isfinite(wanted)].max() + 1
     weights = np.maximum(wanted, 1) ** -2 * (wanted > 0)
     squares = wanted**2 - (wanted**2).mean(0)
