@@ -141,8 +141,9 @@ def sweep(
     if not found.beats_chance:
         point = curve.loc[beta]
         warnings.warn(
-            f"the chosen fit is no better than chance, within its error: its relevance on the validation data "
-            f"is {point['relevance']:.3f} ± {point['relevance_error']:.3f} nats; give more rows or epochs"
+            f"the chosen fit is no better than chance, within its error: its relevance on the validation "
+            f"data is {point['relevance']:.3f} ± {point['relevance_error']:.3f} nats; "
+            "give more rows or epochs"
             + (
                 ", or try a smaller beta"
                 if betas[0] > 0.01

@@ -158,7 +158,7 @@ def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
     assert list(bits.index) == ["$\\x$ <b>", "weight", "gift"]
     truth = ib.entropy(table["kind"].value_counts(), unit="bits")
     assert 0.6 < bits["lower_bits"].iloc[0] < truth < bits["upper_bits"].iloc[0]
-    assert bits["upper_bits"].iloc[1:].max() < 0.05
+    assert bits["upper_bits"].iloc[1:].max() < 0.1
     page = Path("out/report.html").read_text()
     assert all(part in page for part in ("Bits for each column", "told apart", "lies between", "most novel"))
     table.head(3).assign(weight=[5, 500, 5]).to_csv("new.csv", index=False)

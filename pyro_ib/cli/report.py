@@ -55,7 +55,7 @@ def page(
 ) -> str:
     history, predicts = tables["history"], hasattr(pair, "predict")
     labels = None if task.y is None else task.y[task.shown_rows]
-    if np.ndim(labels) > 1:
+    if labels is not None and labels.ndim > 1:
         labels = None
     elif task.classes and labels is not None:
         names = [printable(name, 30) for name in task.classes]

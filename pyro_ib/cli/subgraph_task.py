@@ -132,7 +132,7 @@ class SubgraphTask(Task):
                 if self.multilabel
                 else partial(read_target, task=task, style=style, notices=notices)
             )
-            self.y, self.classes = one(columns[0])  # type: ignore[operator]
+            self.y, self.classes = one(columns[0])
             return
         self.y = np.stack([read_target(cells, "regression", style, notices)[0] for cells in columns], 1)
         names = [str(cells.name) for cells in columns]

@@ -86,7 +86,10 @@ def _numbers(cells: pd.DataFrame, file: str) -> np.ndarray:
     values = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     if len(bad := np.argwhere(~np.isfinite(values))):
         row, column = bad[0]
-        raise ValueError(f"row {row + 1} of {file} holds {cells.iat[row, column]!r}, which is not a number")
+        raise ValueError(
+            f"row {row + 1} of {file} holds {cells.iat[row, column]!r}, which is not a number; "
+            "the TU format has numbers alone, with commas between"
+        )
     return values
 
 

@@ -81,11 +81,11 @@ def plainly_predictable(found: Measured) -> bool:
         return True
     y = found.y[rows]
     y = torch.nn.functional.one_hot(y) if isinstance(found.law, Categorical) else y
-    x, y = (each.reshape(len(rows), -1).double().numpy() for each in (x.cpu()[rows], y))
+    inputs, targets = (each.reshape(len(rows), -1).double().numpy() for each in (x.cpu()[rows], y))
     trees = ExtraTreesRegressor(20, min_samples_leaf=3, max_features="sqrt", random_state=0)
-    centred = y - y.mean(0)
-    guesses = cross_val_predict(trees, x, centred.squeeze(), cv=KFold(4, shuffle=True, random_state=0))
-    agreement, error = mean_and_error(torch.tensor(guesses.reshape(y.shape) * centred).sum(1))
+    centred = targets - targets.mean(0)
+    guesses = cross_val_predict(trees, inputs, centred.squeeze(), cv=KFold(4, shuffle=True, random_state=0))
+    agreement, error = mean_and_error(torch.tensor(guesses.reshape(targets.shape) * centred).sum(1))
     return agreement > 3 * error
 
 

@@ -81,7 +81,8 @@ class Graphs(Ragged):
         if self.x.device == device:
             return self
         held = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v.to(device) for k, v in held.items() if isinstance(v, Tensor)})
+        moved: Any = {name: each.to(device) for name, each in held.items() if isinstance(each, Tensor)}
+        return replace(self, **moved)
 
     def take(self, rows: Tensor | slice) -> "Graphs":
         chosen = np.arange(len(self))[rows] if isinstance(rows, slice) else rows.cpu().numpy()
@@ -100,7 +101,8 @@ class Graphs(Ragged):
             self.edge_index.index_select(1, edges) - shift(NODES, EDGES),
             self.ends.index_select(1, bonds) - shift(NODES, BONDS),
             self.bond.index_select(0, edges) - shift(BONDS, EDGES),
-            *(None if each is None else each[edges] for each in (self.edge_attr, self.edge_weight)),
+            None if self.edge_attr is None else self.edge_attr[edges],
+            None if self.edge_weight is None else self.edge_weight[edges],
             None if self.y is None else self.y[torch.from_numpy(chosen).to(self.y.device)],
         )
 
@@ -151,17 +153,19 @@ class Collector:
                 read.append(self._read(part, like.dtype))
             except (TypeError, ValueError) as error:
                 raise (error if one else type(error)(f"graph {place}: {error}")) from None
-        sizes, x, edges, attr, weight, y = zip(*read, strict=True)
+        counts, x, edges, attr, weight, y = zip(*read, strict=True)
         starts = np.cumsum([0, *map(len, x)])
         edge_index = np.concatenate([each + start for each, start in zip(edges, starts, strict=False)], 1)
-        sizes = np.concatenate(sizes)
+        sizes: Any = np.concatenate(counts)
         ends, bond = _bonds(edge_index, starts[-1])
-        bonds = np.diff(np.searchsorted(ends[0], sizes[:, NODES].cumsum()), prepend=0)
+        bonds = np.bincount(np.repeat(np.arange(len(sizes)), sizes[:, NODES])[ends[0]])
         labels = _all_or_none("y", y, _targets)
         return Graphs(
             np.c_[sizes, bonds],
             torch.cat(x),
-            *map(torch.from_numpy, (edge_index, ends, bond)),
+            torch.from_numpy(edge_index),
+            torch.from_numpy(ends),
+            torch.from_numpy(bond),
             _all_or_none("edge_attr", attr, torch.cat),
             _all_or_none("edge_weight", weight, torch.cat),
             self.targets(labels, len(sizes)) if self.targets and labels is not None else None,

@@ -8,7 +8,7 @@ a surprise, −log of the share of validation rows that score as high, and their
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,10 @@ class Traits(NamedTuple):
     rows: Tensor | None
     codes: Tensor
     chances: Tensor | None
+
+    def take(self, rows: Tensor) -> "Traits":
+        parts: list[Any] = [each if each is None else each.cpu()[rows] for each in self]
+        return Traits(*parts)
 
     def points(self) -> dict[str, Tensor]:
         parts = {"rows": self.rows, "codes": self.codes}
@@ -48,10 +52,7 @@ class Usual:
             apart = torch.randperm(len(training.codes), generator=torch.Generator().manual_seed(0)) % 3 == 2
             if not apart.any():
                 raise ValueError("novelty needs at least 3 training rows")
-            training, validation = (
-                Traits(*(each if each is None else each.cpu()[rows] for each in training))
-                for rows in (~apart, apart)
-            )
+            training, validation = training.take(~apart), training.take(apart)
         clouds = {kind: _cloud(points, kind == "rows") for kind, points in training.points().items()}
         found = cls({f"{kind}.{name}": part for kind in clouds for name, part in clouds[kind].items()})
         signs = found._signs(validation)

@@ -47,7 +47,7 @@ class GraphTraining(Pair):
             return data
         nodes, likelihood = reading.node_count(data), getattr(self.model, "likelihood", None)
         y = reading.masked_targets(data, mask := reading.training_mask(data, nodes))
-        if training and y is not None and hasattr(likelihood, "screen"):
+        if training and y is not None and likelihood is not None:
             with pyro.validation_enabled(True):
                 y = likelihood.targets(y, nodes)
             likelihood.screen(y if isinstance(likelihood, GaussianLikelihood) else y[mask.to(y.device)])

@@ -108,7 +108,9 @@ def fitted(
     if isinstance(whole._usual, Usual) and isinstance(pair._usual, Usual):
         whole._usual.borrow_scale(pair._usual)
     # The errors of the fit that never saw these rows, in the deviations of the one that is kept.
-    return Fitted(whole, history, scores and residual_scores(whole, *held[:2], moments(pair, held[0])[0]))
+    return Fitted(
+        whole, history, scores and residual_scores(whole, held[0], held[1], moments(pair, held[0])[0])
+    )
 
 
 def _error(pair: VIB, x: np.ndarray, y: np.ndarray) -> float:

@@ -34,7 +34,7 @@ def plot_subgraph(
     count, edges = len(graphs.x), graphs.edge_index.numpy()
     if len(graphs) != 1 or count > MOST_NODES:
         raise ValueError(f"give one graph of at most {MOST_NODES:,} nodes, not {len(graphs)} with {count:,}")
-    if positions is None and np.shape(getattr(graph, "pos", None)) == (count, 2):
+    if positions is None and getattr(getattr(graph, "pos", None), "shape", None) == (count, 2):
         positions = graph.pos
     places = (
         _layout(edges, count) if positions is None else checks.tensor("positions", positions).cpu().numpy()
@@ -48,9 +48,10 @@ def plot_subgraph(
         LineCollection(list(places[edges.T]), array=chances, cmap=SHADES, norm=scale, linewidths=widths)
     )
     dots = ax.scatter(
-        *places.T,
-        min(220, 5000 / count),
-        nodes,
+        places[:, 0],
+        places[:, 1],
+        s=min(220, 5000 / count),
+        c=nodes,
         cmap=SHADES,
         norm=scale,
         zorder=3,
