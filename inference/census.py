@@ -12,7 +12,8 @@ from pyro_ib.inference.batches import Batches
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inputs import rows_in
 from pyro_ib.pair import Pair
-from pyro_ib.tracing.draws import Draws, Pass
+from pyro_ib.tracing.draws import Draws
+from pyro_ib.tracing.passes import Pass
 from pyro_ib.tracing.sites import base, known
 from pyro_ib.tracing.structure import Structure
 

@@ -17,7 +17,8 @@ from pyro_ib.inference.batches import gathered
 from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.protocols import CHAINS, Exports
-from pyro_ib.tracing.draws import Draws, Pass, Variable
+from pyro_ib.tracing.draws import Draws
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import base, is_point
 from pyro_ib.version import __version__
 

@@ -52,14 +52,16 @@ def info_nce(scores: Tensor, items: pyro.plate) -> None:
         )
 
 
-def critic_finding(gain: float, advice: str | None = None) -> Finding:
+def _remedy(beta: Mapping[str, float]) -> str:
+    smaller = "a smaller beta, " * any(beta.values())
+    return f"that the inputs belong together, or try {smaller}more rows or more epochs"
+
+
+def critic_finding(gain: float, beta: Mapping[str, float], advice: str | None = None) -> Finding:
     """Return the check that a critic's loss is ``gain`` nats below that of guessing."""
     if gain >= LEAST_GAIN:
         return Finding("critic", gain, f"The critic does {gain:.2f} nats better than guessing.")
-    advice = (
-        advice or "Check that the inputs belong together, or try a smaller beta, more rows or more epochs."
-    )
-    return Finding("critic", gain, "The critic is at chance.", advice)
+    return Finding("critic", gain, "The critic is at chance.", advice or f"Check {_remedy(beta)}.")
 
 
 def critic_gain(model: Mapping[str, Site]) -> float:
@@ -69,12 +71,12 @@ def critic_gain(model: Mapping[str, Site]) -> float:
     return (CHANCE if len(sites) > 1 else math.log(len(sites[0]["value"]))) - loss
 
 
-def warn_at_chance(gain: float, where: str) -> None:
+def warn_at_chance(gain: float, beta: Mapping[str, float], where: str) -> None:
     """Warn if a critic's loss is less than 0.02 nats below that of guessing."""
     if gain < LEAST_GAIN:
         warnings.warn(
-            f"the critic is at chance on {where}, so the codes show no shared information; check that "
-            "the inputs belong together, or try a smaller beta, more rows or more epochs",
+            f"the critic is at chance on {where}, so the codes show no shared information; "
+            f"check {_remedy(beta)}",
             stacklevel=4,
         )
 

@@ -50,5 +50,5 @@ from pyro_ib.protocols import Finding as Finding
 from pyro_ib.recipe import Recipe as Recipe
 from pyro_ib.storage import load as load
 from pyro_ib.storage import save as save
-from pyro_ib.tracing.draws import Variable as Variable
+from pyro_ib.tracing.passes import Variable as Variable
 from pyro_ib.version import __version__ as __version__

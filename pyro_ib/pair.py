@@ -21,8 +21,9 @@ from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
 from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select, spaced
 from pyro_ib.recipe import Recipe
 from pyro_ib.screening import aligned
-from pyro_ib.tracing.draws import Draws, Pass, Variable
+from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.measuring import NO_RATE, Measured
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import Site, base, traced
 from pyro_ib.tracing.structure import Structure, broadcasts, read_structure, unbuilt
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.inputs import Inputs
 from pyro_ib.recipe import Recipe
-from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.passes import Pass, Variable
 
 CHAINS = "identifiable"
 """The group of variables that mean the same in every fit, whatever rotation its code has."""

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from pyro_ib.cli.options import Job
+from pyro_ib.cli.options import READING, Job
 
 
 class Command(TyperGroup):
@@ -36,18 +36,6 @@ GROUPS = {
     "fit": "Fit a bottleneck to your files, score it on held-out rows, and write a report.",
     "sweep": "Fit at several β, and keep the most compressed model that does as well as the best.",
 }
-READING = (
-    "separator",
-    "decimal",
-    "dates",
-    "header",
-    "encoding",
-    "missing",
-    "sheet",
-    "comment",
-    "skip_rows",
-    "skip_footer",
-)
 SHARED = ("id", "drop", "categorical", "seed", "device", "epochs", "test_share", "resume", *READING)
 GRAPH = ("nodes", "edges", "target", "out")
 METHODS = {

@@ -10,6 +10,18 @@ from typer import Argument, Option
 from pyro_ib.data.records import PARQUET, SHEETS, Dialect
 from pyro_ib.data.style import Style
 
+READING = (
+    "separator",
+    "decimal",
+    "dates",
+    "header",
+    "encoding",
+    "missing",
+    "sheet",
+    "comment",
+    "skip_rows",
+    "skip_footer",
+)
 TableFile = Annotated[
     Path | None,
     Argument(help="A CSV, TSV, Parquet or xlsx file; for subgraph, also a folder in the TU format."),
@@ -130,17 +142,7 @@ class Job:
 
     def _refuse_unused(self) -> None:
         if self.table and self.table.is_dir() and self.method in ("subgraph", ""):
-            for name in (
-                "separator",
-                "decimal",
-                "dates",
-                "header",
-                "encoding",
-                "missing",
-                "comment",
-                "skip_rows",
-                "skip_footer",
-            ):
+            for name in READING:
                 if getattr(self, name) is not None:
                     raise ValueError(f"--{name.replace('_', '-')} is for a table, and not for a folder")
         kinds = {path: path.suffix.lower() for path in self.files()}

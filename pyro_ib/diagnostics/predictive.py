@@ -17,8 +17,9 @@ from pyro_ib.information.bounds import Figure, mean_and_error
 from pyro_ib.inputs import Inputs
 from pyro_ib.pair import NoSiteError, Pair, require_pair
 from pyro_ib.protocols import SplitsGraphs
-from pyro_ib.tracing.draws import Draws, Pass, Variable
+from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.measuring import Measured
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import base
 
 LEVELS = np.arange(1, 10) / 10

@@ -35,7 +35,7 @@ from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe
 from pyro_ib.screening import tamed_graph
-from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import traced
 
 
@@ -194,10 +194,10 @@ class DGI(Pair):
             self.guide.encoder.adapt(graph.x, graph.edge_means)
 
     def review(self, row: Mapping[str, float], *sample: Any) -> None:
-        warn_at_chance(CHANCE - row["distortion"], "the training graph")
+        warn_at_chance(CHANCE - row["distortion"], self.beta, "the training graph")
 
     def findings(self, graph: Any) -> Iterator[Finding]:
-        yield critic_finding(critic_gain(traced(self.model, self.guide, graph)[0]))
+        yield critic_finding(critic_gain(traced(self.model, self.guide, graph)[0]), self.beta)
 
     def variables(self, run: Pass) -> Iterator[Variable]:
         yield Variable("constant_data", "graph", ("node",), run.inputs[0].batch)

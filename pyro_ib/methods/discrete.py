@@ -22,7 +22,7 @@ from pyro_ib.models.discrete import DiscreteModel
 from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, NOTHING, Finding, kept
 from pyro_ib.recipe import Recipe
-from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.passes import Pass, Variable
 
 
 class DiscreteIB(Pair):

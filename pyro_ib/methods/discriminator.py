@@ -133,7 +133,7 @@ class Discriminator(CodedRows):
     def findings(self, x: Tensor, y: Tensor | None) -> Iterator[Finding]:
         if y is not None:
             advice = "Against a generator that is the goal. Otherwise raise max_rate, and check the labels."
-            yield critic_finding(2 * self.bounds(x, y).relevance.value, advice)  # type: ignore[union-attr]
+            yield critic_finding(2 * self.bounds(x, y).relevance.value, self.beta, advice)  # type: ignore[union-attr]
 
 
 def _require_both(y: Tensor | None) -> None:

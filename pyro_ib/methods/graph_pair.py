@@ -30,7 +30,7 @@ from pyro_ib.information.brackets import bracketed
 from pyro_ib.methods.graph_training import FANOUT, AtMeans, GraphTraining
 from pyro_ib.pair import NoSiteError
 from pyro_ib.protocols import CHAINS, NOTHING, Finding
-from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import Sites, base, known, traced
 
 UNIT = "nats per node"

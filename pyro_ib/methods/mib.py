@@ -46,7 +46,7 @@ from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe, by_decay
 from pyro_ib.screening import in_order, tamed
-from pyro_ib.tracing.draws import Pass, Variable
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import traced
 
 BATCH_ROWS = 256
@@ -204,7 +204,7 @@ class MIB(Pair):
                 parts.append((rates, *self._critic_terms(scores)))
                 codes.append((first.loc, first.scale))
         rate, shared, gain = (mean_and_error(torch.cat(column)) for column in zip(*parts, strict=True))
-        warn_at_chance(gain[0], "these rows")
+        warn_at_chance(gain[0], self.beta, "these rows")
         ceiling = math.log(len(parts[0][0])) if self.model.contrastive else None
         name = "I(Z1;Z2) by InfoNCE" if self.model.contrastive else "I(Z1;Z2) by NWJ"
         found = Bounds(
@@ -267,12 +267,12 @@ class MIB(Pair):
     def review(self, row: Mapping[str, float], *sample: Any) -> None:
         held_out = "val_" if math.isfinite(row.get("val_distortion", math.nan)) else ""
         gain = row[held_out + INFONCE] if NWJ not in row else CHANCE - row[held_out + "distortion"]
-        warn_at_chance(gain, "the validation rows" if held_out else "the training rows")
+        warn_at_chance(gain, self.beta, "the validation rows" if held_out else "the training rows")
 
     def findings(self, *views: Any) -> Iterator[Finding]:
         views = self._paired(views)
         some = select(views, torch.randperm(len(views[0]))[: 2 * BATCH_ROWS])
-        yield critic_finding(critic_gain(traced(self.model, self.guide, *some)[0]))
+        yield critic_finding(critic_gain(traced(self.model, self.guide, *some)[0]), self.beta)
 
     def variables(self, run: Pass) -> Iterator[Variable]:
         first, second = (run.variable("", run.guide[name], run.guide[name]["value"]) for name in ("z1", "z2"))

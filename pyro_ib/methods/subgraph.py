@@ -32,8 +32,9 @@ from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe
 from pyro_ib.screening import tamed
-from pyro_ib.tracing.draws import BATCH_ROWS, Draws, Pass, Variable
+from pyro_ib.tracing.draws import BATCH_ROWS, Draws
 from pyro_ib.tracing.measuring import Measured
+from pyro_ib.tracing.passes import Pass, Variable
 
 WIDTH, DEPTH, DRAWS = 32, 3, 16
 FIRST_ALPHA = 0.9

@@ -13,7 +13,8 @@ from pyro_ib.information import bounds as figures
 from pyro_ib.information.bounds import Bounds, Figure
 from pyro_ib.information.brackets import bracketed
 from pyro_ib.inputs import Inputs, rows_in, select
-from pyro_ib.tracing.draws import BATCH_ROWS, Draws, Pass, Variable
+from pyro_ib.tracing.draws import BATCH_ROWS, Draws
+from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import Fixed, Site, base, is_point, traced
 
 if TYPE_CHECKING:
