@@ -285,7 +285,7 @@ def _remember(pair: Pair, sample: Inputs, held_out: Batches | None) -> None:
     """A pair that can have no ``novelty`` still gets its fit, and the reason waits for that call."""
     try:
         pair.remember(sample, held_out.sample() if held_out and rows_in(sample) else None)
-    except (ValueError, TypeError, RuntimeError) as error:
+    except Exception as error:
         pair._usual = f"this pair has no novelty: {error}"
 
 

@@ -59,11 +59,15 @@ def device(name: str | torch.device) -> torch.device:
         found = torch.device(name)
     except (RuntimeError, TypeError):
         found = None
-    if found is None or found.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
-    gpus = torch.cuda.device_count()
-    if found.type == "cuda" and (found.index or 0) >= gpus:
-        raise ValueError(f"device '{found}' is not available: torch finds {gpus} CUDA GPUs; try device='cpu'")
+    module = found and getattr(torch, found.type, None)
+    if found is None or not hasattr(module, "device_count"):
+        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or 'auto', not {name!r}")
+    gpus = module.device_count()  # type: ignore[union-attr]
+    if found.type != "cpu" and (found.index or 0) >= gpus:
+        kind = found.type.upper()
+        raise ValueError(
+            f"device '{found}' is not available: torch finds {gpus} {kind} GPUs; try device='cpu'"
+        )
     return found
 
 

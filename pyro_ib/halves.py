@@ -116,6 +116,8 @@ class Halves(Buildable):
         """Record a method's own arguments for ``save``, and let the first ``fit`` draw its layers afresh."""
         self._record({**arguments, **resolved})
         users = {layer for module in self._users_modules() for layer in module.modules()}
+        if theirs := [each for module in self._users_modules() for each in module.parameters()]:
+            self.to(theirs[0].device)  # The library's layers join a module that is on a device already.
         self._first_weights = {
             path: [each.detach().clone() for each in _tensors(layer)]
             for path, layer in self.named_modules()

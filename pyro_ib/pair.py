@@ -82,7 +82,7 @@ class Pair(Halves):
         self.beta: dict[str, float] = {}
         self._fitted_to: Any = None
         self._layouts: dict[Any, Any] = {}
-        self._columns: dict[int, list[str]] = {}
+        self._columns: dict[int, list[Any]] = {}
         self._usual: Usual | str = UNSEEN
 
     def prepare(self, data: Any) -> Inputs:
@@ -155,7 +155,7 @@ class Pair(Halves):
         return Measured(self, self._given(x, y), checks.count("draws", draws), seed).bounds(entropy)
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """Return what each row's code costs, [rows], in nats. Their mean is the rate of ``bounds``.
+        """Return what each row's code costs, [rows], in nats. Without a closed form, draws estimate it.
 
         A high rate need not mean an unusual row, nor a low one a usual row: ``novelty`` is for that.
         """
@@ -219,6 +219,10 @@ class Pair(Halves):
     @_outline.setter
     def _outline(self, shapes: Any) -> None:
         self._fitted_to = shapes
+
+    def _as_asked(self, inputs: Inputs) -> Inputs:
+        """Return the inputs without what only training is told, so that a fit is judged as it is used."""
+        return inputs
 
     def _given(self, x: Any, y: Any = None) -> Inputs:
         several = isinstance(x, tuple) and not (x and isinstance(x[0], tuple | list | Number))

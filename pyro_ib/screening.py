@@ -31,17 +31,24 @@ def outlying(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     distances = (some - centre).abs().nan_to_num(0).sort(0).values
     counts = (distances > 0).sum(0)
     spread = distances.gather(0, (len(some) - 2 - counts // 20).clamp(min=0)[None])[0]
-    # A column that is nearly constant is judged by the widest of the others.
-    reach = FAR * spread.where(
-        counts >= FEW, spread[counts >= FEW].max() if (counts >= FEW).any() else torch.inf
+    # A column that is nearly constant is judged by the widest of the others, and a flag is never outlying.
+    widest = spread[counts >= FEW].max() if (counts >= FEW).any() else torch.inf
+    reach = torch.maximum(
+        FAR * spread.where(counts >= FEW, widest), ((counts < FEW) & (centre == 0)).double()
     )
-    low, high = (centre - reach).to(x.device), (centre + reach).to(x.device)
-    return ((x < low.to(x.dtype)) | (x > high.to(x.dtype))).any(0), low, high
+    low, high = (centre - reach).to(x), (centre + reach).to(x)
+    return ((x < low) | (x > high)).any(0), low, high
 
 
-def tamed(x: Tensor, name: str, remedy: bool = True) -> Tensor:
-    """Name the rows of outlying cells and, as a ``remedy``, bring the cells in to their column's range."""
-    if not (isinstance(x, Tensor) and x.is_floating_point() and x.layout == torch.strided) or x.is_meta:
+def tamed(x: Tensor, name: str, remedy: bool = True, owners: Tensor | None = None) -> Tensor:
+    """Name the rows of outlying cells and, as a ``remedy``, bring lone ones in to their column's range.
+
+    Args:
+        owners: For nodes or edges laid end to end, each one's graph, which is named too.
+    """
+    if not (isinstance(x, Tensor) and x.is_floating_point() and x.layout == torch.strided):
+        return x
+    if x.is_meta or not x.numel():
         return x
     flat = x.detach().reshape(len(x), -1)
     flat = flat if x.ndim <= 2 else flat.abs().amax(1, keepdim=True)
@@ -55,9 +62,13 @@ def tamed(x: Tensor, name: str, remedy: bool = True) -> Tensor:
     others = f", as are cells in rows {', '.join(map(str, rows[1:6]))}{', ...' * (len(rows) > 6)}" * (
         len(rows) > 1
     )
-    outcome = "the fit takes the nearest usual value instead" if remedy else "it may ruin the fit"
+    where = f"in row {rows[0]}" if owners is None else f"in graph {int(owners[rows[0]])}"
+    # More than a few such cells are a real part of the column, which predictions will meet again.
+    lone = far.sum(0) <= max(2, len(x) // 1000)
+    remedy = remedy and bool(lone.any())
+    outcome = "the fit takes the nearest usual value for a lone one" if remedy else "it may harm the fit"
     warnings.warn(
-        f"{name}[{rows[0]}{column}], in row {rows[0]}, is {cells[*first].item():g}, "
+        f"{name}[{rows[0]}{column}], {where}, is {cells[*first].item():g}, "
         f"far from all else{others}; {outcome}. Correct it, or take the column's logarithm if it is real",
         OutlierWarning,
         stacklevel=6,
@@ -69,7 +80,7 @@ def tamed(x: Tensor, name: str, remedy: bool = True) -> Tensor:
     if x.ndim > 2:
         return x.clamp(-most.item(), most.item())
     found = flat.clone()
-    found[:, columns] = cells.clamp(least, most)
+    found[:, columns] = cells.clamp(least, most).where(lone, cells)
     return found.view_as(x)
 
 
@@ -83,7 +94,7 @@ def of_a_loader() -> Iterator[None]:
             return
         except OutlierWarning as found:
             cell = str(found).partition(";")[0]
-    message = f"in the order of one pass over the DataLoader, {cell}; it may ruin the fit, so correct it"
+    message = f"in the order of one pass over the DataLoader, {cell}; it may harm the fit, so correct it"
     warnings.warn(message, OutlierWarning, stacklevel=4)
 
 
@@ -115,24 +126,26 @@ def require_classes(y: Tensor, classes: int) -> None:
         warnings.warn(message, stacklevel=6)
 
 
-def column_names(data: Any) -> dict[int, list[str]]:
+def column_names(data: Any) -> dict[int, list[Any]]:
     """Return the names of each DataFrame's columns, by its place among the arrays."""
     parts = data if isinstance(data, tuple | list) else [data]
     return {
-        place: list(part.columns)
+        place: part.columns.tolist()
         for place, part in enumerate(parts)
         if isinstance(part, pd.DataFrame)
         and part.columns.is_unique
-        and part.columns.inferred_type == "string"
+        and part.columns.inferred_type in ("string", "integer")
     }
 
 
-def in_order(part: Any, names: Sequence[str] | None) -> Any:
+def in_order(part: Any, names: Sequence[Any] | None) -> Any:
     """Return a DataFrame with the fitted columns in the fitted order."""
     if not names or not isinstance(part, pd.DataFrame) or not {*names} & {*part.columns}:
         return part
-    if sorted(map(str, part.columns)) == sorted(names):
+    if len(names) == part.shape[1] and {*names} == {*part.columns}:
         return part[list(names)]
+    if not isinstance(names[0], str):
+        return part  # Numbers shift when a file has no header and lacks its target.
     if len(names) == part.shape[1] and all(
         a == b or b not in names for a, b in zip(names, part, strict=True)
     ):
@@ -143,7 +156,7 @@ def in_order(part: Any, names: Sequence[str] | None) -> Any:
     )
 
 
-def aligned(data: Any, columns: Mapping[int, Sequence[str]]) -> Any:
+def aligned(data: Any, columns: Mapping[int, Sequence[Any]]) -> Any:
     """Return a user's data with each DataFrame ``in_order``."""
     if not columns:
         return data

@@ -133,6 +133,15 @@ def test_a_code_forgets_its_group_and_beta_zero_does_not():
         fit(pair, (x, y, 2 * group))
 
 
+def test_a_forgetting_fit_gets_no_credit_for_what_the_group_tells():
+    x, group = torch.randn(600, 4), torch.arange(600) % 2
+    data = x, group.where(torch.arange(600) % 20 > 1, 1 - group), group
+    options = {"epochs": 30, "learning_rate": 0.02, "seeds": 1, "progress": False}
+    with pytest.warns(UserWarning, match="no better than chance"):
+        swept = ib.sweep(small_vib(2, num_groups=2), data, [0.01], **options)
+    assert "chance" in ib.diagnose(swept.best, (torch.randn(600, 4), *data[1:])).warnings
+
+
 def test_the_dependence_is_unbiased_and_sees_shapes_and_shrunken_directions():
     group = torch.arange(400) % 2
 
@@ -182,6 +191,9 @@ def test_a_row_that_lacks_one_of_two_views_costs_nothing():
         ib.BetaELBO().terms(pair.model, pair.guide, *v) for v in ((x, second), (x[:40], x[:40, :2]))
     )
     torch.testing.assert_close(gapped.rates, whole.rates)
+    assert pair.rates((x, second)).isnan().tolist() == [False] * 40 + [True] * 20
+    with one_line_error("row 40 lacks view 1"):
+        pair.encode((x, second), 1)
     second[0, 0] = torch.nan
     with one_line_error(r"view_2\[0, 0\] is nan"):
         fit(pair, (x, second))

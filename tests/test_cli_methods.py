@@ -166,6 +166,14 @@ def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
     assert pd.read_csv("p.csv")["novel"].tolist() == [False, True, False]
 
 
+def test_ceb_reports_the_rate_within_a_class_and_predict_gives_each_rows():
+    shop(200).to_csv("shop.csv", index=False)
+    run("fit ceb shop.csv --target kind --epochs 50 --out out")
+    assert (metrics()["accuracy"], metrics()["rate"]["quantity"]) == (1, "I(X;Z|Y)")
+    run("predict out shop.csv --out p.csv")
+    assert pd.read_csv("p.csv")["rate"].mean() > metrics()["rate"]["value"]
+
+
 def test_a_forgotten_column_is_no_feature_and_its_probes_are_reported():
     shop(200).to_csv("shop.csv", index=False)
     run("fit vib shop.csv --target price --forget colour --epochs 3 --out out")

@@ -402,6 +402,7 @@ CHANGES = [
     ("SubgraphIB", lambda **o: ib.SubgraphIB(3, **o).predict(MARKED[0], 1).shape, {"outputs": 2}),
     *[(f"SubgraphIB.{call}", method("SubgraphIB", call, MARKED[:4]), DRAWS) for call in ("predict", "rates")],
     ("SubgraphIB.bounds", method("SubgraphIB", "bounds", MARKED[:4]), {**DRAWS, "entropy": 2.0}),
+    ("MIB.rates", lambda **o: ib.MIB(4, **SMALL).rates(X, **o), DRAWS),
     ("Pair.rates", method("mixed", "rates", X), DRAWS),
     ("Pair.remember", remembering, {"validation": NEW[0]}),
     ("group_probe", partial(ib.group_probe, X, NOISY), {"seed": 1}),

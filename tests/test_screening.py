@@ -67,16 +67,24 @@ def test_outliers_elsewhere_are_named():
         r"DataLoader, x\[5, 1\]": lambda: fit(
             small_vib(), DataLoader(TensorDataset(spoilt(x), y), 16), epochs=1
         ),
-        r"all graphs\[2, 1\]": lambda: fit(ib.SubgraphIB(3, 2), graphs, epochs=1),
+        r"all graphs' x\[2, 1\], in graph 0": lambda: fit(ib.SubgraphIB(3, 2), graphs, epochs=1),
     }
     for message, call in calls.items():
         with pytest.warns(UserWarning, match=message):
             call()
 
 
+def test_a_columns_real_tail_is_named_and_left_as_it_is():
+    x, y = blobs(300)
+    x[:9, 0] = 200 + 10 * torch.arange(9)
+    with pytest.warns(UserWarning, match="in rows 1, 2, 3, 4, 5, ...; it may harm"):
+        assert small_vib().screened((x, y), True)[0].equal(x)
+
+
 def test_rare_flags_and_skewed_columns_are_no_outliers():
     x = torch.stack([torch.arange(500.0) == 7, torch.randn(500).exp(), torch.rand(500), torch.zeros(500)], 1)
-    assert small_vib().screened((x, torch.arange(500) % 3), True)[0].equal(x)
+    for rows in (x, x * torch.tensor([1, 1e-3, 1e-3, 1])):
+        assert small_vib().screened((rows, torch.arange(500) % 3), True)[0].equal(rows)
 
 
 @pytest.mark.parametrize("build", [small_vib, lambda: ib.DistributedIB(4, 3, hidden=(16,))])
@@ -92,6 +100,8 @@ def test_a_large_offset_costs_nothing(build, tmp_path):
 def test_an_offset_that_a_graph_cannot_hold_is_named():
     with pytest.warns(UserWarning, match="subtract its mean"):
         fit(ib.GIB(4, 3), communities(x=1.7e9 + blobs()[0].double()), epochs=1)
+    with pytest.warns(UserWarning, match="subtract its mean"):
+        ib.SubgraphIB(3, 2).prepare([g.update({"x": 1.7e9 + g.x.double()}) for g in marked_graphs(9)])
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(0, 1e19), (0, 1e-19), (1.7e9, 1), (0, 1e30)])
@@ -112,6 +122,8 @@ def test_a_dataframes_columns_are_found_by_name(tmp_path):
         torch.testing.assert_close(each.predict(frame[list("dbca")]), pair.predict(x))
         with one_line_error(r"\['a'\] are missing and \['e'\] are new"):
             each.predict(frame.set_axis(list("bcde"), axis=1))
+    fit(pair := small_vib(), (numbered := pd.DataFrame(x.numpy()), y), epochs=1)
+    torch.testing.assert_close(pair.predict(numbered[[3, 2, 1, 0]]), pair.predict(x))
     fit(views := ib.MIB(2, 2, hidden=(4,)), (frame[["a", "b"]], frame[["c", "d"]]), epochs=1)
     torch.testing.assert_close(views.encode(frame[["d", "c"]], 1), views.encode(x[:, 2:], 1))
 

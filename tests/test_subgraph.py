@@ -9,6 +9,7 @@ import torch
 from pyro.infer import Trace_ELBO
 from sklearn.metrics import roc_auc_score
 from torch import nn
+from torch.utils.data import Subset, SubsetRandomSampler
 from torch_geometric.data import Batch, Data, InMemoryDataset
 from torch_geometric.explain import fidelity
 from torch_geometric.loader import DataLoader
@@ -121,6 +122,8 @@ def test_a_list_a_dataset_and_a_loader_are_read_alike(trained):
     for data in (
         dataset,
         tuple(NEW),
+        Subset(NEW + GRAPHS, range(30)),
+        DataLoader(NEW + GRAPHS, 7, sampler=SubsetRandomSampler(range(30))),
         DataLoader(NEW, 7),
         DataLoader(NEW, 7, True),
         Batch.from_data_list(NEW),
@@ -156,6 +159,7 @@ def test_edge_features_and_weights_are_read():
     graph, pair = marked_graphs(1, edge_features=True)[0], small(3, 2, 2)
     for name, values in (("edge_attr", graph.edge_attr + 1), ("edge_weight", torch.rand(graph.num_edges))):
         assert not pair.encode(graph.clone().update({name: values})).allclose(pair.encode(graph))
+    assert fit(pair, ODD[:2], epochs=1)["loss"].notna().all()
     with pytest.warns(UserWarning, match="edge_attr has no effect"):
         small().predict(graph)
 

@@ -100,7 +100,9 @@ def _answers(command: str, saved: dict[str, Any], pair: Any, view: int, part: Pa
         table = pd.DataFrame({"prediction": (low + high) / 2, "lower_90": low, "upper_90": high})
     if command == "predict" and not isinstance(pair._usual, str):
         novelty = pair.novelty(x).cpu().numpy()
-        table = table.assign(novelty=novelty, novel=novelty > pair.novelty_threshold)
+        table = table.assign(
+            rate=pair.rates(x, 16).cpu().numpy(), novelty=novelty, novel=novelty > pair.novelty_threshold
+        )
     if ids is not None:
         table.insert(int(command == "predict"), "id", np.asarray(ids, object))
     return table

@@ -18,7 +18,7 @@ from pyro_ib.cli.graph_tasks import EmbeddingTask, LabelTask
 from pyro_ib.cli.inputs import say
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.subgraph_task import SubgraphTask
-from pyro_ib.cli.table_tasks import TableTask, ViewsTask
+from pyro_ib.cli.table_tasks import ConditionalTask, TableTask, ViewsTask
 from pyro_ib.cli.task import Task
 from pyro_ib.data.spelling import printable
 from pyro_ib.files import write_atomically
@@ -31,6 +31,7 @@ from pyro_ib.storage import save
 
 TASKS: dict[str, Any] = {
     "vib": TableTask,
+    "ceb": ConditionalTask,
     "dib": ColumnsTask,
     "subgraph": SubgraphTask,
     "mib": ViewsTask,

@@ -43,6 +43,7 @@ METHODS = {
         "Deep VIB: predict one column of a table from the others.",
         ("table", "target", "out", "task", "forget"),
     ),
+    "ceb": ("Conditional Entropy Bottleneck: predict a table's classes.", ("table", "target", "out")),
     "dib": (
         "Distributed IB: which columns carry the information, in bits.",
         ("table", "target", "out", "task"),
@@ -107,7 +108,7 @@ def _add(group: typer.Typer, command: str, method: str) -> None:
             fitting.run(job)
 
     about, own = METHODS[method]
-    budgeted = method in ("vib", "gib-bern", "gib-cat")
+    budgeted = method in ("vib", "ceb", "gib-bern", "gib-cat")
     shared = [name for name in SHARED if method != "subgraph" or name not in ("drop", "categorical", "dates")]
     weights = ("betas", "seeds") if command == "sweep" else ("beta", "max_rate")[: 1 + budgeted]
     required = {"table", "view1", "view2", "nodes", "edges", "out"} | (

@@ -26,13 +26,14 @@ from pyro_ib.methods.vib import VIB
 class TableTask(Task):
     y: np.ndarray
     title, ramps = "Deep VIB", True
+    task: str | None = None
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.sources = [source := Source(job, job.table)]
         self.set_aside(source)
         self.residuals: dict[Any, Any] = {}
-        self.y, self.classes = source.labels(job.task)
+        self.y, self.classes = source.labels(self.task or job.task)
         blank = int((self.y < 0 if self.classes else np.isnan(self.y)).sum())
         require_rows(len(source) - blank, "labelled rows")
         source.notices += [f"left out {blank:,} rows whose target is blank"] * (blank > 0)
@@ -50,7 +51,7 @@ class TableTask(Task):
         self.baseline_name = "logistic regression" if self.classes else "ridge regression"
         kind = f"classification into {len(self.classes)} classes" if self.classes else "regression"
         self.summary = (
-            f"Task: {kind} of {shown(source.target)} (--task overrides this), "
+            f"Task: {kind} of {shown(source.target)}{' (--task overrides this)' * (not self.task)}, "
             f"from {len(source.features.columns)} columns; {self.sizes()}."
         )
 
@@ -98,6 +99,14 @@ class TableTask(Task):
     def saved(self, pair: VIB) -> dict[str, Any]:
         scores = None if self.classes else self._residuals(pair)
         return {**super().saved(pair), "interval_scores": scores}
+
+
+class ConditionalTask(TableTask):
+    title, task = "Conditional Entropy Bottleneck", "classification"
+
+    def build(self, control: bool = False) -> VIB:
+        budget, classes = None if control else self.job.max_rate, len(self.classes or ())
+        return tabular.table_vib(self.data[0].shape[1], classes, len(self.train), budget, conditional=True)
 
 
 class ViewsTask(Task):

@@ -38,7 +38,7 @@ def measured(pair: Pair, inputs: Inputs, draws: int, seed: int = 0) -> Measured 
     """Return the items' log-likelihoods, if the pair has a target and the inputs give some of its values."""
     if not inputs or not hasattr(pair, "predict") or pair._completed(inputs)[0] is not inputs:
         return None
-    found = Measured(pair, inputs, draws, seed)
+    found = Measured(pair, pair._as_asked(inputs), draws, seed)
     return found if found.law is not None and found.labelled.any() else None
 
 

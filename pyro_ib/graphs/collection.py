@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import DataLoader, Dataset, RandomSampler, Subset, SubsetRandomSampler
 
 from pyro_ib import checks
 from pyro_ib.graphs import reading
@@ -139,10 +139,13 @@ class Collector:
     def __call__(self, data: Any, like: Tensor) -> Graphs:
         if isinstance(data, Graphs):
             return data.to(like.device)
-        if isinstance(data, DataLoader) and isinstance(data.sampler, RandomSampler):
-            data = data.dataset  # Results follow the order of the graphs, which a shuffle would lose.
+        # Results follow the order of the graphs, which a shuffle would lose.
+        if isinstance(data, DataLoader) and isinstance(data.sampler, RandomSampler | SubsetRandomSampler):
+            whole = isinstance(data.sampler, RandomSampler)
+            data = data.dataset if whole else Subset(data.dataset, data.sampler.indices)  # type: ignore[attr-defined]
         one = hasattr(data, "edge_index") and not hasattr(data, "indices")
-        parts = [data] if one or hasattr(data, "edge_types") or not isinstance(data, Iterable) else list(data)
+        several = isinstance(data, Iterable | Dataset) and not (one or hasattr(data, "edge_types"))
+        parts = list(data) if several else [data]
         if not parts:
             raise ValueError("there are no graphs: the list is empty")
         if all(isinstance(part, Graphs) for part in parts):
@@ -150,7 +153,7 @@ class Collector:
         read = []
         for place, part in enumerate(parts):
             try:
-                read.append(self._read(part, like.dtype))
+                read.append(self._read(part))
             except (TypeError, ValueError) as error:
                 raise (error if one else type(error)(f"graph {place}: {error}")) from None
         counts, x, edges, attr, weight, y = zip(*read, strict=True)
@@ -162,16 +165,18 @@ class Collector:
         labels = _all_or_none("y", y, _targets)
         return Graphs(
             np.c_[sizes, bonds],
-            torch.cat(x),
+            checks.narrowed("x", torch.cat(x), like.dtype),
             torch.from_numpy(edge_index),
             torch.from_numpy(ends),
             torch.from_numpy(bond),
-            _all_or_none("edge_attr", attr, torch.cat),
-            _all_or_none("edge_weight", weight, torch.cat),
+            _all_or_none(
+                "edge_attr", attr, lambda each: checks.narrowed("edge_attr", torch.cat(each), like.dtype)
+            ),
+            _all_or_none("edge_weight", weight, lambda each: torch.cat(each).to(like.dtype)),
             self.targets(labels, len(sizes)) if self.targets and labels is not None else None,
         ).to(like.device)
 
-    def _read(self, data: Any, dtype: torch.dtype) -> tuple[Any, ...]:
+    def _read(self, data: Any) -> tuple[Any, ...]:
         nodes = reading.node_count(data)
         edges = reading.edge_list(data, nodes)
         sizes = _sizes(getattr(data, "batch", None), edges, nodes)
@@ -179,21 +184,18 @@ class Collector:
         if x is None or not self.in_features:
             reading.feature_rows(x, self.in_features)
             x = torch.ones(nodes, 1)
-        attr = reading.edge_rows(getattr(data, "edge_attr", None), edges.shape[1], self.edge_features)
+        attr = getattr(data, "edge_attr", None)
+        attr = torch.zeros(0, self.edge_features) if self.edge_features and not edges.size else attr
+        attr = reading.edge_rows(attr, edges.shape[1], self.edge_features)
         weight = reading.edge_weights(getattr(data, "edge_weight", None), edges.shape[1])
         if y is not None:
             y = checks.tensor("y", y).cpu()
             if y.numel() % len(sizes):
                 raise ValueError(f"y has shape {list(y.shape)}, but there are {len(sizes)} graphs")
             y = y.reshape(len(sizes), -1)
-        x = checks.features(x, [self.in_features or 1], dtype).cpu()
-        return (
-            sizes,
-            x,
-            edges,
-            *(each if each is None else each.to("cpu", dtype) for each in (attr, weight)),
-            y,
-        )
+        x = checks.tensor("x", x)
+        x = checks.features(x, [self.in_features or 1], x.dtype).cpu()
+        return sizes, x, edges, *(each if each is None else each.cpu() for each in (attr, weight)), y
 
 
 def _sizes(batch: Any, edges: np.ndarray, nodes: int) -> np.ndarray:

@@ -95,7 +95,7 @@ class DistributedIB(SupervisedRows):
     @property
     def names(self) -> list[str]:
         """Each group's own name, else its columns' names in the fitted DataFrame, else their numbers."""
-        columns = self._columns.get(0) or list(map(str, range(self.guide.shape[0])))
+        columns = list(map(str, self._columns.get(0) or range(self.guide.shape[0])))
         joined = ["+".join(columns[each] for each in group) for group in self.groups]
         return [name or other for name, other in zip(self._given_names, joined, strict=True)]
 

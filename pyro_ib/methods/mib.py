@@ -164,10 +164,18 @@ class MIB(Pair):
         if view not in range(self.guide.count):
             numbers = "0 or 1" if self.guide.count == 2 else f"from 0 to {self.guide.count - 1}"
             raise ValueError(f"view must be {numbers}, not {view!r}")
+        return diagonal_normal(*self._moments(self._view(x, view), view))
+
+    def _view(self, x: Any, view: int) -> Tensor:
         x = x[view] if isinstance(x, tuple) and np.ndim(x[0]) > 1 else x
+        x = checks.tensor("x", in_order(x, self._columns.get(view)))
         with pyro.validation_enabled(True):
-            rows = self.guide.encoder(view).rows(in_order(x, self._columns.get(view)), f"x, as view {view},")
-        return diagonal_normal(*self._moments(rows, view))
+            if x.ndim > 1 and (present := checks.present_views((x, x))) is not None and not present.all():
+                raise ValueError(
+                    f"row {int(present[:, 0].int().argmin())} lacks view {view}; leave it out, "
+                    "or fuse the views that each row has by encode(views, view=None)"
+                )
+            return self.guide.encoder(view).rows(x, f"x, as view {view},")
 
     def _moments(self, rows: Tensor, view: int) -> tuple[Tensor, Tensor]:
         with self._evaluating():
@@ -180,7 +188,15 @@ class MIB(Pair):
 
     def novelty(self, x: Any) -> Tensor:
         """As ``Pair.novelty``, for rows of the first view."""
-        return self._novelty((self.guide.encoder(0).rows(in_order(x, self._columns.get(0)), "x"),))
+        return self._novelty((self._view(x, 0),))
+
+    def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
+        """As ``Pair.rates``, for a tuple of the views. A row with fewer than two has NaN."""
+        views = self._given(x)
+        found = super().rates(views, draws, seed=seed)
+        return (
+            found if len(views) == self.guide.count else found.where(views[-1].sum(1).to(found) > 1, math.nan)
+        )
 
     def _traits(self, inputs: Inputs) -> Traits:
         first = inputs[0][inputs[-1][:, 0]] if len(inputs) > self.guide.count else inputs[0]
@@ -212,7 +228,9 @@ class MIB(Pair):
             Figure(name, shared[0], "lower bound", shared[1], ceiling),
         )
         loc, scale = map(torch.cat, zip(*codes, strict=True))
-        return bracketed(found, loc, scale, seed, "I(V1;Z1)")
+        return bracketed(
+            found, loc, scale, seed, "I(V1;Z1)" if self.guide.count == 2 else "I(a hand of views;Z1)"
+        )
 
     def _paired(self, views: Inputs) -> Inputs:
         return (

@@ -184,8 +184,11 @@ class SubgraphIB(Pair):
         (graphs,) = self._checked(data)
         if training and graphs.y is not None:
             self.model.likelihood.screen(graphs.y)
-        x, attr = (tamed(getattr(graphs, name), f"the {name} of all graphs") for name in ("x", "edge_attr"))
-        return (replace(graphs, x=x, edge_attr=attr),)
+        parts = {"x": graphs.nodes, "edge_attr": graphs.edges, "edge_weight": graphs.edges}
+        found: Any = {
+            k: tamed(getattr(graphs, k), f"all graphs' {k}", owners=v.row) for k, v in parts.items()
+        }
+        return (replace(graphs, **found),)
 
     def labelled(self, *inputs: Any) -> Tensor | int:
         return 0 if inputs[0].y is None else self.model.likelihood.labelled(inputs[0].y).sum()

@@ -142,6 +142,12 @@ class VIB(SupervisedRows):
         names = None if group is None else ("I(X;Z|S)", "I(Z,S;Y)", "I(X;Z|S)")
         return Measured(self, inputs, checks.count("draws", draws), seed).bounds(entropy, names, group)
 
+    def measure(self, data: Any) -> Bounds:
+        return self.bounds(*self._checked(data)[:2])
+
+    def _as_asked(self, inputs: Inputs) -> Inputs:
+        return inputs[:2]
+
     def findings(self, x: Any, y: Any, group: Any = None) -> Iterator[Finding]:
         if group is not None:
             from pyro_ib.probes import group_probe, leak_finding  # scikit-learn is slow to import.
