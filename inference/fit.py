@@ -105,9 +105,10 @@ def fit(
         FloatingPointError: If the loss or a gradient is not finite. That step is never applied.
     """
     require_pair(pair)
-    device = pair._device if device is None else checks.device(device)
+    named = device is not None
+    device = checks.device(device) if device is not None else pair._device
     folder = None if checkpoint is None else Path(checkpoint)
-    processes, device = Processes.joined(device) if distributed else (ALONE, device)
+    processes, device = Processes.joined(device, named) if distributed else (ALONE, device)
     saved = processes.agreed(None if folder is None or processes.rank else Checkpoint.read(folder))
     if saved:
         pair._resuming(saved.settings["model"][0])

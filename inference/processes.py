@@ -18,17 +18,12 @@ class Processes:
     size: int = 1
 
     @classmethod
-    def joined(cls, device: torch.device) -> tuple["Processes", torch.device]:
+    def joined(cls, device: torch.device, named: bool) -> tuple["Processes", torch.device]:
         """Join the running process group, or ``torchrun``'s, and return this rank's device too."""
         if not dist.is_available() or not (dist.is_initialized() or "TORCHELASTIC_RUN_ID" in os.environ):
             return cls(), device
         if device.type == "cuda":
-            index = (
-                int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-                if device.index is None
-                else device.index
-            )
-            torch.cuda.set_device(device := torch.device("cuda", index))
+            torch.cuda.set_device(device := own_card(device, named, torch.cuda.device_count()))
         if not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
@@ -73,6 +68,14 @@ class Processes:
             if len(items) < 2 * self.size or self.size == 1
             else items.tensor_split(self.size)[self.rank]
         )
+
+
+def own_card(device: torch.device, named: bool, cards: int) -> torch.device:
+    """Return the rank's card. A bare ``.cuda()`` puts a pair on card 0 in every rank, which is no choice."""
+    chosen = device.index is not None and (named or device.index > 0)
+    if chosen or "LOCAL_RANK" not in os.environ:
+        return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % cards)
 
 
 ALONE = Processes()

@@ -61,7 +61,9 @@ def device(name: str | torch.device) -> torch.device:
         found = None
     module = found and getattr(torch, found.type, None)
     if found is None or not hasattr(module, "device_count"):
-        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or 'auto', not {name!r}")
+        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
+    if found.type == "mps":
+        raise ValueError("Apple's MPS has no float64, which beta and the figures need; use device='cpu'")
     gpus = module.device_count()  # type: ignore[union-attr]
     if found.type != "cpu" and (found.index or 0) >= gpus:
         kind = found.type.upper()

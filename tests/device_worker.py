@@ -1,11 +1,9 @@
 """Runs every public call of every method on the stand-in device, and prints those that fail."""
 
-import copy
 import sys
 import tempfile
 import traceback
 import warnings
-from contextlib import nullcontext
 
 import matplotlib
 import pyro
@@ -138,24 +136,18 @@ def reloaded(pair):
         return ib.load(folder, DEVICE)
 
 
-def main(mode, *names):
-    """Modes: ``plain``; ``default``, as the default device; ``single``, on one without float64."""
+def main(*names):
     matplotlib.use("Agg")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    stand_in.refused.update([torch.float64] * (mode == "single"))
     done = 0
     for name in names or PAIRS:
-        inputs = PAIRS[name].inputs()
-        with DEVICE if mode == "default" else nullcontext():
-            for title, call in calls(name, PAIRS[name].build(), copy.deepcopy(inputs)):
-                try:
-                    call()
-                    done += 1
-                except Exception as error:
-                    frames = [f for f in traceback.extract_tb(error.__traceback__) if "pyro_ib" in f.filename]
-                    place = frames and f"{frames[-1].filename.rpartition('pyro_ib/')[2]}:{frames[-1].lineno}"
-                    print(f"FAILED {name}, {title}: {place}: {str(error)[:150]}")
+        for title, call in calls(name, PAIRS[name].build(), PAIRS[name].inputs()):
+            try:
+                call()
+                done += 1
+            except Exception:
+                print(f"FAILED {name}, {title}: {traceback.format_exc(-3)}")
         plt.close("all")
     print(f"{done} calls ran")
 

@@ -16,8 +16,6 @@ aten, ON_CPU = torch.ops.aten, torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 ACROSS = {aten._copy_from.default, aten._copy_from_and_resize.default}
 CPU_INDICES = {"index", "index_put_", "_index_put_impl_"}
 """As on CUDA, a list of indices may lie on the CPU."""
-refused = set()
-"""Dtypes that the device is to lack, as Apple's lacks float64."""
 
 
 def ours(value):
@@ -41,8 +39,6 @@ def on_host(value):
 
 
 def on_device(host, tensor=None):
-    if host.dtype in refused:
-        raise TypeError(f"the device has no {host.dtype}")
     return pointed(
         torch._C._acc.create_empty_tensor((0,), host.dtype) if tensor is None else tensor,
         over(host.untyped_storage()),

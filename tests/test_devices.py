@@ -1,0 +1,47 @@
+"""Public calls on a second device that holds values. Registering it is for life, so it gets a process."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from pyro_ib.inference.processes import own_card
+from tests.helpers import blobs, fit, one_line_error, small_vib
+
+
+def python(*arguments):
+    root = Path(__file__).parents[1]
+    return subprocess.run([sys.executable, *arguments], cwd=root, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("names", "least"), [(["own-encoder", "subgraph"], 25), pytest.param([], 300, marks=pytest.mark.slow)]
+)
+def test_public_calls_run_on_a_second_device(names, least):
+    result = python("-m", "tests.device_worker", *names)
+    assert "FAILED" not in result.stdout, result.stdout
+    assert int(re.search(r"(\d+) calls ran", result.stdout + result.stderr)[1]) >= least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("misuse", "message"), [("x + x.cpu()", "one device"), ("x.numpy()", "to numpy")])
+def test_the_stand_in_refuses_what_a_gpu_would(misuse, message):
+    program = f"import torch; from tests.stand_in import DEVICE; x = torch.ones(3).to(DEVICE); {misuse}"
+    assert message in python("-c", program).stderr
+
+
+@pytest.mark.parametrize(
+    ("device", "named", "card"),
+    [("cuda:0", False, 2), ("cuda", True, 2), ("cuda:0", True, 0), ("cuda:1", False, 1)],
+)
+def test_each_rank_takes_its_own_card_unless_one_was_chosen(device, named, card, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert own_card(torch.device(device), named, 4) == torch.device("cuda", card)
+
+
+def test_mps_is_refused_by_name():
+    with one_line_error("no float64"):
+        fit(small_vib(), blobs(), device="mps")
