@@ -56,6 +56,15 @@ def rare_positives(arguments: Namespace, model: tuple, seed: int) -> dict[str, f
     return {"average precision": average_precision_score(truth[scored], chances)}
 
 
+def rare_digits(arguments: Namespace, model: tuple, seed: int) -> dict[str, float]:
+    """The same on scikit-learn's digits, where 25 of about 1,000 rows are positive."""
+    x, test, y, truth = train_test_split(*load_digits(return_X_y=True), test_size=0.4, random_state=seed)
+    positive = y == 9 - seed % 10
+    rows = np.r_[np.flatnonzero(positive)[:25], np.flatnonzero(~positive)]
+    chances = fitted(model, x[rows], positive[rows].astype(int), seed).predict(test)[:, 1]
+    return {"average precision": average_precision_score(truth == 9 - seed % 10, chances)}
+
+
 def channel(noise: float) -> ib.Pair:
     def model(x):
         with pyro.plate("rows", len(x)):
@@ -141,6 +150,7 @@ PARTS = {
     ),
     "wrong": ("Digits with 30% wrong labels", wrong_labels, MODELS),
     "rare": ("Rare positives", rare_positives, MODELS),
+    "few": ("Rare positives among few rows", rare_digits, MODELS),
     "brackets": ("Brackets on known rates", coverage, CHANNELS),
     "views": ("Six views, half missing", many_views, {"5 labels a class": 5, "all labels": None}),
 }
