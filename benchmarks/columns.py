@@ -48,9 +48,8 @@ def true_information(pair: ib.DistributedIB, x: np.ndarray, column: int) -> floa
     law = pair.posterior(values[:, None].repeat(1, x.shape[1])).base_dist
     loc, scale = (each.view(len(values), x.shape[1], -1)[:, column].double() for each in (law.loc, law.scale))
     z = loc + scale * torch.randn(40_000 // len(values), *loc.shape)
-    densities = torch.stack(
-        [torch.distributions.Normal(loc, scale).log_prob(each[:, None]).sum(-1) for each in z]
-    )
+    laws = torch.distributions.Normal(loc, scale)
+    densities = torch.cat([laws.log_prob(part[:, :, None]).sum(-1) for part in z.chunk(20)])
     own = densities.diagonal(0, 1, 2).numpy()
     return float(np.mean(own - logsumexp(densities.numpy(), -1)) + math.log(len(values)))
 

@@ -80,7 +80,7 @@ def fast_paths(device: str) -> pd.DataFrame:
             {"minibatches": {"batch_size": 300}}
             if graph
             else {}
-            if data is None
+            if data is None or name == "DistributedIB"
             else {"bfloat16": {"bfloat16": True}}
         )
         with warnings.catch_warnings(action="ignore"):

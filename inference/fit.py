@@ -115,9 +115,8 @@ def fit(
     recipe = _recipe(
         pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
     )
-    if bfloat16 and (
-        pair._dtype != torch.float32 or not any(isinstance(m, nn.Sequential) for m in pair.modules())
-    ):
+    stacks = any(isinstance(each, nn.Sequential) for each in getattr(pair.guide, "modules", list)())
+    if bfloat16 and (pair._dtype != torch.float32 or not stacks):
         raise ValueError(
             "bfloat16 needs a float32 pair whose encoder has an nn.Sequential; graph layers have none"
         )

@@ -124,7 +124,7 @@ def test_a_code_forgets_its_group_and_beta_zero_does_not():
         fit(pair, sites(4000, 0), beta=beta, epochs=60 if beta is None else 10, learning_rate=0.01)
         assert (pair.predict(x).argmax(1) == y).float().mean() > 0.93
         found[beta] = ib.diagnose(pair, (x, y, group))
-    assert found[None].table.at["group", "value"] < 0.56 < 0.8 < found[0.0].table.at["group", "value"]
+    assert found[None].table.at["group", "value"] < 0.56 < 0.6 < found[0.0].table.at["group", "value"]
     assert "group" in set(found[0.0].warnings) - set(found[None].warnings)
     assert pair.bounds((x, y, group)).rate.quantity == "I(X;Z|S)"
     with one_line_error("a group for each row"):

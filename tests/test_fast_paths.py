@@ -20,7 +20,7 @@ from tests.test_contract import CASES, Case, as_data
 from tests.test_pair import ceb
 
 ALL = {
-    **CASES,
+    **{name: case for name, case in CASES.items() if name != "subgraph"},  # Its batches differ in shape.
     "vgan": Case(lambda: ib.VGAN(4, hidden=(8,), gradient_penalty=0.1), lambda: blobs()[:1]),
     "vib-budget": Case(lambda: small_vib(max_rate=1.0, dropout=0.2), blobs),
     "own": Case(ceb, blobs),
@@ -155,6 +155,6 @@ def test_the_device_checks_need_only_the_core_libraries():
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
         "from benchmarks import cuda\n"
-        "assert len(cuda.agreement('cpu')) == 8"
+        "assert len(cuda.agreement('cpu')) == 12"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[1])
