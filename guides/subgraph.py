@@ -32,7 +32,7 @@ class SubgraphGuide(Program):
         self.gate = Gate(width * (1 if by_node else 2), width)
         body = nn.Sequential(nn.Linear(width * (1 + (pooling == "both")), width), nn.ReLU())
         self.encoder = GaussianEncoder(body, width, latent)
-        self.temperature = COLD
+        self.temperature, self.waiting = COLD, False
 
     def forward(self, data: Any) -> Tensor:
         graphs = self.collect(data, self.gate.first.weight)
@@ -59,9 +59,9 @@ class SubgraphGuide(Program):
             first, second = (state.index_select(0, end) for end in graphs.ends)
             state = torch.cat([first + second, (first - second).abs()], 1)
         members = self.members(graphs)
-        return KeptMembers(
-            self.gate(state, members), members, self.temperature if self.training else None, WHOLE
-        )
+        logits = self.gate(state, members)
+        logits = logits.detach() if self.waiting and self.training else logits
+        return KeptMembers(logits, members, self.temperature if self.training else None, WHOLE)
 
     def kept(self, graphs: Graphs, coins: Tensor) -> Kept:
         """An edge stays with both its ends, or a node with any of its bonds."""

@@ -27,7 +27,9 @@ def test_public_calls_run_on_a_second_device(names, least):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("misuse", "message"), [("x + x.cpu()", "standin:0 and cpu"), ("x.numpy()", "to numpy")])
+@pytest.mark.parametrize(
+    ("misuse", "message"), [("x + x.cpu()", "standin:0 and cpu"), ("x.numpy()", "to numpy")]
+)
 def test_the_stand_in_refuses_what_a_gpu_would(misuse, message):
     program = f"import torch; from tests.stand_in import DEVICE; x = torch.ones(3).to(DEVICE); {misuse}"
     assert message in python("-c", program).stderr

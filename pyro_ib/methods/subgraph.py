@@ -37,7 +37,7 @@ from pyro_ib.tracing.measuring import Measured
 from pyro_ib.tracing.passes import Pass, Variable
 
 WIDTH, DEPTH, DRAWS = 32, 3, 16
-FIRST_ALPHA = 0.9
+FIRST_ALPHA, WAIT = 0.9, 0.15
 
 
 class SubgraphIB(Pair):
@@ -198,8 +198,10 @@ class SubgraphIB(Pair):
         self.model.likelihood.adapt(graphs.y)  # type: ignore[arg-type]
 
     def anneal(self, progress: float) -> None:
-        """Cool the soft draws, and bring the prior down from 0.9. ``fit`` calls it; your own loop may."""
+        """Free the gate, cool the draws and lower the prior. ``fit`` calls it; your own loop may."""
         self.guide.temperature = HOT * (COLD / HOT) ** progress
+        # Before the network can read a graph, the gate may learn to drop the very part that decides.
+        self.guide.waiting = progress < WAIT
         alpha = self.model.alpha
         self.model.training_alpha = alpha + max(FIRST_ALPHA - alpha, 0) * max(1 - 2 * progress, 0)
 
