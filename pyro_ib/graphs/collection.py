@@ -142,7 +142,7 @@ class Collector:
         # Results follow the order of the graphs, which a shuffle would lose.
         if isinstance(data, DataLoader) and isinstance(data.sampler, RandomSampler | SubsetRandomSampler):
             whole = isinstance(data.sampler, RandomSampler)
-            data = data.dataset if whole else Subset(data.dataset, data.sampler.indices)  # type: ignore[attr-defined]
+            data = data.dataset if whole else Subset(data.dataset, data.sampler.indices)  # type: ignore[union-attr]
         one = hasattr(data, "edge_index") and not hasattr(data, "indices")
         several = isinstance(data, Iterable | Dataset) and not (one or hasattr(data, "edge_types"))
         parts = list(data) if several else [data]
