@@ -81,7 +81,7 @@ def as_law(output: Any) -> TorchDistribution:
 
 def probe(module: nn.Module, shape: Sequence[int], name: str = "encoder", integers: bool = False) -> Any:
     """Return a module's output for two blank rows, leaving its state as it was."""
-    like = next(module.parameters(), torch.empty(0))
+    like = next(module.parameters(), torch.empty(0, device="cpu"))
     try:
         with evaluated(module), torch.no_grad():
             return module(like.new_zeros(2, *shape, dtype=torch.long if integers else None))
@@ -107,4 +107,4 @@ def probe_inputs(encoder: nn.Module, shape: Sequence[int]) -> tuple[Any, bool]:
             raise
     except (TypeError, KeyError, AttributeError):
         pass
-    return torch.zeros(2, *shape), False
+    return torch.zeros(2, *shape, device="cpu"), False

@@ -137,6 +137,6 @@ def _filled(view: Tensor, present: Tensor) -> Tensor:
     places = present.nonzero()[:, 0]
     if not len(places):
         return torch.zeros_like(view)
-    rows = torch.arange(len(view))
+    rows = torch.arange(len(view), device="cpu")
     view = view.to_dense()[rows.where(present, places[rows % len(places)])]
     return view if view.is_floating_point() else view.float()

@@ -79,7 +79,7 @@ class InMemory(Batches):
     def sample(self) -> Inputs:
         if self.rows <= SAMPLE_ROWS:
             return self.inputs
-        return select(self.inputs, torch.randperm(self.rows)[:SAMPLE_ROWS])
+        return select(self.inputs, torch.randperm(self.rows, device="cpu")[:SAMPLE_ROWS])
 
     def identity(self) -> str:
         return f"{self.count} batches of {_digest((self.inputs, self.weights))}"
@@ -107,7 +107,7 @@ class Sampled(Batches):
         return f"{self.count} batches of {_digest(self.sampler.graph)} with fanout {self.sampler.fanout}"
 
     def _shuffled(self) -> Tensor:
-        return self.sampler.seeds[torch.randperm(len(self.sampler.seeds))]
+        return self.sampler.seeds[torch.randperm(len(self.sampler.seeds), device="cpu")]
 
 
 class Loaded(Batches):
@@ -153,7 +153,7 @@ class Loaded(Batches):
         for batch in self.loader:
             inputs = self.read(batch)
             if self.processes.size > 1 and rows_in(inputs) and not self.sharded:
-                inputs = select(inputs, self.processes.part(torch.arange(rows_in(inputs))))
+                inputs = select(inputs, self.processes.part(torch.arange(rows_in(inputs), device="cpu")))
             yield moved(inputs, self.device), None
         if batch is None:
             raise ValueError("the DataLoader yields no batch; it must start again for every epoch")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.buildable import Buildable
+from pyro_ib.precision import fitting, widened
 
 
 class BetaPolicy(Buildable):
@@ -19,7 +20,11 @@ class BetaPolicy(Buildable):
     value: Tensor
 
     def _start_at(self, beta: float) -> None:
-        self.register_buffer("value", torch.tensor(beta, dtype=torch.float64))
+        self.register_buffer("value", _state(beta))
+
+    def _follow(self, device: torch.device) -> None:
+        """Move to where the rate is."""
+        self._apply(lambda state: fitting(state, device))
 
     def _plan(self, steps: int) -> None:
         """Learn how long the run is."""
@@ -72,7 +77,7 @@ class Anneal(BetaPolicy):
         self.during, self.shape = during, shape
         self.steps = None if steps is None else checks.count("steps", steps)
         self._start_at(self.start)
-        self.register_buffer("step", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("step", _state(0.0))
 
     def _plan(self, steps: int) -> None:
         self.steps = self._arguments["steps"] or steps
@@ -140,7 +145,7 @@ class Budget(DualAscent):
 
     def __init__(self, max_rate: float) -> None:
         super().__init__(max_rate)
-        self.register_buffer("memory", torch.zeros(3, dtype=torch.float64))
+        self.register_buffer("memory", _state([0.0] * 3))
         self.steps = 1500
 
     def _plan(self, steps: int) -> None:
@@ -148,7 +153,7 @@ class Budget(DualAscent):
 
     def _update(self, rate: Tensor) -> None:
         step, first, before = self.memory
-        gap = (rate.double() / self.max_rate).clamp(1e-3, 1e6).log().nan_to_num()
+        gap = (widened(rate) / self.max_rate).clamp(1e-3, 1e6).log().nan_to_num()
         first = first.where(step > 0, gap.clamp(min=0))
         target = first * (1 - step / (0.6 * self.steps)).clamp(min=0) ** 2
         excess = before.lerp((gap - target).clamp(-1, 1), 0.3)
@@ -156,6 +161,10 @@ class Budget(DualAscent):
         growth = (pace * excess + 5 * (excess - before)).exp()
         self.value.copy_(((self.value + 1e-5) * growth - 1e-5).clamp(0, 2))
         self.memory.copy_(torch.stack([step + 1, first, excess]))
+
+
+def _state(values: Any) -> Tensor:
+    return fitting(torch.tensor(values, dtype=torch.float64, device="cpu"), torch.get_default_device())
 
 
 def reaching(default: Any, beta: float) -> Any:

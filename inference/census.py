@@ -12,6 +12,7 @@ from pyro_ib.inference.batches import Batches
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inputs import rows_in
 from pyro_ib.pair import Pair
+from pyro_ib.precision import widened
 from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.passes import Pass
 from pyro_ib.tracing.sites import base, known
@@ -31,7 +32,9 @@ def portion_of(pair: Pair, train: Batches, structure: Structure, class_weight: A
         total = None
         if structure.has_globals:
             rows = sum(rows_in(inputs) or _plate_size(pair, inputs) for inputs, _ in train)
-            total = _over_ranks(pair, train, torch.tensor(float(rows))).item() * train.mean_weight
+            total = (
+                _over_ranks(pair, train, torch.tensor(float(rows), device="cpu")).item() * train.mean_weight
+            )
         by_class = None if class_weight is None else _class_weights(pair, train, class_weight)
     return Portion(structure, total, None, by_class)
 
@@ -46,7 +49,7 @@ def _class_weights(pair: Pair, train: Batches, given: Any) -> tuple[str, Tensor]
             raise ValueError("class_weight needs a target with one class for each item")
         size = law.param_shape[-1] if isinstance(law, Categorical) else 2
         present = known(site).reshape(-1) * (1.0 if weights is None else weights)
-        counts = counts + site["value"].reshape(-1).long().bincount(present.double(), size)
+        counts = counts + site["value"].reshape(-1).long().bincount(widened(present), size)
     counts = _over_ranks(pair, train, counts).cpu()
     if isinstance(given, str) and given == "balanced":
         weights = counts.reciprocal().where(counts > 0, 0)

@@ -36,7 +36,7 @@ def gaussian_curve(covariance: Any, inputs: int, *, betas: Any = None) -> pd.Dat
         covariance: That of X and Y together, with X's ``inputs`` variables first.
     """
     matrix, inputs = (
-        checks.tensor("covariance", covariance).double().cpu().numpy(),
+        checks.tensor("covariance", covariance).cpu().double().numpy(),
         checks.count("inputs", inputs),
     )
     if matrix.ndim != 2 or not inputs < len(matrix) == matrix.shape[1]:

@@ -172,7 +172,7 @@ class BetaELBO(ELBO):
                 self._adopt(name, self._shared if self._shared and name in self._local else Constant(1.0))
             policy = self._policies[name]
             if policy.value.device != rate.device:
-                policy.to(rate.device)
+                policy._follow(rate.device)
             betas[name] = policy.value.to(rate.dtype, copy=True)
         return betas
 

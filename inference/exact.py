@@ -65,7 +65,7 @@ def discrete_ib(
         restarts: The random starts for each β, beside an annealed one and one with x's own clusters.
     """
     table = normalised(joint, "joint", axes=2)
-    given = checks.tensor("beta", beta).double().cpu().numpy()
+    given = checks.tensor("beta", beta).cpu().double().numpy()
     if given.ndim > 1 or not given.size:
         raise ValueError(f"beta must be a number or a sequence of numbers, not shape {list(given.shape)}")
     betas = np.array([checks.number("beta", float(each)) for each in given.ravel()])

@@ -16,6 +16,7 @@ from pyro_ib import checks
 from pyro_ib.inference.batches import gathered
 from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.pair import Pair, require_pair
+from pyro_ib.precision import widened
 from pyro_ib.protocols import CHAINS, Exports
 from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.passes import Pass, Variable
@@ -119,7 +120,7 @@ def variables(run: Pass) -> Iterator[Variable]:
             yield run.variable("prior_predictive", site, run.prior[name]["fn"].sample())
         if site["is_observed"]:
             fit, (y, known) = run.log_likelihood(site), run.observed(site)
-            yield fit._replace(values=fit.values.double())
+            yield fit._replace(values=widened(fit.values))
             values = y.values.where(known.values, torch.nan) if y.values.is_floating_point() else y.values
             yield from (y._replace(group="observed_data", values=values), known._replace(group=KNOWN))
     if target := run.target:

@@ -121,7 +121,9 @@ def fit(
             "bfloat16 needs a float32 pair whose encoder has an nn.Sequential; graph layers have none"
         )
     if seed is None:
-        seed = saved.settings["seed"] if saved else processes.agreed(int(torch.randint(2**31, ())))
+        seed = (
+            saved.settings["seed"] if saved else processes.agreed(int(torch.randint(2**31, (), device="cpu")))
+        )
     seed = checks.count("seed", seed, least=0)
 
     with seeded(CPU, seed):

@@ -50,7 +50,7 @@ class Means:
         self.tables[names] = self.tables[names] + table if names in self.tables else table.clone()
 
     def read(self) -> dict[str, float]:
-        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64, device="cpu"))
         for names, table in self.tables.items():
             for name, column in zip(names, table.cpu().T, strict=True):
                 totals[name] += column

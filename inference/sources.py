@@ -66,7 +66,7 @@ def batches_for(
     if share:
         if not rows:
             raise ValueError("a share can be held out of arrays only; pass the validation data itself")
-        whole, part = split(whole, validation, torch.randperm(rows))
+        whole, part = split(whole, validation, torch.randperm(rows, device="cpu"))
         held_out = in_memory(part, "validation")
     elif isinstance(validation, DataLoader):
         held_out = Loaded(validation, read_validation, device)

@@ -207,7 +207,7 @@ def _split(pair: Pair, data: Any, validation: Any, options: dict[str, Any]) -> t
         return data, None
     if loader or validation is None:
         raise ValueError("a sweep needs validation data, or arrays and a share of them to hold out")
-    order = torch.randperm(rows_in(inputs), generator=torch.Generator().manual_seed(0))
+    order = torch.randperm(rows_in(inputs), generator=torch.Generator().manual_seed(0), device="cpu")
     if options.get("sample_weight") is not None:
         weights = checks.weights("sample_weight", options["sample_weight"], len(order), "row")
         options["sample_weight"], options["validation_weight"] = split(weights, validation, order)

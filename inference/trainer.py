@@ -239,7 +239,7 @@ class Trainer:
         return {
             "pair": self.pair.state_dict(),
             "average": {str(index): average for index, average in enumerate(self.average)},
-            "step": {"step": torch.tensor(self.step)},
+            "step": {"step": torch.tensor(self.step, device="cpu")},
             **{f"beta {name}": policy.state_dict() for name, policy in self.elbo._policies.items()},
             **{f"adam {index}": state for index, state in self.optimizer.state_dict()["state"].items()},
         }

@@ -10,6 +10,7 @@ from pyro_ib import checks
 from pyro_ib.buildable import Buildable
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.distributions.mixture import GaussianMixture
+from pyro_ib.rng import fixed_noise
 
 
 class NormalPrior(Buildable):
@@ -42,7 +43,7 @@ class MixturePrior(Buildable):
         shape = (checks.count("components", components), checks.count("latent", latent))
         spread = checks.number("spread", spread, positive=True)
         # The means need only differ. A fixed stream keeps a seeded fit from depending on the global one.
-        noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        noise = fixed_noise(*shape)
         self.logits = nn.Parameter(torch.zeros(components))
         self.loc = nn.Parameter(spread * noise)
         self.log_scale = nn.Parameter(torch.full(shape, math.log(spread)))

@@ -31,7 +31,7 @@ class VDBModel(Program):
 
     def forward(self, x: Any, y: Any = None) -> Tensor:
         like = self.prior.loc
-        x = torch.as_tensor(x).to(like)
+        x = torch.as_tensor(x, dtype=like.dtype, device=like.device)
         y = None if y is None else sources(y, len(x)).to(like)
         if self.penalty and y is not None and torch.is_grad_enabled():
             cost = self.penalty * self._steepness(x, y)

@@ -62,8 +62,6 @@ def device(name: str | torch.device) -> torch.device:
     module = found and getattr(torch, found.type, None)
     if found is None or not hasattr(module, "device_count"):
         raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
-    if found.type == "mps":
-        raise ValueError("Apple's MPS has no float64, which beta and the figures need; use device='cpu'")
     gpus = module.device_count()  # type: ignore[union-attr]
     if found.type != "cpu" and (found.index or 0) >= gpus:
         kind = found.type.upper()
@@ -106,7 +104,7 @@ def blurred(values: Tensor, dtype: torch.dtype) -> bool:
         return False
     if not reads_values(values):
         return values.dtype == torch.float64
-    some = spaced(values, 1000).detach().double()
+    some = spaced(values, 1000).detach().cpu().double()
     error = (some - some.to(dtype)).nan_to_num(0, 0, 0).abs().amax(0)
     spread = (some - some.nanmean(0)).square().nanmean(0).sqrt()
     return bool(((error > 1e-3 * spread) & (spread > 1e-15 * some.abs().nanmean(0))).any())
@@ -170,7 +168,11 @@ def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "
 
 def weights(name: str, value: Any, count: int, each: str) -> Tensor:
     """Return ``count`` finite weights in float64, none of them negative and not all zero."""
-    found = torch.zeros(()) if isinstance(value, str) else tensor(name, value).detach().double()
+    found = (
+        torch.zeros((), device="cpu")
+        if isinstance(value, str)
+        else tensor(name, value).detach().cpu().double()
+    )
     if found.shape != (count,):
         raise ValueError(
             f"{name} must have shape [{count}], a weight for each {each}, not {list(found.shape)}"

@@ -64,7 +64,7 @@ class Halves(Buildable):
         floats = (
             each for each in itertools.chain(self.parameters(), self.buffers()) if each.is_floating_point()
         )
-        return next(floats, torch.empty(0))
+        return next(floats, torch.empty(0, device=torch.get_default_device()))
 
     @property
     def _device(self) -> torch.device:

@@ -8,6 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from pyro_ib.precision import fitting
+
 Inputs = tuple[Any, ...]
 
 
@@ -76,7 +78,12 @@ def select(value: Any, rows: Tensor | slice) -> Any:
 def spaced(value: Any, most: int) -> Any:
     """Return all the rows, or ``most`` that are evenly spaced."""
     count = rows_in(value)
-    return value if count <= most else select(value, torch.linspace(0, count - 1, most).round().long())
+    return value if count <= most else select(value, spaced_rows(count, most))
+
+
+def spaced_rows(count: int, taken: int) -> Tensor:
+    """Return the numbers of ``taken`` evenly spaced rows out of ``count``."""
+    return torch.linspace(0, count - 1, taken, device="cpu").round().long()
 
 
 def joined(batches: list[Any]) -> Any:
@@ -102,7 +109,7 @@ def moved(value: Any, device: torch.device) -> Any:
 
     def move(part: Any) -> Any:
         if isinstance(part, Tensor | Ragged):
-            return part.to(device)
+            return fitting(part, device) if isinstance(part, Tensor) else part.to(device)
         return copy.copy(part).to(device) if hasattr(part, "to") else part
 
     return mapped(move, value)
@@ -122,7 +129,7 @@ def blanks(outlined: Any, rows: int | None = None, fill: int = 0) -> Any:
         kind, *sizes = text.split()
         shape = [int(size) for size in sizes]
         shape = [rows, *shape[1:]] if rows and shape else shape
-        return torch.tensor(fill, dtype=getattr(torch, kind)).expand(shape)
+        return torch.tensor(fill, dtype=getattr(torch, kind), device="cpu").expand(shape)
 
     return mapped(blank, tuple(outlined))
 

@@ -119,12 +119,14 @@ def retrieval_precision(queries: Any, query_labels: Any, gallery: Any, gallery_l
     (x, y), (found, found_y) = _checked(
         ("queries", queries, query_labels), ("gallery", gallery, gallery_labels)
     )
-    asked, shown = (torch.nn.functional.normalize(torch.tensor(part - found.mean(0))) for part in (x, found))
+    asked, shown = (
+        torch.nn.functional.normalize(torch.tensor(part - found.mean(0), device="cpu")) for part in (x, found)
+    )
     precisions = []
     for rows in np.array_split(np.arange(len(x)), 1 + len(x) * len(found) // 4_000_000):
         same = y[rows] @ found_y.T > 0 if y.ndim == 2 else (y[rows, None] == found_y) & _known(found_y)
         distances, order = (-asked[rows] @ shown.T).round(decimals=12).sort(1)
-        relevant = torch.tensor(same).gather(1, order).double()
+        relevant = torch.tensor(same, device="cpu").gather(1, order).double()
         ranks = torch.searchsorted(distances, distances, right=True)
         at_rank = relevant.cumsum(1).gather(1, ranks - 1) / ranks
         precisions.append(((at_rank * relevant).sum(1) / relevant.sum(1))[relevant.any(1)])

@@ -18,3 +18,9 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def fixed_noise(*shape: int) -> torch.Tensor:
+    """Return the same standard Normal values at every call, on the device where new parameters go."""
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return noise.to(torch.get_default_device())

@@ -14,6 +14,7 @@ from pyro.infer import SVI
 from torch import nn
 
 import pyro_ib as ib
+from pyro_ib import precision
 from pyro_ib.inputs import moved
 from tests import stand_in
 from tests.helpers import blobs, fit
@@ -136,18 +137,26 @@ def reloaded(pair):
         return ib.load(folder, DEVICE)
 
 
-def main(*names):
+def main(mode, *names):
+    """``mode`` is "moved", or "default" for ``torch.set_default_device``, or "narrow" for no float64."""
     matplotlib.use("Agg")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
+    if mode == "narrow":
+        stand_in.LACKS.add(torch.float64)
+        precision.WITHOUT_FLOAT64.add(DEVICE.type)
     done = 0
     for name in names or PAIRS:
-        for title, call in calls(name, PAIRS[name].build(), PAIRS[name].inputs()):
+        torch.set_default_device(None)
+        inputs = PAIRS[name].inputs()
+        if mode == "default":
+            torch.set_default_device(DEVICE)
+        for title, call in calls(name, PAIRS[name].build(), inputs):
             try:
                 call()
                 done += 1
             except Exception:
-                print(f"FAILED {name}, {title}: {traceback.format_exc(-3)}")
+                print(f"FAILED {name}, {title}: {traceback.format_exc(-8)}")
         plt.close("all")
     print(f"{done} calls ran")
 

@@ -16,6 +16,11 @@ aten, ON_CPU = torch.ops.aten, torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 ACROSS = {aten._copy_from.default, aten._copy_from_and_resize.default}
 CPU_INDICES = {"index", "index_put_", "_index_put_impl_"}
 """As on CUDA, a list of indices may lie on the CPU."""
+LACKS = set()
+"""Types that the device refuses, as Apple's MPS does float64."""
+WAITS = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "bincount"}
+waits = []
+"""The operations so far for which the host would have waited for a GPU."""
 
 
 def ours(value):
@@ -39,6 +44,8 @@ def on_host(value):
 
 
 def on_device(host, tensor=None):
+    if host.dtype in LACKS:
+        raise TypeError(f"{DEVICE} has no {host.dtype}")
     return pointed(
         torch._C._acc.create_empty_tensor((0,), host.dtype) if tensor is None else tensor,
         over(host.untyped_storage()),
@@ -59,6 +66,8 @@ def cloned(storage, clone=torch.UntypedStorage.clone):
 
 def run(op, *args, **kwargs):
     name, given = op.overloadpacket.__name__, tree_flatten((args, kwargs))[0]
+    if name in WAITS or (op in ACROSS and not ours(args[1])):
+        waits.append(name)
     if op in ACROSS:
         on_host(args[1]).copy_(on_host(args[0]))
         return args[1]

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from pyro_ib.inference.processes import own_card
-from tests.helpers import blobs, fit, one_line_error, small_vib
 
 
 def python(*arguments):
@@ -18,10 +17,13 @@ def python(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("names", "least"), [(["own-encoder", "subgraph"], 25), pytest.param([], 300, marks=pytest.mark.slow)]
+    ("arguments", "least"),
+    [(["moved", "own-encoder", "subgraph"], 25)]
+    + [pytest.param([mode], 300, marks=pytest.mark.slow) for mode in ("moved", "default", "narrow")],
+    ids=["a few", "moved", "set_default_device", "no float64"],
 )
-def test_public_calls_run_on_a_second_device(names, least):
-    result = python("-m", "tests.device_worker", *names)
+def test_public_calls_run_on_a_second_device(arguments, least):
+    result = python("-m", "tests.device_worker", *arguments)
     assert "FAILED" not in result.stdout, result.stdout
     assert int(re.search(r"(\d+) calls ran", result.stdout + result.stderr)[1]) >= least
 
@@ -42,8 +44,3 @@ def test_the_stand_in_refuses_what_a_gpu_would(misuse, message):
 def test_each_rank_takes_its_own_card_unless_one_was_chosen(device, named, card, monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "2")
     assert own_card(torch.device(device), named, 4) == torch.device("cuda", card)
-
-
-def test_mps_is_refused_by_name():
-    with one_line_error("no float64"):
-        fit(small_vib(), blobs(), device="mps")

@@ -79,7 +79,8 @@ def from_folder(folder: Folder, levels: dict[str, Any]) -> GraphSet:
                 (places < 0).any()
             )
     x, attr = (
-        torch.tensor(np.hstack(each), dtype=torch.float32) if each else None for each in blocks.values()
+        torch.tensor(np.hstack(each), dtype=torch.float32, device="cpu") if each else None
+        for each in blocks.values()
     )
     members, labels = folder.members(), folder.parts.get("node_labels")
     graphs = [

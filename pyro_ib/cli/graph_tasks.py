@@ -23,7 +23,7 @@ from pyro_ib.methods.gib import GIB
 
 
 def graph(x: np.ndarray, edges: np.ndarray, directed: bool) -> Data:
-    links = torch.tensor(edges)
+    links = torch.tensor(edges, device="cpu")
     features = torch.from_numpy(x) if x.shape[1] else None
     return Data(features, links if directed else to_undirected(links, num_nodes=len(x)), num_nodes=len(x))
 

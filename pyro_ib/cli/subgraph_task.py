@@ -69,7 +69,7 @@ class SubgraphTask(Task):
         else:
             self.divide(y if y.ndim == 1 else np.where(known, 0, -1))
         for row in np.flatnonzero(known):
-            self.set.graphs[row].y = torch.tensor(y[row])
+            self.set.graphs[row].y = torch.tensor(y[row], device="cpu")
         self.data, self.validation, self.tested, self.shown = (
             [self.set.graphs[row] for row in rows]
             for rows in (self.train, self.held, self.test, self.shown_rows)

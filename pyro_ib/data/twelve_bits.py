@@ -19,7 +19,7 @@ OPPOSITES = ((0, 9), (1, 7), (2, 5), (3, 6), (4, 10), (8, 11))
 
 def twelve_bit_task() -> tuple[Tensor, Tensor]:
     """Return all 4,096 patterns in counting order, [4096, 12], and their classes, 0 or 1."""
-    bits = (torch.arange(4096)[:, None] >> torch.arange(11, -1, -1)) & 1
+    bits = (torch.arange(4096, device="cpu")[:, None] >> torch.arange(11, -1, -1, device="cpu")) & 1
     edges = sum(bits[:, a] * bits[:, b] for a, later in enumerate(LATER_NEIGHBOURS) for b in later)
     ones, clustering = bits.sum(1), 2 * edges - sum(bits[:, a] * bits[:, b] for a, b in OPPOSITES)
     y = (ones >= 8) | ((ones == 7) & (clustering >= 15)) | (((ones == 5) | (ones == 6)) & (clustering >= 12))

@@ -11,8 +11,9 @@ from torch.distributions import Normal
 
 from pyro_ib.distributions.codes import moments
 from pyro_ib.inference.batches import gathered
-from pyro_ib.inputs import Inputs, rows_in, select
+from pyro_ib.inputs import Inputs, rows_in, select, spaced_rows
 from pyro_ib.pair import NoSiteError, Pair, require_pair
+from pyro_ib.precision import widened
 from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.sites import base, is_point
 
@@ -51,9 +52,9 @@ class Code:
             z = self.law.sample()
             with suppress(NotImplementedError, KeyError):  # Some flows score only their own last draw.
                 rows = [self.law.log_prob(part[:, None].expand(-1, *z.shape)) for part in z.split(32)]
-                return z.reshape(len(z), -1).double(), torch.cat(rows).double().nan_to_num(-math.inf)
+                return widened(z.reshape(len(z), -1)), widened(torch.cat(rows)).nan_to_num(-math.inf)
             return None
-        mean, deviation = self.mean.double(), self.deviation.double()
+        mean, deviation = widened(self.mean), widened(self.deviation)
         z = mean + deviation * torch.randn_like(mean)
         rows = [((part[:, None] - mean) / deviation).square().sum(-1) for part in z.split(32)]
         return z, -torch.cat(rows) / 2 - deviation.log().sum(-1) - z.shape[1] * math.log(2 * math.pi) / 2
@@ -61,7 +62,7 @@ class Code:
     def log_prior(self, z: Tensor) -> Tensor:
         """Return the prior's log-density of flat codes."""
         z = z.to(self.mean).reshape(len(z), 1, *self.prior.event_shape)
-        return torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(8)]).double()
+        return widened(torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(8)]))
 
     def prior_draws(self, count: int) -> Tensor:
         """Return about ``count`` flat codes from the prior."""
@@ -77,7 +78,7 @@ def code_of(pair: Pair, data: Any, most: int) -> Code | None:
     if not inputs:
         return None
     cut = rows_in(inputs) > most and not pair._tied
-    items = _spaced(rows_in(inputs), most)
+    items = spaced_rows(rows_in(inputs), min(rows_in(inputs), most))
     inputs = select(inputs, items) if cut else inputs
     try:
         law = pair.posterior(inputs)
@@ -88,13 +89,9 @@ def code_of(pair: Pair, data: Any, most: int) -> Code | None:
         mean, deviation = (each.reshape(law.batch_shape[0], -1) for each in moments(law))
     other = None if isinstance(base(law), Normal) else law
     if not cut:
-        items = _spaced(len(mean), most)
+        items = spaced_rows(len(mean), min(len(mean), most))
         mean, deviation, other = mean[items], deviation[items], other if len(items) == len(mean) else None
     return Code(mean, None if is_point({"fn": law}) else deviation, other, prior, items)
-
-
-def _spaced(count: int, most: int) -> Tensor:
-    return torch.linspace(0, count - 1, min(count, most)).round().long()
 
 
 def _shared_prior(pair: Pair, inputs: Inputs) -> Any:

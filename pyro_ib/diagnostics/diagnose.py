@@ -101,7 +101,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
             and not (held_out.weighted or structure.has_globals or structure.tied or pair.parts)
         ):
             labelled = select(held_out.inputs, held_out.labelled.nonzero()[:, 0])
-            rows = torch.randperm(rows_in(labelled))[:TAILED].sort().values
+            rows = torch.randperm(rows_in(labelled), device="cpu")[:TAILED].sort().values
             if (weights := predictive.posterior_weights(pair, select(labelled, rows), 1000)) is not None:
                 khat = pd.Series(predictive.pareto_k(weights).numpy(), rows.numpy(), name="k-hat")
                 found.append(findings.tails(pair, khat))
@@ -111,4 +111,4 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
 def _some(pair: Pair, inputs: Inputs, most: int) -> Inputs:
     if rows_in(inputs) <= most or pair._structure(inputs).tied:
         return inputs
-    return select(inputs, torch.randperm(rows_in(inputs))[:most])
+    return select(inputs, torch.randperm(rows_in(inputs), device="cpu")[:most])

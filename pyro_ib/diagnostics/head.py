@@ -137,7 +137,7 @@ def _principal(codes: Tensor, most: int) -> Tensor:
 
 
 def _sampled(head: Head, draws: int, chains: int, warmup: int) -> tuple[Tensor, np.ndarray]:
-    mode = torch.zeros(head.size, dtype=torch.float64, requires_grad=True)
+    mode = torch.zeros(head.size, dtype=torch.float64, requires_grad=True, device="cpu")
     search = torch.optim.LBFGS([mode], max_iter=300, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:

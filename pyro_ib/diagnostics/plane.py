@@ -104,7 +104,7 @@ class InformationPlane:
             outputs[name].append(output.to("cpu", copy=True))
 
         module: Any = self._module
-        like = next(module.parameters(), torch.empty(0))
+        like = next(module.parameters(), torch.empty(0, device="cpu"))
         if isinstance(module, Pair) and not self._rows:
             module.encode(x)  # The first call makes trial runs, which the hooks must not see.
         with ExitStack() as stack:

@@ -86,7 +86,9 @@ def plainly_predictable(found: Measured) -> bool:
     trees = ExtraTreesRegressor(20, min_samples_leaf=3, max_features="sqrt", random_state=0)
     centred = targets - targets.mean(0)
     guesses = cross_val_predict(trees, inputs, centred.squeeze(), cv=KFold(4, shuffle=True, random_state=0))
-    agreement, error = mean_and_error(torch.tensor(guesses.reshape(targets.shape) * centred).sum(1))
+    agreement, error = mean_and_error(
+        torch.tensor(guesses.reshape(targets.shape) * centred, device="cpu").sum(1)
+    )
     return agreement > 3 * error
 
 
@@ -108,8 +110,8 @@ def claims(found: Measured) -> tuple[Tensor, Tensor] | None:
         ranks = Draws(found.pair, found.inputs, 64, shared=True, blind=True).mean(_rank).cpu()
     except NotImplementedError:
         return None
-    inside = 2 * (ranks[known][:, None] - 0.5).abs() < torch.tensor(LEVELS)
-    return torch.tensor(LEVELS).expand(inside.shape), inside
+    inside = 2 * (ranks[known][:, None] - 0.5).abs() < torch.tensor(LEVELS, device="cpu")
+    return torch.tensor(LEVELS, device="cpu").expand(inside.shape), inside
 
 
 def _rank(run: Pass) -> Variable:
@@ -121,7 +123,7 @@ def _rank(run: Pass) -> Variable:
     except NotImplementedError:
         drawn, share = (
             law.sample(),
-            torch.rand(y.shape, generator=torch.Generator().manual_seed(run.rows.start or 0)),
+            torch.rand(y.shape, generator=torch.Generator().manual_seed(run.rows.start or 0), device="cpu"),
         )
         below = (drawn < y) + (drawn == y) * share.to(y.device)
     return run.variable("", site, below)
@@ -152,11 +154,12 @@ def pareto_k(log_weights: Any) -> Tensor:
     weights = (top - top[0]).clamp(min=-700).exp()
     tails = [excess[excess > 0] for excess in (weights[:-1] - weights[-1]).T]
     short = (top[0] - top[-1] > 1).tolist()
-    found = [
-        fit_generalized_pareto(tail)[0] if len(tail) > 4 else math.inf if steep else -math.inf
-        for tail, steep in zip(tails, short, strict=True)
-    ]
-    return torch.tensor(found).nan_to_num(math.inf, math.inf, -math.inf).reshape(logs.shape[1:])
+    with logs.device:  # Pyro makes its grid on the default device.
+        found = [
+            fit_generalized_pareto(tail)[0] if len(tail) > 4 else math.inf if steep else -math.inf
+            for tail, steep in zip(tails, short, strict=True)
+        ]
+    return torch.tensor(found, device="cpu").nan_to_num(math.inf, math.inf, -math.inf).reshape(logs.shape[1:])
 
 
 def posterior_weights(pair: Pair, inputs: Inputs, draws: int) -> Tensor | None:

@@ -50,7 +50,7 @@ def moments(law: Distribution) -> tuple[Tensor, Tensor]:
 
 def mirrored_noise(shape: Sequence[int], draws: int, seed: int) -> Tensor:
     """Return standard Normal noise, [draws, *shape], whose second half is the negative of its first."""
-    noise = torch.randn((draws + 1) // 2, *shape, generator=torch.Generator().manual_seed(seed))
+    noise = torch.randn((draws + 1) // 2, *shape, generator=torch.Generator().manual_seed(seed), device="cpu")
     return torch.cat([noise, -noise])[:draws]
 
 

@@ -60,7 +60,7 @@ class LogSumExpOfProduct(torch.autograd.Function):
 
 def uniform(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Return noise in (0, 1) from NumPy's quickest generator, which torch's own stream seeds."""
-    stream, count = np.random.SFC64(int(torch.randint(2**62, ()))), int(np.prod(shape))
+    stream, count = np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))), int(np.prod(shape))
     bits = torch.from_numpy(stream.random_raw((count + 1) // 2).view(np.int32))[:count]
     return bits.bitwise_right_shift_(9).to(dtype).mul_(2.0**-23).add_(0.5 + 2.0**-24).view(shape)
 
@@ -164,7 +164,7 @@ def _rows(table: Tensor, index: Tensor) -> Tensor:
 
 @lru_cache(4)
 def _counting(count: int) -> Tensor:
-    return torch.arange(count)
+    return torch.arange(count, device="cpu")
 
 
 def _node_totals(entries: Tensor, row: Tensor, starts: Tensor) -> Tensor:

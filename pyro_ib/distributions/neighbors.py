@@ -19,6 +19,7 @@ from torch.distributions import register_kl
 from torch.nn.functional import logsigmoid
 
 from pyro_ib.distributions import kernels
+from pyro_ib.precision import widest
 
 
 class Ragged(Protocol):
@@ -122,7 +123,7 @@ class KeptMembers(BernoulliNeighbors):
         places: Any = self.sets.places  # type: ignore[attr-defined]
         noise = np.random.default_rng(seed).random((int(places.max()) + 1, count + 1))
         noise = (noise[:, 1:].argsort(1) + noise[:, :1]) / count
-        below = torch.tensor(noise.T[draws]).to(self.logits)[:, places] < self.probs
+        below = torch.tensor(noise.T[draws], device="cpu").to(self.logits)[:, places] < self.probs
         return below.to(self.logits)[:, None]
 
 
@@ -168,11 +169,13 @@ class CategoricalNeighbors(Neighbors):
         if not mean.shape[-1]:
             return counts
         first, sizes = self.sets.row_starts, self.sets.row_sizes()
-        steps = torch.nn.functional.pad(mean.double().cumsum(-1), (1, 0)).contiguous()
-        low, high = steps[..., first, None], steps[..., first + sizes, None]
-        points = low + (high - low) * self._uniform((*low.shape[:-1], self.draws))
+        # So long a sum is too coarse in float32.
+        where = mean.device if widest(mean.device) == torch.float64 else "cpu"
+        steps = torch.nn.functional.pad(mean.to(where).double().cumsum(-1), (1, 0)).contiguous()
+        low, high = (steps[..., ends.to(where), None] for ends in (first, first + sizes))
+        points = low + (high - low) * self._uniform((*low.shape[:-1], self.draws)).to(where)
         chosen = torch.searchsorted(steps, points.flatten(-2), right=True).view(points.shape) - 1
-        chosen = chosen.minimum((first + sizes - 1).clamp(min=0)[:, None])
+        chosen = chosen.to(mean.device).minimum((first + sizes - 1).clamp(min=0)[:, None])
         drew = (sizes > 0).to(mean.dtype)[:, None].expand(chosen.shape)
         return counts.scatter_add_(-1, chosen.flatten(-2), drew.flatten(-2))
 

@@ -149,7 +149,7 @@ class Preparation:
             nodes,
             reading.as_features(reading.positions(links, batch) if x is None else x, dtype),
             tuple(_candidates(kinds, evidence, dtype) for kinds in sets),
-            torch.tensor(entries(numbered, edges[1], edges[0]) - 1),
+            torch.tensor(entries(numbered, edges[1], edges[0]) - 1, device="cpu"),
         )
 
 
@@ -168,6 +168,6 @@ def _candidates(kinds: sparse.csr_array, evidence: Evidence | None, dtype: torch
     table = None if evidence is None else evidence(pattern.row.numpy(), pattern.column.numpy(), kind)
     return Candidates(
         **vars(pattern),
-        kind=torch.tensor(kind),
-        evidence=None if table is None else torch.tensor(table).to(dtype),
+        kind=torch.tensor(kind, device="cpu"),
+        evidence=None if table is None else torch.tensor(table, device="cpu").to(dtype),
     )

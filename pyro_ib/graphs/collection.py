@@ -183,9 +183,13 @@ class Collector:
         x, y = getattr(data, "x", None), self.targets and getattr(data, "y", None)
         if x is None or not self.in_features:
             reading.feature_rows(x, self.in_features)
-            x = torch.ones(nodes, 1)
+            x = torch.ones(nodes, 1, device="cpu")
         attr = getattr(data, "edge_attr", None)
-        attr = torch.zeros(0, self.edge_features) if self.edge_features and not edges.size else attr
+        attr = (
+            torch.zeros(0, self.edge_features, device="cpu")
+            if self.edge_features and not edges.size
+            else attr
+        )
         attr = reading.edge_rows(attr, edges.shape[1], self.edge_features)
         weight = reading.edge_weights(getattr(data, "edge_weight", None), edges.shape[1])
         if y is not None:

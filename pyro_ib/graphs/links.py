@@ -35,7 +35,8 @@ class LinkPreparation(Preparation):
             attr if attr is None else attr[present].detach(),
         )
         return replace(
-            graph, places=torch.full([len(present)], ABSENT).index_put_((weights > 0,), graph.places)
+            graph,
+            places=torch.full([len(present)], ABSENT, device="cpu").index_put_((weights > 0,), graph.places),
         )
 
     def differentiable(self, data: Any, like: Tensor, pairs: np.ndarray | None = None) -> Graph:
@@ -61,7 +62,7 @@ class LinkPreparation(Preparation):
         edges = reading.edge_list(data, nodes)
         weights = reading.edge_weights(getattr(data, "edge_weight", None), edges.shape[1])
         attr = reading.edge_rows(getattr(data, "edge_attr", None), edges.shape[1], self.edge_features)
-        weights = torch.ones(edges.shape[1]) if weights is None else weights
+        weights = torch.ones(edges.shape[1], device="cpu") if weights is None else weights
         return edges, weights.to("cpu", dtype), None if attr is None else attr.to("cpu", dtype)
 
     def _linked(
@@ -86,9 +87,11 @@ class LinkPreparation(Preparation):
             far = (each.tocoo() for each in hop_sets(links, self.hops, self.hub_degree)[1:])
             farther = [each.row.astype(np.int64) * nodes + each.col for each in far]
 
-        proper = torch.tensor(edges[0] != edges[1])
-        linked = torch.tensor(edges[1] * nodes + edges[0])[proper]
-        first, places = self._candidates(nodes, dtype, {SIMILAR: torch.tensor(near), EDGE: linked})
+        proper = torch.tensor(edges[0] != edges[1], device="cpu")
+        linked = torch.tensor(edges[1] * nodes + edges[0], device="cpu")[proper]
+        first, places = self._candidates(
+            nodes, dtype, {SIMILAR: torch.tensor(near, device="cpu"), EDGE: linked}
+        )
         # Of repeated edges, the greatest weight counts, and the mean of their features.
         own, none = places[EDGE], first.weight
         assert none is not None
@@ -98,18 +101,26 @@ class LinkPreparation(Preparation):
         # Starting below 0 keeps the whole gradient of a weight of 0, which a tie would halve.
         weight = none.index_fill(0, own, -1).scatter_reduce(0, own, weights[proper], "amax")
         first = replace(first, weight=weight, near=none.index_fill(0, places[SIMILAR], 1), attr=attr)
-        hops = (first, *(self._candidates(nodes, dtype, {FAR: torch.tensor(far)})[0] for far in farther))
-        own = torch.full(proper.shape, LOOP).masked_scatter_(proper, own)
-        return Graph(nodes, x, hops, own, batch=torch.tensor(batch), graphs=int(batch.max()) + 1)
+        hops = (
+            first,
+            *(self._candidates(nodes, dtype, {FAR: torch.tensor(far, device="cpu")})[0] for far in farther),
+        )
+        own = torch.full(proper.shape, LOOP, device="cpu").masked_scatter_(proper, own)
+        return Graph(
+            nodes, x, hops, own, batch=torch.tensor(batch, device="cpu"), graphs=int(batch.max()) + 1
+        )
 
     def _candidates(
         self, nodes: int, dtype: torch.dtype, kinds: dict[int, Tensor]
     ) -> tuple[Candidates, dict[int, Tensor]]:
         """Return a candidate for each ``target * nodes + source``, of its last kind, and their places."""
-        kinds = kinds | ({SELF: torch.arange(nodes) * (nodes + 1)} if self.with_self else {})
+        kinds = kinds | ({SELF: torch.arange(nodes, device="cpu") * (nodes + 1)} if self.with_self else {})
         keys, inverse = torch.cat(list(kinds.values())).unique(return_inverse=True)
         places = dict(zip(kinds, inverse.split([len(each) for each in kinds.values()]), strict=True))
-        kind, none = torch.zeros(len(keys), dtype=torch.int8), torch.zeros(len(keys), dtype=dtype)
+        kind, none = (
+            torch.zeros(len(keys), dtype=torch.int8, device="cpu"),
+            torch.zeros(len(keys), dtype=dtype, device="cpu"),
+        )
         for number, listed in places.items():
             kind[listed] = number
         pattern = Pattern.of_sorted(keys // nodes, keys % nodes, nodes, nodes)

@@ -27,7 +27,7 @@ def choose_restart(
     """Start every layer at the lowest restart that is within 1.5 standard errors of the best."""
     known, linear = y >= 0, layers[0].linear
     width = len(linear.weight)
-    basis = torch.eye(width) if width <= SKETCH else torch.randn(width, SKETCH)
+    basis = torch.eye(width, device="cpu") if width <= SKETCH else torch.randn(width, SKETCH, device="cpu")
     hits = []
     for restart in RESTARTS:
         parts = []
@@ -47,7 +47,7 @@ def _left_out_hits(rows: Tensor, y: Tensor) -> Tensor:
     """Return 1 for each row whose label a ridge regression on the other rows gets right."""
     rows, targets = rows - rows.mean(0), torch.nn.functional.one_hot(y).to(rows)
     penalty = rows.square().sum() / min(rows.shape) + 1e-12
-    gram = rows.T @ rows + penalty * torch.eye(rows.shape[1]).to(rows)
+    gram = rows.T @ rows + penalty * torch.eye(rows.shape[1], device="cpu").to(rows)
     solved = torch.linalg.solve(gram, rows.T)
     leverage = (rows * solved.T).sum(1, keepdim=True) + 1 / len(rows)
     residuals = targets - targets.mean(0) - rows @ (solved @ targets)

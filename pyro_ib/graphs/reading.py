@@ -135,7 +135,7 @@ def distinct(edges: np.ndarray, weights: Tensor | None, nodes: int) -> tuple[np.
     """
     order = np.flatnonzero(edges[0] != edges[1])
     if weights is not None:
-        order = order[np.argsort(-weights.detach().double().cpu().numpy()[order], kind="stable")]
+        order = order[np.argsort(-weights.detach().cpu().double().numpy()[order], kind="stable")]
     keys, first = np.unique(edges[1, order] * nodes + edges[0, order], return_index=True)
     return keys, order[first]
 
@@ -195,8 +195,8 @@ def positions(links: sparse.csr_array, batch: np.ndarray) -> np.ndarray:
 def as_features(rows: Rows, dtype: torch.dtype) -> Tensor | SparseRows:
     """Return features in the form that the layers take."""
     if isinstance(rows, np.ndarray):
-        return torch.tensor(rows, dtype=dtype)
-    return SparseRows(Pattern.of(rows), torch.tensor(rows.data, dtype=dtype))
+        return torch.tensor(rows, dtype=dtype, device="cpu")
+    return SparseRows(Pattern.of(rows), torch.tensor(rows.data, dtype=dtype, device="cpu"))
 
 
 def as_rows(x: Tensor | SparseRows) -> Rows:
@@ -235,7 +235,7 @@ def training_mask(data: Any, nodes: int) -> Tensor:
     """Return ``train_mask`` or, without one, the nodes that no other mask holds out."""
     if getattr(data, "train_mask", None) is not None:
         return node_mask("train_mask", data.train_mask, nodes)
-    mask = torch.ones(nodes, dtype=torch.bool)
+    mask = torch.ones(nodes, dtype=torch.bool, device="cpu")
     for name in ("val_mask", "test_mask"):
         if getattr(data, name, None) is not None:
             mask &= ~node_mask(name, getattr(data, name), nodes).cpu()

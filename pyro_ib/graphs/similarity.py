@@ -39,11 +39,14 @@ def nearest(rows: Rows, counts: list[int]) -> list[sparse.csr_array]:
     """
     nodes = rows.shape[0]
     found = min(max(counts) + 1, nodes)
-    values, places = torch.full((nodes, max(counts) + 1), -1.0), torch.zeros(nodes, found, dtype=torch.long)
+    values, places = (
+        torch.full((nodes, max(counts) + 1), -1.0, device="cpu"),
+        torch.zeros(nodes, found, dtype=torch.long, device="cpu"),
+    )
     product = _product_with(rows)
-    for block in torch.arange(nodes).split(max(1, BLOCK // max(rows.shape))):
+    for block in torch.arange(nodes, device="cpu").split(max(1, BLOCK // max(rows.shape))):
         cosines = product(rows[block[0] : block[-1] + 1])
-        cosines[torch.arange(len(block)), block] = -1
+        cosines[torch.arange(len(block), device="cpu"), block] = -1
         values[block, :found], places[block] = cosines.topk(found)
     marks = []
     for count in counts:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
+from pyro_ib.precision import widened
+
 Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty"]
 MARGIN = 2.6
 """The standard errors by which a bracket is widened at each end, so that 1 in 100 misses by luck."""
@@ -93,7 +95,7 @@ class Bounds:
 
 def mean_and_error(values: Tensor) -> tuple[float, float]:
     """Return the mean of one value for each item, and its standard error (NaN for a single item)."""
-    values = values.double()
+    values = widened(values)
     return values.mean().item(), values.std().item() / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
@@ -108,12 +110,12 @@ def divergence(posterior: Distribution, prior: Distribution, draws: Tensor) -> T
 def frequency_surprise(y: Tensor) -> Tensor:
     """Return -log p(y) for each item, with p the frequencies among them."""
     _, kind, counts = y.unique(dim=0 if y.ndim > 1 else None, return_inverse=True, return_counts=True)
-    return -(counts[kind].double() / len(y)).log()
+    return -(widened(counts[kind]) / len(y)).log()
 
 
 def gaussian_surprise(y: Tensor) -> Tensor:
     """Return -log p(y) for each item, with p the Gaussian of their mean and covariance."""
-    centred = (y.double() - y.double().mean(0)).reshape(len(y), -1)
+    centred = (widened(y) - widened(y).mean(0)).reshape(len(y), -1)
     covariance = centred.T @ centred / len(y)
     distance = (centred @ torch.linalg.pinv(covariance) * centred).sum(-1)
     return 0.5 * (distance + torch.logdet(2 * math.pi * covariance))

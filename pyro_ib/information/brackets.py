@@ -34,9 +34,9 @@ def contrasts(
     """
     loc, scale = (each.detach().reshape(len(loc), -1).cpu().double() for each in (loc, scale))
     stream, draws = torch.Generator().manual_seed(seed), min(math.ceil(codes / len(loc)), 16)
-    order = torch.randperm(len(loc), generator=stream)
-    kinds = torch.zeros(len(loc)) if strata is None else strata.cpu()[order]
-    lower, upper, ceiling = torch.zeros(3, len(loc), dtype=torch.float64)
+    order = torch.randperm(len(loc), generator=stream, device="cpu")
+    kinds = torch.zeros(len(loc), device="cpu") if strata is None else strata.cpu()[order]
+    lower, upper, ceiling = torch.zeros(3, len(loc), dtype=torch.float64, device="cpu")
     for kind in kinds.unique():
         items = order[kinds == kind]
         for part in items.tensor_split(math.ceil(len(items) / COMPARED)):
@@ -46,7 +46,7 @@ def contrasts(
             constant = -(mean**2 * precision / 2 + deviation.log()).sum(1)
             ceiling[part] = math.log(count)
             for _ in range(draws):
-                noise = torch.randn(mean.shape, generator=stream, dtype=mean.dtype)
+                noise = torch.randn(mean.shape, generator=stream, dtype=mean.dtype, device="cpu")
                 z, own = mean + deviation * noise, -(noise**2 / 2 + deviation.log()).sum(1)
                 others = torch.addmm(constant, torch.cat([z * z, z], 1), weights).fill_diagonal_(-math.inf)
                 peak = others.amax(1).clamp_(min=-1e300)

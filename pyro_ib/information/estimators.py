@@ -73,11 +73,11 @@ def kernel_information(
     t, y = _checked(activations, labels)
     t = (t - t.mean(0)) / math.sqrt(2 * checks.number("noise_variance", noise_variance, positive=True))
     norms = t.square().sum(1)
-    upper, lower, *within = torch.ones(4, len(t), dtype=torch.float64)
+    upper, lower, *within = torch.ones(4, len(t), dtype=torch.float64, device="cpu")
     labellings = [] if y is None else [y, _shuffled(y)]
-    for rows in torch.arange(len(t)).split(max(1, BLOCK // len(t))):
+    for rows in torch.arange(len(t), device="cpu").split(max(1, BLOCK // len(t))):
         exponent = torch.addmm(-norms, t[rows], t.T, alpha=2).sub_(norms[rows, None])
-        exponent[torch.arange(len(rows)), rows] = 0
+        exponent[torch.arange(len(rows), device="cpu"), rows] = 0
         near = exponent.clamp_(-80, 0).float().div_(4).exp_()
         lower[rows] = near.sum(1).double()
         upper[rows] = near.square_().square_().sum(1).double()
@@ -104,7 +104,7 @@ def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", se
     if y is None:
         raise ValueError("the decoder needs labels")
     order = torch.randperm(
-        len(y), generator=torch.Generator().manual_seed(checks.count("seed", seed, least=0))
+        len(y), generator=torch.Generator().manual_seed(checks.count("seed", seed, least=0)), device="cpu"
     )
     seen, held_out = order[::2], order[1::2]
     if len(y[seen].unique()) < 2:
@@ -113,11 +113,14 @@ def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", se
 
     def terms(y: Tensor) -> Tensor:
         decoder = LogisticRegression(max_iter=2000).fit(rows[seen.numpy()], y[seen].numpy())
-        chances = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64)
+        chances = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64, device="cpu")
         chances[:, decoder.classes_] = torch.from_numpy(decoder.predict_proba(rows[held_out.numpy()]))
         # One row's worth of doubt keeps a class that the decoder never saw from costing infinitely much.
         chances = (len(seen) * chances + 1 / chances.shape[1]) / (len(seen) + 1)
-        return frequency_surprise(y[held_out]) + chances[torch.arange(len(held_out)), y[held_out]].log()
+        return (
+            frequency_surprise(y[held_out])
+            + chances[torch.arange(len(held_out), device="cpu"), y[held_out]].log()
+        )
 
     mixed = y.clone()
     mixed[seen], mixed[held_out] = _shuffled(y[seen]), _shuffled(y[held_out])
@@ -125,7 +128,7 @@ def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", se
 
 
 def _shuffled(y: Tensor) -> Tensor:
-    return y[torch.randperm(len(y), generator=torch.Generator().manual_seed(1))]
+    return y[torch.randperm(len(y), generator=torch.Generator().manual_seed(1), device="cpu")]
 
 
 def _checked(activations: Any, labels: Any) -> tuple[Tensor, Tensor | None]:

@@ -49,7 +49,11 @@ class Usual:
     @classmethod
     def of(cls, training: Traits, validation: Traits | None = None) -> "Usual":
         if validation is None or len(validation.codes) < LEAST:
-            apart = torch.randperm(len(training.codes), generator=torch.Generator().manual_seed(0)) % 3 == 2
+            apart = (
+                torch.randperm(len(training.codes), generator=torch.Generator().manual_seed(0), device="cpu")
+                % 3
+                == 2
+            )
             if not apart.any():
                 raise ValueError("novelty needs at least 3 training rows")
             training, validation = training.take(~apart), training.take(apart)
@@ -95,13 +99,15 @@ def _cloud(points: Tensor, own_units: bool) -> dict[str, Tensor]:
     scale = ends[1] - ends[0]
     scale = scale.where((scale > 0) & own_units, scale.max() if scale.any() else 1.0)
     points = ((points - loc) / scale).clamp(-2, 2).float()
-    centres = points[torch.randperm(len(points), generator=stream)[: min(CENTRES, 1 + len(points) // 20)]]
+    centres = points[
+        torch.randperm(len(points), generator=stream, device="cpu")[: min(CENTRES, 1 + len(points) // 20)]
+    ]
     for _ in range(8):
         nearest = torch.cdist(points, centres).argmin(1)
         counts = nearest.bincount(minlength=len(centres))
         centres = (torch.zeros_like(centres).index_add_(0, nearest, points) / counts[:, None])[counts > 0]
     rest = points - centres[torch.cdist(points, centres).argmin(1)]
-    basis = torch.randn(rest.shape[1], min(DIRECTIONS, *rest.shape), generator=stream)
+    basis = torch.randn(rest.shape[1], min(DIRECTIONS, *rest.shape), generator=stream, device="cpu")
     for _ in range(3):
         basis = torch.linalg.qr(rest.T @ (rest @ basis)).Q
     spreads, turn = torch.linalg.eigh((rest @ basis).T @ (rest @ basis) / len(rest))
@@ -117,7 +123,7 @@ def _cloud(points: Tensor, own_units: bool) -> dict[str, Tensor]:
 def _levels(values: Tensor) -> Tensor:
     """Return [2, levels]: rising values, and the surprise of each. The last lies on an exponential tail."""
     top = max(math.log(len(values) / 4), 0.7)
-    surprises = torch.linspace(0, top, LEVELS, dtype=torch.float64)
+    surprises = torch.linspace(0, top, LEVELS, dtype=torch.float64, device="cpu")
     knots = values.quantile(1 - (-surprises).exp()) + 0.01 * surprises  # Ties make no cliff.
     slope = (knots[-1] - knots[LEVELS // 3]) / (top - surprises[LEVELS // 3])
     return torch.stack(

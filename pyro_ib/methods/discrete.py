@@ -62,7 +62,7 @@ class DiscreteIB(Pair):
 
     def bounds(self) -> Bounds:  # type: ignore[override]
         """Return the encoder's exact I(X;T) and I(T;Y)."""
-        joint, encoder = self._arguments["joint"], self.encode().double().cpu().numpy()
+        joint, encoder = self._arguments["joint"], self.encode().cpu().double().numpy()
         rate, relevance = map(mutual_information, (joint.sum(1)[:, None] * encoder, encoder.T @ joint))
         return Bounds(
             Figure("I(X;T)", rate, "exact", 0.0, entropy(joint.sum(1))),

@@ -71,7 +71,7 @@ class GraphPair(GraphTraining):
             if draws is None:
                 return _expected(self._at_means(graph)[0]["y"])
             runs = (_expected(self._run(graph)[0]["y"]) for _ in range(checks.count("draws", draws)))
-            return sum(runs, torch.zeros(())) / draws
+            return sum(runs, torch.zeros((), device="cpu")) / draws
 
         return self._for_nodes(chances, data, batch_size, fanout, seed)
 
@@ -105,7 +105,7 @@ class GraphPair(GraphTraining):
             if batch_size is None:
                 checks.unused("without a batch_size", fanout=fanout is not None)
                 return compute(self._graph(data))
-            whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self._dtype))
+            whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self._dtype, device="cpu"))
             sampler = CandidateSampler(whole, FANOUT if fanout is None else fanout)
             parts = (sampler.around(nodes, nodes).to(self._device) for nodes in sampler.ranges(batch_size))
             summary = self._summary(whole)
@@ -171,7 +171,9 @@ class GraphPair(GraphTraining):
         counted = {(term, layer): layer in getattr(plan, term) for term, layer in rates}
         rows = [(*key, *mean_and_error(rate), counted[key]) for key, rate in rates.items()]
         layers = pd.DataFrame(rows, columns=["term", "layer", "rate", "standard_error", "counted"])
-        total = sum((rates[key].cpu() for key in rates if counted[key]), torch.zeros(graph.nodes))
+        total = sum(
+            (rates[key].cpu() for key in rates if counted[key]), torch.zeros(graph.nodes, device="cpu")
+        )
         value, error = mean_and_error(total)
         kind: Kind = "upper bound" if plan.bounds_information else "penalty"
         quantity = "I(D;Z) given the candidates" if plan.bounds_information else "AIB + XIB"

@@ -69,7 +69,7 @@ class GraphTraining(Pair):
             return self.model.plan.prepare.labelled(data, mask, like)
 
     def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
-        like = torch.empty(0, dtype=self._dtype)
+        like = torch.empty(0, dtype=self._dtype, device="cpu")
         with pyro.validation_enabled(True):
             graph = (
                 self._validation_graph(data, None, like) if held_out else self.model.plan.prepare(data, like)

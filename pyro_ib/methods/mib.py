@@ -43,6 +43,7 @@ from pyro_ib.models.mib import MIBModel
 from pyro_ib.nn.augment import ImageAugmentation, TableMasking
 from pyro_ib.nn.networks import view_encoder
 from pyro_ib.pair import Pair
+from pyro_ib.precision import widened
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe, by_decay
 from pyro_ib.screening import in_order, tamed
@@ -159,7 +160,9 @@ class MIB(Pair):
             if views[1] is None:
                 raise ValueError("view=None fuses the views, so give x as a tuple of them all")
             each = [self._moments(views[number], number) for number in range(self.guide.count)]
-            present = views[-1] if len(views) > len(each) else torch.ones(len(views[0]), len(each))
+            present = (
+                views[-1] if len(views) > len(each) else torch.ones(len(views[0]), len(each), device="cpu")
+            )
             return diagonal_normal(*fused(each, present.to(self._like)))
         if view not in range(self.guide.count):
             numbers = "0 or 1" if self.guide.count == 2 else f"from 0 to {self.guide.count - 1}"
@@ -214,9 +217,9 @@ class MIB(Pair):
         checks.paired_rows(views[0][:2])
         parts, codes, count = [], [], math.ceil(len(views[0]) / BATCH_ROWS)
         with self._evaluating(seed):
-            for rows in torch.randperm(len(views[0])).tensor_split(count):
+            for rows in torch.randperm(len(views[0]), device="cpu").tensor_split(count):
                 first, second, rates = self._laws(views, rows)
-                scores = self.model.critic(first.sample(), second.sample()).double()
+                scores = widened(self.model.critic(first.sample(), second.sample()))
                 parts.append((rates, *self._critic_terms(scores)))
                 codes.append((first.loc, first.scale))
         rate, shared, gain = (mean_and_error(torch.cat(column)) for column in zip(*parts, strict=True))
@@ -289,7 +292,7 @@ class MIB(Pair):
 
     def findings(self, *views: Any) -> Iterator[Finding]:
         views = self._paired(views)
-        some = select(views, torch.randperm(len(views[0]))[: 2 * BATCH_ROWS])
+        some = select(views, torch.randperm(len(views[0]), device="cpu")[: 2 * BATCH_ROWS])
         yield critic_finding(critic_gain(traced(self.model, self.guide, *some)[0]), self.beta)
 
     def variables(self, run: Pass) -> Iterator[Variable]:

@@ -178,7 +178,7 @@ class SubgraphIB(Pair):
 
     def _collected(self, collect: Collector, data: Any) -> Inputs:
         data = data[0] if isinstance(data, tuple) and len(data) == 1 else data
-        return (collect(data, torch.empty(0, dtype=self._dtype)),)
+        return (collect(data, torch.empty(0, dtype=self._dtype, device="cpu")),)
 
     def screened(self, data: Any, training: bool) -> Inputs:
         (graphs,) = self._checked(data)

@@ -120,7 +120,7 @@ def _error(pair: VIB, x: np.ndarray, y: np.ndarray) -> float:
 def moments(pair: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a regression's predictive means and deviations."""
     rows = pair._given(x)[0]
-    found = torch.empty(2, len(rows), dtype=torch.float64)
+    found = torch.empty(2, len(rows), dtype=torch.float64, device="cpu")
     with pair._evaluating():
         for batch, out in zip(rows.split(BATCH_ROWS), found.split(BATCH_ROWS, 1), strict=True):
             law = pair.model.likelihood.entries(pair._decoded(batch, 64))

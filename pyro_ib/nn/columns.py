@@ -26,7 +26,7 @@ class Ramps(nn.Module):
 
     def adapt(self, x: Tensor) -> None:
         ordered = x.detach().sort(0).values
-        knots = ordered[torch.linspace(0, len(x) - 1, KNOTS + 1).round().long()].T
+        knots = ordered[torch.linspace(0, len(x) - 1, KNOTS + 1, device="cpu").round().long()].T
         widths = knots.diff()
         self.starts.copy_(knots[:, :-1])
         self.slopes.copy_(widths.reciprocal().where(widths > 0, 0))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pyro_ib.distributions import kernels
 from pyro_ib.nn.sparse import Pattern, SparseRows, dropout
+from pyro_ib.precision import widened
 
 RESTART = -1.7
 """The log-odds of a restart that a layer is built with."""
@@ -55,12 +56,12 @@ class NodeLinear(nn.Module):
     def adapt(self, x: Tensor | SparseRows) -> None:
         """Standardise dense columns, and give rows a mean length of 1."""
         if isinstance(x, Tensor):
-            spread = x.double().std(0, correction=0)
-            self.loc.copy_(x.double().mean(0))
+            spread = widened(x).std(0, correction=0)
+            self.loc.copy_(widened(x).mean(0))
             gain = spread.where(spread > 0, math.inf).reciprocal()
             lengths = ((x - self.loc) * gain).norm(dim=1)
         else:
-            gain, lengths = torch.ones_like(self.loc), x.pattern.row_sums(x.values.double() ** 2).sqrt()
+            gain, lengths = torch.ones_like(self.loc), x.pattern.row_sums(widened(x.values) ** 2).sqrt()
         if lengths.any():
             self.gain.copy_(gain[:, None] / lengths.mean())
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.nn.sparse import SparseRows, column_moments
+from pyro_ib.rng import fixed_noise
 
 PSEUDO = 20
 """A graph's means lean on the training graph's by this many nodes or edges, which steadies small graphs."""
@@ -115,7 +116,7 @@ class Topics(nn.Module):
 
     def __init__(self, inputs: int, topics: int) -> None:
         super().__init__()
-        noise = torch.randn(inputs, topics, generator=torch.Generator().manual_seed(0)) / topics**0.5
+        noise = fixed_noise(inputs, topics) / topics**0.5
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("rarity", torch.ones(inputs))
         self.register_buffer("basis", noise if inputs > topics else torch.eye(inputs))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib import checks
+from pyro_ib.precision import widened
 
 
 class Standardize(nn.Module):
@@ -29,7 +30,7 @@ class Standardize(nn.Module):
 
     @property
     def centre(self) -> Tensor:
-        return self.loc if self.rest is None else self.loc.double() + self.rest
+        return self.loc if self.rest is None else widened(self.loc) + self.rest
 
     def precision(self, x: Tensor) -> torch.dtype:
         """Return the dtype that rows must keep until they are centred."""
@@ -43,7 +44,9 @@ class Standardize(nn.Module):
     def adapt(self, x: Tensor) -> None:
         """Take the shift and scale from rows ``x``, in which NaN stands for a missing value."""
         columns = x.detach().transpose(0, 1).reshape(len(self.loc), -1)
-        loc, scale = torch.tensor([_loc_and_scale(column) for column in columns], dtype=torch.float64).T
+        loc, scale = torch.tensor(
+            [_loc_and_scale(column) for column in columns], dtype=torch.float64, device="cpu"
+        ).T
         # A column that never varied says nothing of its unit: let a later change in it count for little.
         scale = scale.where(scale > 0, scale.max() if scale.any() else 1.0)
         self.loc.copy_(loc.view_as(self.loc))
@@ -52,7 +55,7 @@ class Standardize(nn.Module):
             raise ValueError(f"a column's size is beyond {self.loc.dtype}; rescale it, or call pair.double()")
         # The square of a very large or very small scale is beyond float32 too.
         if self.loc.dtype != torch.float64 and (x.dtype == torch.float64 or scale.log10().abs().max() > 12):
-            self.rest = (loc.view_as(self.loc).to(self.loc.device) - self.loc).to(self.loc)
+            self.rest = (loc.view_as(self.loc) - self.loc.cpu()).to(self.loc)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
         self.rest = torch.zeros_like(self.loc) if f"{prefix}rest" in state else None
@@ -60,7 +63,7 @@ class Standardize(nn.Module):
 
 
 def _loc_and_scale(column: Tensor) -> tuple[float, float]:
-    values = column[~column.isnan()].double()
+    values = widened(column[~column.isnan()])
     if not len(values):
         return 0.0, 0.0
     half_range = (values.max() - values.min()).item() / 2

@@ -15,6 +15,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from pyro_ib.distributions import kernels
+from pyro_ib.precision import widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +54,15 @@ class Pattern(Bundle):
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> "Pattern":
         row = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        column = torch.tensor(matrix.indices, dtype=torch.long)
-        return cls.of_sorted(torch.tensor(row, dtype=torch.long), column, *matrix.shape)
+        column = torch.tensor(matrix.indices, dtype=torch.long, device="cpu")
+        return cls.of_sorted(torch.tensor(row, dtype=torch.long, device="cpu"), column, *matrix.shape)
 
     @classmethod
     def of_sorted(cls, row: Tensor, column: Tensor, rows: int, columns: int) -> "Pattern":
         """Return the pattern of entries that are in order of their rows."""
         ordered, order = column.sort(stable=True)
-        row_starts = torch.searchsorted(row, torch.arange(rows))
-        column_starts = torch.searchsorted(ordered, torch.arange(columns))
+        row_starts = torch.searchsorted(row, torch.arange(rows, device=row.device))
+        column_starts = torch.searchsorted(ordered, torch.arange(columns, device=row.device))
         return cls(row, column, row_starts, order, row[order], column_starts)
 
     def __len__(self) -> int:
@@ -121,7 +122,12 @@ def _sampled_products(left: Tensor, right: Tensor, pattern: Pattern, copies: int
     columns = _tiled(pattern.column, copies, len(pattern.column_starts))
     with warnings.catch_warnings(action="ignore"):  # torch calls its CSR support beta.
         mask = torch.sparse_csr_tensor(
-            starts, columns, left.new_zeros(len(columns)), (len(left), len(right)), check_invariants=False
+            starts,
+            columns,
+            left.new_zeros(len(columns)),
+            (len(left), len(right)),
+            check_invariants=False,
+            device="cpu",
         )
         torch.sparse.sampled_addmm(mask, left, right.T, beta=0, out=mask)
     return mask.values().view(copies, -1)
@@ -186,8 +192,8 @@ class SparseRows(Bundle):
 def column_moments(x: Tensor | SparseRows) -> tuple[Tensor, Tensor]:
     """Return each column's mean and variance, in float64."""
     if isinstance(x, Tensor):
-        return x.double().mean(0), x.double().var(0, correction=0)
-    values, pattern = x.values.double(), x.pattern
+        return widened(x).mean(0), widened(x).var(0, correction=0)
+    values, pattern = widened(x.values), x.pattern
     mean, squares = (
         values.new_zeros(len(pattern.column_starts)).index_add_(0, pattern.column, each)
         / len(pattern.row_starts)

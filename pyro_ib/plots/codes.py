@@ -29,7 +29,7 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
         rows: The most items to draw, taken at even spaces.
     """
     code = _code(pair, x, checks.count("rows", rows))
-    count, mean = int(code.items[-1]) + 1, code.mean.double().cpu().numpy()
+    count, mean = int(code.items[-1]) + 1, code.mean.cpu().double().numpy()
     if mean.shape[1] < 2:
         raise ValueError("plot_codes needs a code of at least 2 dimensions")
     values = np.zeros(count) if y is None else np.asarray(y.cpu() if isinstance(y, torch.Tensor) else y)

@@ -12,7 +12,8 @@ from pyro_ib import checks
 from pyro_ib.information import bounds as figures
 from pyro_ib.information.bounds import Bounds, Figure
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.inputs import Inputs, rows_in, select
+from pyro_ib.inputs import Inputs, rows_in, select, spaced_rows
+from pyro_ib.precision import widened
 from pyro_ib.tracing.draws import BATCH_ROWS, Draws
 from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import Fixed, Site, base, is_point, traced
@@ -77,7 +78,7 @@ class Measured:
 
     def log_densities(self) -> Tensor:
         """Return log E p(y | z) for each labelled item."""
-        return self.fits[:, self.labelled].double().logsumexp(0) - math.log(len(self.fits))
+        return widened(self.fits[:, self.labelled]).logsumexp(0) - math.log(len(self.fits))
 
     def surprise(self) -> tuple[Tensor, bool] | None:
         """Return −log p(y) of the complete items under a law fitted to them, and whether its mean errs low.
@@ -133,7 +134,8 @@ class Measured:
         inputs = self.inputs[: 1 + max((i for i, x in enumerate(self.inputs) if x is not None), default=0)]
         if not rows_in(inputs):
             return "I(X;Z)", "I(Z;Y)"
-        inputs = inputs if self.pair._structure(self.inputs).tied else self._spread(inputs)
+        if not self.pair._structure(self.inputs).tied:
+            inputs = select(inputs, spaced_rows(rows_in(inputs), min(max(rows_in(inputs), 2), 64)))
         targets = self._target_places(len(inputs))
         by_x, by_y = self._moved(inputs, {*range(len(inputs))} - targets), self._moved(inputs, targets)
         rate = (
@@ -153,13 +155,9 @@ class Measured:
         ]
         return set(holds or [count - 1]) - {0}
 
-    def _spread(self, inputs: Inputs) -> Inputs:
-        count = rows_in(inputs)
-        return select(inputs, torch.linspace(0, count - 1, min(max(count, 2), 64)).long())
-
     def _moved(self, inputs: Inputs, places: set[int]) -> set[str]:
         """Return which of the model's laws change when those arguments are shifted by a row."""
-        order = torch.arange(rows_in(inputs)).roll(1)
+        order = torch.arange(rows_in(inputs), device="cpu").roll(1)
         shifted = [select(part, order) if place in places else part for place, part in enumerate(inputs)]
         rest = self.inputs[len(inputs) :]
         with self.pair._evaluating(self.seed):

@@ -71,8 +71,8 @@ def read_structure(pair: Any, inputs: Inputs) -> Structure:
         if not count:
             return replace(_of(*traced(model, guide, *pair._moved(inputs)), 0), stored=watch.names)
         try:
-            first = _checked(pair, select(inputs, torch.arange(FEW) % count))
-            more = select(inputs, torch.arange(1, MORE + 1) % count)
+            first = _checked(pair, select(inputs, torch.arange(FEW, device="cpu") % count))
+            more = select(inputs, torch.arange(1, MORE + 1, device="cpu") % count)
             second = _checked(pair, more)
             if shared := _same_shapes(first[1], second[1]):
                 with Fixed(shared):
@@ -102,7 +102,7 @@ def broadcasts(pair: Any, inputs: Inputs, structure: Structure) -> bool:
 def _particles_agree(pair: Any, inputs: Inputs, structure: Structure) -> bool:
     """Whether particles along a new plate get the log-probabilities that they get one at a time."""
     if rows_in(inputs) and not structure.tied:
-        inputs = select(inputs, torch.arange(MORE) % rows_in(inputs))
+        inputs = select(inputs, torch.arange(MORE, device="cpu") % rows_in(inputs))
     inputs = pair._moved(inputs)
     try:
         with torch.random.fork_rng([]), structure.particles(DRAWS):
