@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 QUICK := $(patsubst %,tests/test_%.py,arviz cli cli_methods elbo files reading screening storage subgraph)
 
-.PHONY: demo test test-slow test-arviz test-lowest cuda lint wheel notebooks
+.PHONY: demo test test-slow test-arviz test-lowest cuda docs lint wheel notebooks
 
 demo: $(VENV)/.installed
 	$(BIN)/pyro-ib demo
@@ -48,6 +48,10 @@ lint: $(VENV)/.installed-test
 wheel: $(VENV)/.installed-test
 	bash .ci/check-wheel $(BIN)/python
 
+# Builds the manual as a site in build/docs. A warning is an error.
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build -E -W --keep-going -c docs . build/docs
+
 # Runs the notebooks and stores their outputs.
 notebooks: $(VENV)/.installed-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --inplace notebooks/*.ipynb
@@ -58,6 +62,10 @@ $(BIN)/python:
 $(VENV)/.installed: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
+
+$(VENV)/.installed-docs: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[docs]'
+	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-test: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test]'

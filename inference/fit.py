@@ -1,12 +1,10 @@
 """``fit``: check the arguments, fill in the pair's defaults, and run."""
 
-import copy
 import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +14,21 @@ from torch import nn
 
 from pyro_ib import checks, screening
 from pyro_ib.buildable import describe
-from pyro_ib.inference import census
-from pyro_ib.inference.batches import Batches, InMemory, Loaded, Sampled
-from pyro_ib.inference.beta import Budget
+from pyro_ib.inference.batches import Batches, Loaded
 from pyro_ib.inference.checkpoint import Checkpoint
-from pyro_ib.inference.elbo import Beta, BetaELBO
+from pyro_ib.inference.defaults import mode_for, objective_for, recipe_for, run_length
+from pyro_ib.inference.elbo import Beta
 from pyro_ib.inference.epochs import Run
-from pyro_ib.inference.gradients import WORTH_RECORDING, Mode, in_bfloat16, replayable
-from pyro_ib.inference.portions import Portion
+from pyro_ib.inference.modes import in_bfloat16
 from pyro_ib.inference.processes import ALONE, Processes
 from pyro_ib.inference.sources import batches_for
-from pyro_ib.inference.trainer import Trainer, parameter_groups, training_inputs
-from pyro_ib.inputs import Inputs, Ragged, outline, rows_in, select
+from pyro_ib.inference.trainer import Trainer, parameter_groups
+from pyro_ib.inputs import Inputs, outline, rows_in
 from pyro_ib.pair import Pair, require_pair
 from pyro_ib.protocols import Adapts, ChecksFit, ReviewsFit, Screens, TracesPath
-from pyro_ib.recipe import Recipe
-from pyro_ib.rng import seeded
+from pyro_ib.rng import repeatable, seeded
 
 CPU = torch.device("cpu")
-SAMPLED_STEPS = 500
-"""The most steps that a graph's minibatches get by default, in at least three epochs."""
-POINTS = 60
-"""The most points of a path."""
 REVIEW_AFTER = 20
 """A run of fewer steps is a trial, and its result is not judged."""
 
@@ -64,18 +55,24 @@ def fit(
     average: float | None = None,
     fanout: Sequence[int | None] | None = None,
     bfloat16: bool = False,
+    replay: bool = True,
+    deterministic: bool = False,
     distributed: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[dict[str, float]], Any] | None = None,
 ) -> pd.DataFrame:
     """Train ``pair`` in place under ``BetaELBO``, and leave it in evaluation mode.
 
-    ``None`` means the default in ``pair.recipe``. Ctrl-C ends the run and keeps its best state.
+    This is the loop that you would write around ``SVI.step``, with batches, a learning-rate schedule,
+    validation and checkpoints. ``None`` means the default in ``pair.recipe``. Ctrl-C ends the run and keeps
+    its best state.
 
     Args:
+        pair: One of the library's methods, or your own ``Pair(model, guide)``.
         data: A tuple of arrays or of dicts of them, a ``DataLoader`` of such tuples, or a graph; nothing for
             a pair that takes no argument.
-        beta: A number, a policy, or a dict of them by rate. Policies are copied, not advanced.
+        beta: The weight of the rate: a number, a policy such as ``Anneal``, or a dict of them by rate.
+            Policies are copied, not advanced.
         epochs: The length of the run, which schedules stretch to. Only validation ends it sooner.
         batch_size: The most rows in a batch, over all processes. For a graph, the seed nodes of a minibatch.
         validation: Data in the same form, or a share of the rows to hold out. The epoch that does
@@ -84,6 +81,7 @@ def fit(
         device: ``"cpu"``, ``"cuda"`` or ``"auto"``; by default, where the pair is.
         compile: Whether to record the step as one graph and compile it. Your own modules must then do the
             same operations on every batch, and take their randomness from torch.
+        progress: Whether to show a progress bar.
         learning_rate: Adam's peak rate.
         encoder_learning_rate: That of your own encoder, such as a pretrained one, or else of the whole guide.
         sample_weight: How many rows each row counts as, in its distortion and in its rate.
@@ -94,6 +92,10 @@ def fit(
         average: The share of the run that the moving average of the weights remembers; 0 for none.
         fanout: A seed keeps all its neighbours. This is how many each of those keeps, and so on outwards.
         bfloat16: Whether the encoder's dense and convolutional layers train in bfloat16.
+        replay: Whether a long run on a table may record its step and replay it without Pyro, which is
+            quicker. It does so only where the model's and the guide's Python does the same at every step.
+        deterministic: Whether to train with torch's deterministic algorithms. On a GPU, a seed repeats a
+            fit exactly only with these, and they are slower.
         distributed: Whether the processes of ``torchrun``, or of a running process group, share this fit.
         checkpoint: A folder that gets the run's state after each epoch. The same call resumes from it.
         callback: Called with each epoch's row of the history. What it changes in the pair takes effect.
@@ -103,6 +105,14 @@ def fit(
 
     Raises:
         FloatingPointError: If the loss or a gradient is not finite. That step is never applied.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> pair = ib.VIB(in_features=4, num_classes=3)
+        >>> history = ib.fit(pair, load_iris(return_X_y=True), beta=0.01, epochs=5, seed=0, progress=False)
+        >>> list(history.columns)
+        ['epoch', 'loss', 'distortion', 'rate', 'beta']
     """
     require_pair(pair)
     named = device is not None
@@ -112,7 +122,7 @@ def fit(
     saved = processes.agreed(None if folder is None or processes.rank else Checkpoint.read(folder))
     if saved:
         pair._resuming(saved.settings["model"][0])
-    recipe = _recipe(
+    recipe = recipe_for(
         pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
     )
     stacks = any(isinstance(each, nn.Sequential) for each in getattr(pair.guide, "modules", list)())
@@ -133,7 +143,7 @@ def fit(
     if isinstance(train, Loaded) and rows_in(sample) and isinstance(pair, Screens):
         with screening.of_a_loader():
             pair.screened(sample, training=True)
-    recipe, epochs = _length(recipe, train, epochs, held_out is not None, isinstance(pair, TracesPath))
+    recipe, epochs = run_length(recipe, train, epochs, held_out is not None, isinstance(pair, TracesPath))
     if patience is None:
         patience = recipe.until_flat or max(10, math.ceil(recipe.patience * epochs))
     elif not recipe.monitor or (held_out is None and not recipe.until_flat):
@@ -142,7 +152,7 @@ def fit(
     pair.to(device)
     if isinstance(pair, ChecksFit):
         pair.check_fit(recipe, *sample)
-    elbo, portion = _objective(pair, recipe, beta, train, held_out, sample, class_weight)
+    elbo, portion = objective_for(pair, recipe, beta, train, held_out, sample, class_weight)
     groups = parameter_groups(pair, sample, recipe, encoder_learning_rate)
     steps = epochs * len(train)
     for policy in elbo._policies.values():
@@ -171,7 +181,7 @@ def fit(
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
     if not pair._trained:
-        with seeded(device, seed, 0):
+        with seeded(device, seed, 0), repeatable(deterministic):
             pair._redraw()
             if isinstance(pair, Adapts):
                 pair.adapt(*sample)
@@ -179,12 +189,13 @@ def fit(
     pair._outline, train.processes = outline(sample), processes
     processes.copy_first(pair)
 
-    mode = _mode(pair, train, sample, steps, compile)
+    mode = mode_for(pair, train, sample, steps, compile, replay)
     run = Run(Trainer(pair, elbo, portion, recipe, steps, groups, mode, processes), train, held_out, settings)
     if saved:
         run.resume(saved)
     try:
-        with pair._running(), torch.enable_grad(), in_bfloat16(pair) if bfloat16 else nullcontext():
+        precision = in_bfloat16(pair) if bfloat16 else nullcontext()
+        with pair._running(), torch.enable_grad(), precision, repeatable(deterministic):
             run.go(progress, folder, callback)
     except KeyboardInterrupt:
         pass
@@ -203,84 +214,6 @@ def fit(
         with pair._evaluating():
             _review(pair, run.rows[kept - 1], elbo._local, held_out.sample() if held_out else sample)
     return history
-
-
-def _recipe(pair: Pair, beta: Beta | None, **given: Any) -> Recipe:
-    default = pair.recipe.beta
-    if default is None:
-        default = 1.0 if pair.max_rate is None else Budget(pair.max_rate)
-    if isinstance(beta, Mapping) and isinstance(default, Mapping):
-        beta = {**default, **beta}
-    changes = {name: value for name, value in given.items() if value is not None}
-    return replace(pair.recipe, beta=default if beta is None else beta, **changes)
-
-
-def _length(
-    recipe: Recipe, train: Batches, epochs: int | None, validated: bool, traces: bool
-) -> tuple[Recipe, int]:
-    if isinstance(train, Sampled):
-        steps, every = min(recipe.length(1), SAMPLED_STEPS), math.ceil(recipe.validate_every / len(train))
-        recipe = replace(recipe, steps=steps, epochs=(3, steps), until_flat=None, validate_every=every)
-    if traces:
-        every = math.ceil(
-            (recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)) / POINTS
-        )
-        recipe = replace(recipe, validate_every=every)
-    if epochs is not None or validated:
-        recipe = replace(recipe, until_flat=None)
-    return recipe, recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)
-
-
-def _objective(
-    pair: Pair, recipe: Recipe, beta: Any, train: Batches, held_out: Any, sample: Inputs, class_weight: Any
-) -> tuple[BetaELBO, Portion]:
-    """Make trial runs, which name the rates and fail before anything is changed."""
-    with pair._evaluating():
-        whole = not rows_in(sample) or (isinstance(train, InMemory) and not train.rows)
-        few = training_inputs(pair, sample if whole else select(sample, slice(3)))
-        structure = pair._structure(few)
-    if structure.tied and not isinstance(train, InMemory):
-        raise ValueError(
-            f"this pair takes its data as arrays and not in a DataLoader, because {structure.tied}"
-        )
-    if structure.stored:
-        raise ValueError(
-            f"the parameter {structure.stored[0]!r} is in Pyro's global store, which fit does not train; "
-            "make it an nn.Parameter or a PyroParam of the model or the guide"
-        )
-    if not any(each.requires_grad for each in pair.parameters()):
-        raise ValueError("the pair has nothing to train: all its parameters are frozen, or it has none")
-    elbo = BetaELBO(
-        copy.deepcopy(recipe.beta),
-        recipe.particles,
-        vectorize_particles=recipe.particles > 1 and pair._broadcasts(few),
-        max_plate_nesting=structure.nesting,
-    )
-    for name, batches in (("training", train), ("validation", held_out)):
-        if batches is not None:
-            census.require_labels(pair, batches, name)
-    with pair._evaluating():
-        terms = elbo._terms(pair.model, pair.guide, few, {}, Portion(structure))
-    if isinstance(recipe.beta, Budget) and len(elbo._local) != 1:
-        raise ValueError(
-            f"max_rate needs one rate for the rows, not {elbo._local}; "
-            "give their sites the same infer={'rate': ...}"
-        )
-    shared = beta is not None and not isinstance(beta, Mapping) and beta != 1
-    checks.unused(
-        "on global latents, unless it names them in a dict",
-        beta=shared and bool(terms.rates) and not elbo._local,
-    )
-    return elbo, census.portion_of(pair, train, structure, class_weight)
-
-
-def _mode(pair: Pair, train: Batches, sample: Inputs, steps: int, compile: bool) -> Mode:
-    ragged = any(isinstance(part, Ragged) for part in sample)
-    if compile and not ragged and (isinstance(train, InMemory) or rows_in(sample)):
-        return "compiled"
-    if compile:
-        warnings.warn("minibatches of graphs differ in shape, so they are not compiled", stacklevel=3)
-    return "replayed" if steps >= WORTH_RECORDING and replayable(pair, sample) else "plain"
 
 
 def _remember(pair: Pair, sample: Inputs, held_out: Batches | None) -> None:

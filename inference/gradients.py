@@ -1,26 +1,26 @@
 """Three ways to get a loss's gradients: by running Pyro, by replaying a recording of it, or compiled.
 
-``torch.compile`` cannot follow Pyro's handlers. ``make_fx`` records the forward and backward pass as one
-graph of tensor operations with no Pyro left in it. Weights, buffers and β are read afresh at each replay.
+``torch.compile`` cannot follow Pyro's handlers, so it too is given the recording, which holds the forward
+and the backward pass.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, Literal
 
 import torch
 from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
-from torch.distributions import Distribution
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.overrides import TorchFunctionMode
+from torch.fx import GraphModule
 
 from pyro_ib.inference.batches import Batch
 from pyro_ib.inference.history import Entries, table_of
-from pyro_ib.inputs import Inputs, leaves, mapped, rows_in
+from pyro_ib.inference.purity import Reach
+from pyro_ib.inference.recording import recorded, replayer
+from pyro_ib.inputs import Inputs, leaves, mapped
 from pyro_ib.pair import Pair
-from pyro_ib.rng import seeded
+from pyro_ib.protocols import Anneals
 
 Mode = Literal["plain", "replayed", "compiled"]
 Objective = Callable[[Batch], tuple[Tensor, Entries, dict[str, Tensor]]]
@@ -40,20 +40,17 @@ class Outcome:
     """1 if the loss or a gradient is not finite."""
 
 
+Replay = Callable[[list[Tensor]], Outcome]
+
+
 def replayable(pair: Pair, sample: Inputs) -> bool:
-    """Whether a step on table rows is made of the library's layers alone, which do the same every time."""
-    modules = list(pair.modules())
-    given = [value for value in pair._arguments.values() if callable(value)]
+    """Whether a step is on a table, where calls cost more than arithmetic, and may be recorded unasked."""
     return (
-        bool(rows_in(sample))
-        and getattr(sample[0], "ndim", None) == 2
+        all(part.ndim <= 2 if isinstance(part, Tensor) else _constant(part) for part in leaves(sample))
+        and not isinstance(pair, Anneals)
         and not _PYRO_STACK
         and not torch.is_anomaly_enabled()
-        and all(
-            type(each).__module__.startswith(("pyro_ib.", "torch.nn.modules.")) for each in modules + given
-        )
-        and not any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in modules)
-        and not any(parameter._backward_hooks for parameter in pair.parameters())
+        and not Reach(pair).opaque
     )
 
 
@@ -63,7 +60,7 @@ class Step:
     def __init__(self, pair: Pair, objective: Objective, mode: Mode) -> None:
         self.pair, self.objective, self.mode = pair, objective, mode
         self.parameters: list[nn.Parameter] = []
-        self.recordings: dict[Any, Callable[[Batch], Outcome]] = {}
+        self.recordings: dict[Any, Replay] = {}
         self.settings: list[Any] = []
 
     def stale(self) -> bool:
@@ -80,19 +77,26 @@ class Step:
     def _held(self) -> list[Any]:
         """A plain step reads everything afresh, but for which parameters learn and which modules train."""
         if self.mode != "plain":
-            return _settings(self.pair)
+            return Reach(self.pair).marks
         own = ((module.training, module._parameters.values()) for module in self.pair.modules())
         return [(mode, [each is not None and each.requires_grad for each in held]) for mode, held in own]
 
     def __call__(self, batch: Batch) -> Outcome:
         if self.mode == "plain":
             return self._plain(batch)
+        parts = leaves(batch)
         key = tuple(
-            [(part.shape, part.dtype) if isinstance(part, Tensor) else id(part) for part in leaves(batch)]
+            [(p.shape, p.dtype) if isinstance(p, Tensor) else p if _constant(p) else id(p) for p in parts]
         )
-        if key not in self.recordings and len(self.recordings) < MOST_SHAPES:
-            self.recordings[key] = self._recorded(batch)
-        return self.recordings.get(key, self._plain)(batch)
+        if key not in self.recordings:
+            if len(self.recordings) >= MOST_SHAPES:
+                return self._plain(batch)
+            if (replay := self._recorded(batch)) is None:
+                self.mode, self.recordings = "plain", {}
+                self.refresh()
+                return self._plain(batch)
+            self.recordings[key] = replay
+        return self.recordings[key]([part for part in parts if isinstance(part, Tensor)])
 
     def _plain(self, batch: Batch) -> Outcome:
         for parameter in self.parameters:
@@ -103,7 +107,8 @@ class Step:
         detached = {name: value.detach() for name, value in scalars.items()}
         return Outcome(tuple(entries), table_of(entries), detached, _failed(loss, gradients))
 
-    def _recorded(self, example: Batch) -> Callable[[Batch], Outcome]:
+    def _recorded(self, example: Batch) -> Replay | None:
+        """Return ``None`` if a step that was not asked to compile turns out to need its Python."""
         names: list[Any] = []
 
         def function(*tensors: Tensor) -> list[Tensor | None]:
@@ -119,90 +124,37 @@ class Step:
             failed = _failed(loss, [each for each in gradients if each is not None])
             return [table_of(entries), failed, *(each.detach() for each in scalars.values()), *gradients]
 
-        graph = self._traced(function, [part.clone() for part in _tensors(example)])
-        run = graph.forward if self.mode == "replayed" else _compiled(graph, self.pair._device)
+        tensors, before = [part.clone() for part in leaves(example) if isinstance(part, Tensor)], self._held()
+        if self.mode == "compiled":
+            run: Any = torch.no_grad()(_compiled(_required(function, tensors, self.pair), self.pair._device))
+        elif (run := replayer(function, tensors, self.pair)) is None or self._held() != before:
+            return None
 
-        def replay(batch: Batch) -> Outcome:
-            with torch.no_grad():
-                table, failed, *rest = run(*_tensors(batch))
+        def replay(given: list[Tensor]) -> Outcome:
+            table, failed, *rest = run(*given)
             for parameter, gradient in zip(self.parameters, rest[len(names[1]) :], strict=True):
                 parameter.grad = gradient
             return Outcome(names[0], table, dict(zip(names[1], rest, strict=False)), failed)
 
         return replay
 
-    def _traced(self, function: Callable[..., Any], example: list[Tensor]) -> torch.fx.GraphModule:
-        """Recording runs the step, so the random stream and any running statistics are put back."""
-        buffers = [(buffer, buffer.clone()) for buffer in self.pair.buffers()]
-        try:
-            with seeded(self.pair._device, 0), _unchecked():
-                graph = make_fx(function)(*example)
-        except RuntimeError as error:
-            reason = " ".join(str(error).split())[:160]
-            raise ValueError(
-                f"the step cannot be compiled, as when a module branches on a tensor's value ({reason}); "
-                "use compile=False"
-            ) from error
-        finally:
-            for buffer, before in buffers:
-                buffer.copy_(before)
-        for node in list(graph.graph.nodes):
-            if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
-                node.replace_all_uses_with(node.args[0])
-        graph.graph.eliminate_dead_code()
-        graph.recompile()
-        return graph
+
+def _constant(part: Any) -> bool:
+    return isinstance(part, Number | str)
 
 
-@contextmanager
-def _unchecked() -> Iterator[None]:
-    """Skip two checks that read values, which a recording cannot.
-
-    A law that was expanded before the fit, as in a ``PyroSample``, goes on checking its support whatever
-    Pyro's switch says. On the CPU, ``one_hot`` checks its range.
-    """
-    check = Distribution._validate_sample
-    Distribution._validate_sample = lambda self, value: None  # type: ignore[method-assign]
+def _required(function: Callable[..., Any], example: list[Tensor], pair: Pair) -> GraphModule:
     try:
-        with _UncheckedOneHot():
-            yield
-    finally:
-        Distribution._validate_sample = check  # type: ignore[method-assign]
+        return recorded(function, example, pair)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:160]
+        raise ValueError(
+            f"the step cannot be compiled, as when a module branches on a tensor's value ({reason}); "
+            "use compile=False"
+        ) from error
 
 
-class _UncheckedOneHot(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if function is nn.functional.one_hot and args:
-            classes = args[1] if len(args) > 1 else kwargs.get("num_classes", -1)
-            if classes > 0:
-                return (args[0][..., None] == torch.arange(classes, device=args[0].device)).long()
-        return function(*args, **kwargs)
-
-
-def _tensors(batch: Batch) -> list[Tensor]:
-    return [part for part in leaves(batch) if isinstance(part, Tensor)]
-
-
-def _settings(pair: Pair) -> list[Any]:
-    """Return the plain attributes of every module, and which tensors, submodules and hooks it holds."""
-
-    def mark(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return id(value), value.requires_grad, value.is_meta or value.data_ptr()
-        if isinstance(value, dict):
-            return [(name, mark(part)) for name, part in value.items()] if value else None
-        if isinstance(value, list | tuple):
-            return [mark(part) for part in value]
-        return value if isinstance(value, int | float | str | None) else id(value)
-
-    own = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
-    held: list[Any] = [[mark(vars(pair)[name]) for name in own]]
-    held += [mark(vars(module)) for module in pair.modules() if module is not pair]
-    return held + [len(each._backward_hooks or ()) for each in pair.parameters()]
-
-
-def _compiled(graph: torch.fx.GraphModule, device: torch.device) -> Callable[..., Any]:
+def _compiled(graph: GraphModule, device: torch.device) -> Callable[..., Any]:
     # torch's own generator keeps the noise, and so the fit, the same as without compiling.
     options: Any = {
         "fallback_random": True,
@@ -224,27 +176,3 @@ def _laid_out(gradient: Tensor, parameter: Tensor) -> Tensor:
 def _failed(loss: Tensor, gradients: list[Tensor]) -> Tensor:
     size = torch.stack([loss.detach(), *torch._foreach_norm(gradients)]).sum()
     return (size - size != 0).float()
-
-
-@contextmanager
-def in_bfloat16(pair: Pair) -> Iterator[None]:
-    """Run the guide's stacks of layers in bfloat16. Their heads, and so every KL, stay in float32."""
-    stacks = [
-        module for module in getattr(pair.guide, "modules", list)() if isinstance(module, nn.Sequential)
-    ]
-
-    def lowered(forward: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
-        def run(x: Tensor) -> Any:
-            with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
-                output = forward(x)
-            return output.float() if isinstance(output, Tensor) else output
-
-        return run
-
-    for stack in stacks:
-        vars(stack)["forward"] = lowered(stack.forward)
-    try:
-        yield
-    finally:
-        for stack in stacks:
-            del vars(stack)["forward"]

@@ -1,8 +1,11 @@
-"""Which of a pair's modules are in training mode during a fit."""
+"""The modes of a pair's modules during a fit: which are in training, and which in bfloat16."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
@@ -34,6 +37,30 @@ def has_dropout(guide: Any) -> bool:
     modules = guide.modules() if isinstance(guide, nn.Module) else ()
     chances = (m.p if isinstance(m, _DropoutNd) else getattr(m, "dropout", None) for m in modules)
     return any(isinstance(chance, float) and chance > 0 for chance in chances)
+
+
+@contextmanager
+def in_bfloat16(pair: Any) -> Iterator[None]:
+    """Run the guide's stacks of layers in bfloat16. Their heads, and so every KL, stay in float32."""
+    stacks = [
+        module for module in getattr(pair.guide, "modules", list)() if isinstance(module, nn.Sequential)
+    ]
+
+    def lowered(forward: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+        def run(x: Tensor) -> Any:
+            with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+                output = forward(x)
+            return output.float() if isinstance(output, Tensor) else output
+
+        return run
+
+    for stack in stacks:
+        vars(stack)["forward"] = lowered(stack.forward)
+    try:
+        yield
+    finally:
+        for stack in stacks:
+            del vars(stack)["forward"]
 
 
 def _is_layer(module: nn.Module) -> bool:

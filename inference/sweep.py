@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from pyro_ib import checks
 from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.elbo import BetaELBO
 from pyro_ib.inference.fit import fit
+from pyro_ib.inference.jobs import each_fit, job_count
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.sources import split
 from pyro_ib.information.bounds import Bounds
@@ -72,19 +74,40 @@ def sweep(
     validation: Any = 0.2,
     term: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    n_jobs: int = 1,
     progress: bool = True,
     **options: Any,
 ) -> Sweep:
-    """Fit a copy of ``pair``, or what it returns, at each β and seed.
+    """Choose β: fit the same pair at several values and seeds, and compare the fits on held-out data.
+
+    The choice is the most compressed code that predicts as well as the best one, within a standard error.
 
     Args:
-        seeds: How many, or which.
+        pair: A pair, which is copied for each fit, or a function that builds one.
+        data: The training data, as for ``fit``.
+        betas: The values of β to try.
+        seeds: How many fits each β gets, or their seeds.
         validation: Data in the same form, or a share of the rows. A graph has its ``val_mask`` instead.
         term: The one rate whose β is swept, such as GIB's ``"xib"``; by default all. The others keep
             the pair's default.
         checkpoint: A folder in which every fit keeps its state. The same call resumes from it.
+        n_jobs: How many fits run side by side through joblib, or -1 for one on every core. With
+            ``device="cuda"`` they are spread over the GPUs.
+        progress: Whether to show a progress bar.
         options: Passed on to ``fit``.
+
+    Returns:
+        The ``curve`` of rate and relevance by β, the chosen ``beta``, and the ``best`` fit at it.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> pair, data = ib.VIB(4, 3, hidden=(16,), latent=2), load_iris(return_X_y=True)
+        >>> found = ib.sweep(pair, data, [0.01, 1], seeds=1, epochs=30, learning_rate=0.03, progress=False)
+        >>> found.beta
+        0.01
     """
+    n_jobs = job_count(n_jobs)
     betas = sorted({checks.number("beta", beta) for beta in betas})
     seeds = list(seeds) if isinstance(seeds, Iterable) else list(range(checks.count("seeds", seeds)))
     if not betas or not seeds or len(set(seeds)) < len(seeds):
@@ -103,31 +126,23 @@ def sweep(
     with warnings.catch_warnings(action="ignore"):
         _measure(trial, measured_on)  # What cannot be measured fails before any training.
     others = {} if term is None else _default_betas(trial, measured_on)
-    rows, fits = [], []
-    for beta, seed in tqdm(list(product(betas, seeds)), disable=not progress, unit="fit"):
+    grid, device, jobs = list(product(betas, seeds)), options.pop("device", None), []
+    for beta, seed in grid:
         each = built(seed)
         each._columns = each._columns or columns
         policy = reaching(each.recipe.beta, beta)
-        policy = policy if term is None else {**others, term: policy}
-        folder = None if checkpoint is None else Path(checkpoint, f"beta-{beta!r}-seed-{seed}")
-        with warnings.catch_warnings():
-            # The large β of a sweep are meant to leave nothing, and an interrupt is passed on below.
-            warnings.filterwarnings(
-                "ignore", "the critic is at chance|fit was interrupted|the rate ended|the fit is no better"
-            )
-            history = fit(
-                each,
-                data,
-                policy,
-                validation=validation,
-                seed=seed,
-                progress=False,
-                checkpoint=folder,
-                **options,
-            )
-            if history.attrs["stopped"] == "interrupted":
-                raise KeyboardInterrupt
-            bounds = _measure(each, measured_on)
+        settings = {
+            "beta": policy if term is None else {**others, term: policy},
+            "checkpoint": None
+            if checkpoint is None
+            else Path(checkpoint, f"beta-{beta!r}-seed-{seed}").absolute(),
+        }
+        jobs.append(
+            (partial(_fitted, data=data, validation=validation, seed=seed, **settings, **options), each)
+        )
+    rows, fits = [], []
+    results = tqdm(each_fit(jobs, n_jobs, device), total=len(jobs), disable=not progress, unit="fit")
+    for (each, (history, bounds)), (beta, seed) in zip(results, grid, strict=True):
         assert bounds.relevance is not None
         rate, relevance = bounds.rate, bounds.relevance
         row = {"beta": beta, "seed": seed, "rate": rate.value, "rate_error": rate.standard_error}
@@ -152,6 +167,18 @@ def sweep(
             stacklevel=2,
         )
     return found
+
+
+def _fitted(pair: Pair, *, data: Any, validation: Any, **options: Any) -> tuple[pd.DataFrame, Bounds]:
+    with warnings.catch_warnings():
+        # The large β of a sweep are meant to leave nothing, and an interrupt is passed on below.
+        warnings.filterwarnings(
+            "ignore", "the critic is at chance|fit was interrupted|the rate ended|the fit is no better"
+        )
+        history = fit(pair, data, validation=validation, progress=False, **options)
+        if history.attrs["stopped"] == "interrupted":
+            raise KeyboardInterrupt
+        return history, _measure(pair, data if validation is None else validation)
 
 
 def summarised(runs: pd.DataFrame) -> pd.DataFrame:

@@ -1,24 +1,28 @@
 """The optimiser's side of a fit: steps, the average of the weights, and validation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pyro_ib import checks
+from pyro_ib.buildable import is_ours
 from pyro_ib.halves import evaluated
 from pyro_ib.inference import modes
+from pyro_ib.inference.adam import Adam
 from pyro_ib.inference.batches import Batch, Batches
-from pyro_ib.inference.beta import DualAscent
+from pyro_ib.inference.beta import BetaPolicy, Constant, DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.inference.gradients import Mode, Step
 from pyro_ib.inference.history import Entries, Means, entries_of
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.processes import Processes
+from pyro_ib.inference.recording import replayer
 from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.pair import Pair
 from pyro_ib.protocols import Anneals, Calibrates, GroupsParameters, HasRival, Scores
@@ -26,7 +30,10 @@ from pyro_ib.recipe import Recipe
 from pyro_ib.rng import seeded
 
 CHECK_EVERY = 100
-"""Steps between two looks at the guard against non-finite values. Each look waits for the device."""
+"""Steps between two looks at the guard against non-finite values, on the CPU.
+
+Elsewhere a look would wait for the device, so there is one an epoch. No weight moves once the guard is up.
+"""
 
 
 def training_inputs(pair: Pair, inputs: Inputs) -> Inputs:
@@ -55,6 +62,12 @@ def parameter_groups(pair: Pair, sample: Inputs, recipe: Recipe, encoder_rate: f
     ]
 
 
+def _moved_on(policies: list[BetaPolicy], *rates: Tensor) -> list[Tensor]:
+    for policy, rate in zip(policies, rates, strict=True):
+        policy._update(rate)
+    return [policy.value for policy in policies]
+
+
 class Trainer:
     """Steps a pair with Adam, for a run of ``steps`` steps."""
 
@@ -77,7 +90,6 @@ class Trainer:
         self.smoothed = [
             each for each in (pair if rival is None else rival).parameters() if each.requires_grad
         ]
-        self.optimizer = torch.optim.Adam(groups, fused=True)
         self.average = [parameter.detach().clone() for parameter in self.smoothed] if recipe.average else []
         # Dropout raises the rate in training, so a budget is held on a pass without it.
         self.budgeted = [name for name, policy in elbo._policies.items() if isinstance(policy, DualAscent)]
@@ -85,11 +97,11 @@ class Trainer:
         self.anneal = pair.anneal if isinstance(pair, Anneals) else None
         self.statistics = modes.with_statistics(pair)
         self.step = self.noise_seed = 0
+        self.move: Callable[..., Any] | None = None
         # This rank's share of a batch's targets, and of its rows.
         self.shares = torch.ones(2, dtype=pair._dtype, device=pair._device)
-        # While this is 1, fused Adam skips its update, without the host having to know.
         self.failed = torch.zeros((), dtype=torch.float32, device=pair._device)
-        self.optimizer.found_inf = self.failed  # type: ignore[attr-defined]
+        self.optimizer = Adam(groups, self.failed)
 
     def epoch(self, batches: Batches, on_step: Any) -> dict[str, float]:
         """Train on each batch, and return the epoch's means."""
@@ -104,7 +116,7 @@ class Trainer:
             with evaluated(*self.statistics) if self.statistics and rows_in(batch[0]) == 1 else nullcontext():
                 scalars = (self._step if self.processes.size == 1 else self._shared_step)(batch, means)
             on_step()
-            if self.step % CHECK_EVERY == 0 and self.failed:
+            if self.step % CHECK_EVERY == 0 and self.failed.is_cpu and self.failed:
                 break
         if self.failed:
             # The forward pass may already have written NaN into running statistics.
@@ -137,8 +149,7 @@ class Trainer:
             if "late_decay" in group:
                 group["weight_decay"] = group["late_decay"] * min(1.0, 5 * self.step / self.steps) ** 2
         scalars = self._descend(self.player, batch, means)
-        for name, policy in self.elbo._policies.items():
-            policy._update(scalars[f"rate {name}"])
+        self._move_betas([scalars[f"rate {name}"] for name in self.elbo._policies])
         if self.rival is not None:
             # CUDA graphs reuse their outputs.
             scalars = {name: value.clone() for name, value in scalars.items()}
@@ -151,6 +162,16 @@ class Trainer:
                 torch._foreach_lerp_(self.average, list(self.smoothed), 1 / memory)
         return scalars
 
+    def _move_betas(self, rates: list[Tensor]) -> None:
+        """A policy's step is a dozen tiny operations, so it is replayed whenever the pair's is."""
+        if self.move is None:
+            policies = nn.ModuleList(self.elbo._policies.values())
+            moves = any(not isinstance(each, Constant) for each in policies)
+            self.move = partial(_moved_on, list(self.elbo._policies.values()))
+            if moves and self.player.mode != "plain" and all(map(is_ours, policies)):
+                self.move = replayer(self.move, [rate.clone() for rate in rates], policies) or self.move
+        self.move(*rates)
+
     def _descend(self, step: Step, batch: Batch, means: Means) -> dict[str, Tensor]:
         """Step the parameters that an objective reaches. Adam leaves the other player's alone."""
         outcome = step(batch)
@@ -158,7 +179,7 @@ class Trainer:
             gradients = [each.grad for each in step.parameters if each.grad is not None]
             rates = [value for name, value in outcome.scalars.items() if name.startswith("rate ")]
             self.processes.add_up([*gradients, *rates, outcome.table, outcome.failed])
-        self.failed.masked_fill_(outcome.failed.bool(), 1)
+        torch.logical_or(self.failed, outcome.failed, out=self.failed)
         self.optimizer.step()
         means.add_table(outcome.names, outcome.table)
         return outcome.scalars

@@ -45,7 +45,7 @@ class Halves(Buildable):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Copying an AutoGuide makes it, and its copy, forget their model.
-        automatic = [(m, m._model, m.master) for m in self.modules() if isinstance(m, AutoGuide)]
+        automatic = self._links()
         twin = memo[id(self)] = type(self).__new__(type(self))
         try:
             twin.__setstate__(copy.deepcopy(self.__dict__, memo))
@@ -55,6 +55,10 @@ class Halves(Buildable):
         for guide, model, _ in automatic:
             memo[id(guide)]._model = copy.deepcopy(model, memo)
         return twin
+
+    def _links(self) -> list[Any]:
+        """Return each AutoGuide with its model and its master."""
+        return [(m, m._model, m.master) for m in self.modules() if isinstance(m, AutoGuide)]
 
     def _moved(self, inputs: Inputs) -> Inputs:
         return moved(inputs, self._device)

@@ -1,5 +1,6 @@
 """Random numbers that repeat, and that leave the caller's own stream where it was."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,25 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def repeatable(wanted: bool) -> Iterator[None]:
+    """Use torch's deterministic algorithms for a while, if they are ``wanted``."""
+    if not wanted:
+        yield
+        return
+    before = torch.are_deterministic_algorithms_enabled()
+    warn_only, timed = torch.is_deterministic_algorithms_warn_only_enabled(), torch.backends.cudnn.benchmark
+    # Some versions of torch refuse a product of matrices in this mode unless cuBLAS has a fixed workspace.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before, warn_only=warn_only)
+        torch.backends.cudnn.benchmark = timed
 
 
 def fixed_noise(*shape: int) -> torch.Tensor:

@@ -45,7 +45,8 @@ def both_ways(case, **fast):
     options = {"epochs": 3, **({"batch_size": 7} if isinstance(case.inputs()[0], torch.Tensor) else {})}
     options |= {} if plain.max_rate or plain.recipe.beta == 0 else {"beta": ib.Anneal(0.01, 0.3)}
     other = copy.deepcopy(plain)
-    found, expected = gradients_of(other, data, **options, **fast), gradients_of(plain, data, **options)
+    found = gradients_of(other, data, **options, **fast)
+    expected = gradients_of(plain, data, **options, replay=False)
     torch.testing.assert_close((found, snapshot(other)), (expected, snapshot(plain)), rtol=1e-5, atol=1e-6)
 
 
@@ -75,19 +76,12 @@ def test_a_compiled_step_is_the_plain_one(case):
     both_ways(case, compile=True)
 
 
-def test_a_long_fit_is_replayed_unless_a_module_is_the_users(monkeypatch):
-    class Counting(nn.Linear):
-        calls = 0
-
-        def forward(self, x):
-            self.calls += 1
-            return super().forward(x)
-
-    recorded, original, own = [], steps.make_fx, Counting(4, 4)
-    monkeypatch.setattr(steps, "make_fx", lambda function: recorded.append(1) or original(function))
-    for pair in (small_vib(), small_vib(encoder=own)):
-        fit(pair, blobs(), epochs=20, batch_size=3)
-    assert (len(recorded), own.calls >= 400) == (1, True)
+def test_a_long_fit_is_replayed_unless_told_not_to(monkeypatch):
+    recorded, original = [], steps.replayer
+    monkeypatch.setattr(steps, "replayer", lambda *given: recorded.append(1) or original(*given))
+    for options, count in (({"epochs": 19}, 0), ({"epochs": 20, "replay": False}, 0), ({"epochs": 20}, 1)):
+        fit(small_vib(), blobs(), batch_size=3, **options)
+        assert len(recorded) == count
 
 
 def test_a_replayed_step_that_is_not_finite_is_never_applied():

@@ -72,6 +72,7 @@ def _fill(task: Task, pair: Any) -> None:
             task.data,
             job.swept(),
             seeds=seeds,
+            n_jobs=job.jobs,
             validation=task.validation or 0.2,
             **_options(task, "sweep"),
         )

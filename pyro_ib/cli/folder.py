@@ -78,8 +78,8 @@ def require_free(job: Job) -> None:
 
 def settings(job: Job) -> dict[str, Any]:
     """Return what defines a job. A file counts by its content."""
-    found = {name: value for name, value in asdict(job).items() if name not in ("out", "resume", "device")}
-    return {name: _by_content(value) for name, value in found.items()}
+    free = ("out", "resume", "device", "jobs")
+    return {name: _by_content(value) for name, value in asdict(job).items() if name not in free}
 
 
 def _by_content(value: Any) -> Any:

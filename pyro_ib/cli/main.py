@@ -110,7 +110,7 @@ def _add(group: typer.Typer, command: str, method: str) -> None:
     about, own = METHODS[method]
     budgeted = method in ("vib", "ceb", "gib-bern", "gib-cat")
     shared = [name for name in SHARED if method != "subgraph" or name not in ("drop", "categorical", "dates")]
-    weights = ("betas", "seeds") if command == "sweep" else ("beta", "max_rate")[: 1 + budgeted]
+    weights = ("betas", "seeds", "jobs") if command == "sweep" else ("beta", "max_rate")[: 1 + budgeted]
     required = {"table", "view1", "view2", "nodes", "edges", "out"} | (
         {"target"} if budgeted or method == "dib" else set()
     )

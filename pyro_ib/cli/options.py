@@ -89,6 +89,7 @@ class Job:
         "0,0.001,0.003,0.01,0.03,0.1,0.3,1"
     )
     seeds: Annotated[int, Option(help="Fits for each β.")] = 3
+    jobs: Annotated[int, Option(metavar="N", help="Fits to run side by side; -1 for one on every core.")] = 1
     seed: Annotated[int, Option(help="Decides the split and the fit.")] = 0
     device: Device = "auto"
     epochs: Annotated[int | None, Option(help="By default it suits the data's size.")] = None
@@ -122,6 +123,8 @@ class Job:
             raise ValueError("give --forget or --max-rate, not both")
         if self.task == "multilabel" and self.nodes is None and self.method != "subgraph":
             raise ValueError("--task multilabel is for graphs; for a table, use ib.VIB(multilabel=True)")
+        if self.jobs == 0:
+            raise ValueError("--jobs must be at least 1, or -1 for every core")
         if not 0 < self.test_share < 1:
             raise ValueError(f"--test-share must be between 0 and 1, not {self.test_share:g}")
         weights = [*self.swept(), self.beta or 0]
