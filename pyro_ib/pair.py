@@ -1,7 +1,6 @@
 """``Pair``: a model and its guide, which is all that the rest of the library asks of a method."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from numbers import Number
@@ -14,12 +13,11 @@ from torch import Tensor
 from torch.distributions import Categorical, biject_to
 
 from pyro_ib import checks
-from pyro_ib.halves import Halves
 from pyro_ib.halves import evaluated as evaluated
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
-from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select, spaced
+from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select
 from pyro_ib.recipe import Recipe
+from pyro_ib.remembering import Remembering
 from pyro_ib.screening import aligned
 from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.measuring import NO_RATE, Measured
@@ -27,17 +25,12 @@ from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import Site, base, traced
 from pyro_ib.tracing.structure import Structure, broadcasts, read_structure, unbuilt
 
-UNSEEN = (
-    "novelty needs to know the training rows; call ib.fit, or pair.remember(training rows, validation rows)"
-)
-ROWS_ONLY = "it is for rows, or whole graphs, that can be encoded one at a time"
-
 
 class NoSiteError(ValueError):
     """A pair lacks the code or the target that a call is about."""
 
 
-class Pair(Halves):
+class Pair(Remembering):
     """Any Pyro model and guide, as a bottleneck that every call of the library takes.
 
     Sites in the plate of the data's rows belong to each row, and latent sites outside it are global. In the
@@ -61,8 +54,6 @@ class Pair(Halves):
     """What a place in the rows' plate is called, in units and in ArviZ."""
     parts: tuple[str, ...] = ()
     """The dimensions along which ragged rows lay their own parts end to end."""
-    novelty_threshold = math.log(100)
-    """The ``novelty`` that 1 validation row in 100 passes."""
 
     def __init__(
         self,
@@ -83,7 +74,6 @@ class Pair(Halves):
         self._fitted_to: Any = None
         self._layouts: dict[Any, Any] = {}
         self._columns: dict[int, list[Any]] = {}
-        self._usual: Usual | str = UNSEEN
 
     def prepare(self, data: Any) -> Inputs:
         """Check a user's data, and return it as the arguments of the model and the guide.
@@ -167,39 +157,12 @@ class Pair(Halves):
 
         return self._averaged(read, x, draws, seed)
 
-    def novelty(self, x: Any) -> Tensor:
-        """Return how unlike the training rows each row is, [rows], in nats.
-
-        A value of n means that about one validation row in eⁿ is as unusual. It combines how far a row and
-        its code lie from those that ``fit`` saw with the doubt about its class.
-        """
-        return self._novelty(self._given(x))
-
-    def _novelty(self, inputs: Inputs) -> Tensor:
-        if not isinstance(self._usual, Usual):
-            raise ValueError(self._usual)
-        return self._usual.novelty(self._traits(inputs)).to(self._like)
-
-    def remember(self, data: Any, validation: Any = None) -> None:
-        """Take note of what usual rows are like, for ``novelty``. ``fit`` does so as it ends.
-
-        Args:
-            validation: Rows that were not trained on, which set the scale. Without them, too many new rows
-                will pass ``novelty_threshold``.
-        """
-        parts = [self._checked(each) for each in (data, validation) if each is not None]
-        if not parts or not rows_in(parts[0]) or self._tied:
-            raise ValueError(ROWS_ONLY)
-        self._usual = Usual.of(*(self._traits(spaced(each, REMEMBERED)) for each in parts))
-
-    def _traits(self, inputs: Inputs) -> Traits:
-        """Return what ``novelty`` looks at."""
-        x = inputs[0].to_dense() if isinstance(inputs[0], Tensor) and inputs[0].is_floating_point() else None
-        chances = None
+    def _class_probabilities(self, inputs: Inputs) -> Tensor | None:
+        """Return each row's chance of each class, if the pair predicts classes."""
         if hasattr(self, "predict"):
             with suppress(NoSiteError):
-                chances = self.predict(inputs, 16) if self._classifies(inputs) else None
-        return Traits(x, self.encode(inputs), chances)
+                return self.predict(inputs, 16) if self._classifies(inputs) else None
+        return None
 
     def _classifies(self, inputs: Inputs) -> bool:
         with self._evaluating():

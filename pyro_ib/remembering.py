@@ -1,0 +1,62 @@
+"""What a pair remembers of its training rows, so that it can say how unlike them a new row is."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from pyro_ib.halves import Halves
+from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
+from pyro_ib.inputs import Inputs, rows_in, spaced
+
+UNSEEN = (
+    "novelty needs to know the training rows; call ib.fit, or pair.remember(training rows, validation rows)"
+)
+ROWS_ONLY = "it is for rows, or whole graphs, that can be encoded one at a time"
+
+
+class Remembering(Halves):
+    """The part of ``Pair`` that scores novelty. ``Pair`` supplies the members that are only declared here."""
+
+    encode: Callable[..., Tensor]
+    _given: Callable[..., Inputs]
+    _checked: Callable[..., Inputs]
+    _class_probabilities: Callable[..., Tensor | None]
+    _tied: Any
+
+    _usual: Usual | str = UNSEEN
+    """What the training rows are like, or the reason why that is not known."""
+    novelty_threshold = math.log(100)
+    """The ``novelty`` that 1 validation row in 100 passes."""
+
+    def novelty(self, x: Any) -> Tensor:
+        """Return how unlike the training rows each row is, [rows], in nats.
+
+        A value of n means that about one validation row in eⁿ is as unusual. It combines how far a row and
+        its code lie from those that ``fit`` saw with the doubt about its class.
+        """
+        return self._novelty(self._given(x))
+
+    def _novelty(self, inputs: Inputs) -> Tensor:
+        if not isinstance(self._usual, Usual):
+            raise ValueError(self._usual)
+        return self._usual.novelty(self._traits(inputs)).to(self._like)
+
+    def remember(self, data: Any, validation: Any = None) -> None:
+        """Take note of what usual rows are like, for ``novelty``. ``fit`` does so as it ends.
+
+        Args:
+            validation: Rows that were not trained on, which set the scale. Without them, too many new rows
+                will pass ``novelty_threshold``.
+        """
+        parts = [self._checked(each) for each in (data, validation) if each is not None]
+        if not parts or not rows_in(parts[0]) or self._tied:
+            raise ValueError(ROWS_ONLY)
+        self._usual = Usual.of(*(self._traits(spaced(each, REMEMBERED)) for each in parts))
+
+    def _traits(self, inputs: Inputs) -> Traits:
+        """Return what ``novelty`` looks at."""
+        x = inputs[0].to_dense() if isinstance(inputs[0], Tensor) and inputs[0].is_floating_point() else None
+        chances = self._class_probabilities(inputs)
+        return Traits(x, self.encode(inputs), chances)
