@@ -14,7 +14,21 @@ from pyro_ib.rng import fixed_noise
 
 
 class NormalPrior(Buildable):
-    """The standard Normal on ``latent`` dimensions. Its KL from a Gaussian code is exact."""
+    """The standard Normal as a prior over the code, which is the default of ``VIB``.
+
+    Calling the module returns the distribution, on the module's device, with event shape [latent]. It has
+    nothing to learn, and the KL of a Gaussian code from it is exact.
+
+    Args:
+        latent: The width of the code.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> prior = ib.NormalPrior(3)
+        >>> prior().stddev
+        tensor([1., 1., 1.])
+        >>> pair = ib.VIB(5, 2, prior=prior)
+    """
 
     loc: Tensor
     scale: Tensor
@@ -29,13 +43,23 @@ class NormalPrior(Buildable):
 
 
 class MixturePrior(Buildable):
-    """A learnt mixture of ``components`` diagonal Gaussians on ``latent`` dimensions.
+    """A learnt mixture of diagonal Gaussians, as a prior for a code that forms clusters.
 
-    It can follow a code that forms clusters, which tightens the rate bound. The KL has no closed
-    form, so the rate is estimated at the drawn code, and one draw's estimate can be negative.
+    The nearer a prior is to the codes' own distribution, the tighter the rate is as a bound on what they
+    keep. Calling the module returns the distribution, with event shape [latent]. Its KL has no closed form,
+    so the rate is estimated at the drawn code, and one draw's estimate can be negative.
 
     Args:
-        spread: The components' first deviation, and that of their first means around 0.
+        latent: The width of the code.
+        components: The number of Gaussians.
+        spread: Each component's standard deviation before training, and that of their means around 0.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> prior = ib.MixturePrior(3, components=4)
+        >>> prior().sample((10,)).shape
+        torch.Size([10, 3])
+        >>> pair = ib.VIB(5, 2, prior=prior)
     """
 
     def __init__(self, latent: int, components: int = 10, *, spread: float = 1.0) -> None:

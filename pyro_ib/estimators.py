@@ -27,29 +27,31 @@ from pyro_ib.rng import seeded
 
 LEAST_HELD_OUT = 10
 METHODS = ("vib", "ceb", "dib")
+SHARED_ARGUMENTS = """Args:
+        beta: What the loss charges for each nat that the code keeps of a row. A larger value keeps less. By
+            default it is 0.01, or up to 0.1 for a regression on under 10,000 rows. ``"ceb"`` and ``"dib"``
+            have the defaults of their pairs.
+        max_rate: A budget in nats per row, in place of ``beta``.
+        latent: The width of the code that ``transform`` returns. ``forget`` and ``"dib"`` set their own.
+        epochs: The length of the fit; by default as many as make about 2,500 steps, from 5 to 80, though
+            ``forget`` and ``"dib"`` run longer. If this and ``max_rate`` are left out, and ``beta`` is too or
+            is 0, a table of under 10,000 rows is then fitted again on all its rows, except under those two.
+        validation: The share of rows that are held out to choose the epoch and to set the width of a
+            regression's intervals. If that is under 10 rows, none is held out, and intervals are too narrow.
+        device: Where to train, such as ``"cpu"`` or ``"cuda"``.
+        random_state: A seed or a NumPy ``RandomState``, which decides the held-out rows and the fit.
+        method: ``"vib"`` for a ``VIB``, ``"ceb"`` for a ``CEB``, which needs classes, or ``"dib"`` for a
+            ``DistributedIB``, which has a code for each column.
+        forget: The name or position of a column that the code is to forget, such as a site or a batch. Only
+            ``fit`` reads its values. It needs ``method="vib"``."""
+SHARED_ATTRIBUTES = """Attributes:
+        pair_: The fitted pair, on the CPU in float64.
+        history_: What ``ib.fit`` returned, with a row for each epoch.
+        left_out_: The id and constant columns that were not used, each with its reason."""
 
 
 class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Text, dates and blanks are prepared as on the command line.
-
-    Args:
-        beta: By default 0.01, or for a regression on under 10,000 rows up to 0.1.
-        max_rate: A budget in nats per row, in place of ``beta``.
-        latent: The width of the code that ``transform`` returns. ``forget`` and ``"dib"`` set their own.
-        epochs: By default, as many as make about 2,500 steps, from 5 to 80. If this is left out and
-            ``beta`` is too, or is 0, a table of under 10,000 rows is fitted again on all its rows.
-        validation: The share of rows that choose the epoch and set the width of intervals. If that is
-            under 10 rows, none is held out, and intervals are too narrow.
-        device: Where to train.
-        random_state: Decides the held-out rows and the fit.
-        method: ``"vib"``, ``"ceb"`` for classes, or ``"dib"`` for a code for each column.
-        forget: The name or position of a column that the code is to forget. Only ``fit`` reads it.
-
-    Attributes:
-        pair_: The fitted pair, on the CPU in float64.
-        history_: What ``fit`` returned for it.
-        left_out_: The id and constant columns, each with its reason.
-    """
+    """What the classifier and the regressor share."""
 
     def __init__(
         self,
@@ -74,29 +76,65 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return the posterior means of the code, [rows, latent]."""
+        """Turn rows into their codes, to plot or to use as features.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            The means of the code's posterior, [rows, latent].
+        """
         x = self.prepare(X)
         return self.pair_.encode(x).numpy()
 
     def rates(self, X: Any) -> np.ndarray:
-        """Return what each row's code costs, in nats."""
+        """Return what each row's code costs, which is the KL of its posterior from the prior.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            An array of shape [rows], in nats.
+        """
         x = self.prepare(X)
         return self.pair_.rates(x).numpy()
 
     def novelty(self, X: Any) -> np.ndarray:
-        """Return how unlike the training rows each row is. 1 usual row in 100 passes ``log(100)``."""
+        """Score how unlike the training rows each row is.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            An array of shape [rows], in nats. About 1 usual row in 100 scores over ``log(100)``.
+        """
         x = self.prepare(X)
         return self.pair_.novelty(x).numpy()
 
     def feature_information(self, X: Any) -> pd.DataFrame:
-        """Return a bracket on the nats that are kept of each column. It needs ``method="dib"``."""
+        """Measure how much the fit keeps of each column. It needs ``method="dib"``.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            A row for each column that is used. What is kept of it lies between ``lower`` and ``upper``, in
+            nats.
+        """
         x = self.prepare(X)
         if not hasattr(self.pair_, "feature_information"):
             raise ValueError("only a code for each column tells them apart; fit with method='dib'")
         return self.pair_.feature_information(x)
 
     def prepare(self, X: Any) -> np.ndarray:
-        """Return rows as ``pair_`` takes them, for ``diagnose``, ``to_arviz`` and the plots."""
+        """Turn rows into the numbers that ``pair_`` takes, for ``diagnose``, ``to_arviz`` and the plots.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            An array of shape [rows, features], in which one column of ``X`` may have become several features.
+        """
         check_is_fitted(self)
         named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
         x = self._features(X if named else self._frame(X, reset=False))
@@ -183,8 +221,25 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
 
 class VIBClassifier(ClassifierMixin, _Bottleneck):
-    __doc__ = f"""A classifier with a Gaussian bottleneck. {_Bottleneck.__doc__}
-    ``class_weight`` is a dict by label, or ``"balanced"``, and multiplies the rows' weights.
+    __doc__ = f"""A scikit-learn classifier that predicts through an information bottleneck.
+
+    It is a neural network with a noisy code in its middle, which keeps only what predicts the class. It takes
+    a DataFrame as it is, with text, dates and blanks, and works in pipelines and searches. ``transform``
+    returns the code, and ``novelty`` finds rows unlike those it was trained on.
+
+    {SHARED_ARGUMENTS}
+        class_weight: A dict of weights by label, or ``"balanced"``. It multiplies the rows' weights.
+
+    {SHARED_ATTRIBUTES}
+        classes_: The labels, in the order of ``predict_proba``'s columns.
+
+    Example:
+        >>> import pandas as pd
+        >>> import pyro_ib as ib
+        >>> table = pd.DataFrame({{"colour": ["red", "green"] * 60, "size": [1.5, 2.0, None] * 40}})
+        >>> classifier = ib.VIBClassifier(epochs=8, random_state=0).fit(table, ["ripe", "unripe"] * 60)
+        >>> classifier.predict(table[:2]).tolist()
+        ['ripe', 'unripe']
     """
 
     def __init__(
@@ -215,7 +270,16 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
         self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to labels of any type. A row counts as ``sample_weight`` rows."""
+        """Train a new pair on a table and its labels.
+
+        Args:
+            X: A DataFrame or a numeric array, [rows, columns].
+            y: A label of any type for each row, with at least 2 different ones.
+            sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part.
+
+        Returns:
+            The estimator itself.
+        """
         y = validate_data(self, y=y)
         check_classification_targets(y)
         weights = _weights(sample_weight, len(y))
@@ -228,33 +292,91 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return probabilities in the order of ``classes_``."""
+        """Predict each row's chance of each class.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            Probabilities, [rows, classes], in the order of ``classes_``.
+        """
         x = self.prepare(X)
         return self.pair_.predict(x).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return each row's likeliest class."""
+        """Predict each row's likeliest class.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            Labels from ``classes_``, [rows].
+        """
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
 
 class VIBRegressor(RegressorMixin, _Bottleneck):
-    __doc__ = f"A regressor with a Gaussian bottleneck. {_Bottleneck.__doc__}"
+    __doc__ = f"""A scikit-learn regressor that predicts through an information bottleneck.
+
+    It is a neural network with a noisy code in its middle, which keeps only what predicts the target. It
+    takes a DataFrame as it is, with text, dates and blanks, and works in pipelines and searches.
+    ``predict_interval`` gives a range for each target, and ``transform`` returns the code.
+
+    {SHARED_ARGUMENTS}
+
+    {SHARED_ATTRIBUTES}
+
+    Example:
+        >>> import numpy as np
+        >>> import pyro_ib as ib
+        >>> x = np.random.default_rng(0).normal(size=(120, 3))
+        >>> regressor = ib.VIBRegressor(epochs=5, random_state=0).fit(x, 2 * x[:, 0] + x[:, 1])
+        >>> regressor.predict(x[:4]).shape, regressor.predict_interval(x[:4], level=0.9).shape
+        ((4,), (4, 2))
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to one numeric target. A row counts as ``sample_weight`` rows, though not in the intervals."""
+        """Train a new pair on a table and one numeric target.
+
+        Args:
+            X: A DataFrame or a numeric array, [rows, columns].
+            y: A number for each row, in any unit.
+            sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part, and
+                other weights do not affect how the width of intervals is chosen.
+
+        Returns:
+            The estimator itself.
+        """
         y = validate_data(self, y=y, y_numeric=True).astype(float)
         self._fit(X, y, None, _weights(sample_weight, len(y)))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Return the predictive means and, if asked, the model's own deviations."""
+        """Predict each row's target.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+            return_std: Whether to return the model's own standard deviations too. Unlike the intervals of
+                ``predict_interval``, they are not corrected by held-out errors.
+
+        Returns:
+            The predictive means, [rows], or a tuple of those and the deviations, in the unit of the target.
+        """
         x = self.prepare(X)
         both = tabular.moments(self.pair_, x)
         return both if return_std else both[0]
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
-        """Return lower and upper ends, [rows, 2], that hold about ``level`` of new targets."""
+        """Predict a range for each row's target, as wide as the errors on the held-out rows call for.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+            level: The share of new targets that should fall inside, between 0 and 1.
+
+        Returns:
+            The lower and the upper ends, [rows, 2].
+        """
         x = self.prepare(X)
         return tabular.intervals(self.pair_, x, self._scores or [], level)
 

@@ -31,23 +31,62 @@ class NoSiteError(ValueError):
 
 
 class Pair(Remembering):
-    """Any Pyro model and guide, as a bottleneck that every call of the library takes.
+    """Your own Pyro model and guide, wrapped so that they can be trained and studied as a bottleneck.
 
-    Sites in the plate of the data's rows belong to each row, and latent sites outside it are global. In the
-    calls below, ``x`` is the first argument of the model and the guide, or a tuple of their first few,
-    which is ``()`` if they take none.
+    A bottleneck squeezes each input into a random *code* that keeps what predicts a target and little else.
+    The guide is the encoder, which draws the code given the input. The model holds the code's prior and
+    observes the target. Training minimises the *distortion*, which is the target's negative log-likelihood,
+    plus β times the *rate*, which is the KL of the code from its prior. At β = 1 that is the usual negative
+    ELBO. Every built-in method is a ``Pair`` too.
+
+    The pair learns the model's structure from its traces. Sites in the plate of the data's rows belong to
+    each row, and latent sites outside it are global. In the methods below, ``x`` is the first argument of the
+    model and the guide, or a tuple of their first few, which is ``()`` if they take none.
 
     Args:
-        model: A ``Program``, an ``nn.Module`` or a ``PyroModule``, a method of one, or a function with
-            no parameters.
-        guide: The same, or an ``AutoGuide``. It takes the model's arguments.
-        recipe: The defaults for ``fit``.
-        max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
-        code: The site that ``encode`` and ``posterior`` return; by default the guide's last for each row.
-        target: The site that ``predict`` and ``bounds`` are about; by default the model's last observed one.
+        model: The Pyro model. It may be a ``Program``, an ``nn.Module`` or a ``PyroModule``, a method of one
+            of those, or a function that has no weights to train.
+        guide: The Pyro guide, in any of the same forms or as an ``AutoGuide``. It takes the model's
+            arguments.
+        recipe: A ``Recipe`` with the defaults for ``fit``; by default ``Recipe()``.
+        max_rate: A budget for the rate, in nats per row. ``fit`` then finds the β that holds the rate to it.
+        code: The name of the site that ``encode`` and ``posterior`` return; by default the guide's last site
+            in the rows' plate.
+        target: The name of the site that ``predict`` and ``bounds`` are about; by default the model's last
+            observed site.
 
     Attributes:
-        beta: Each rate's β in the epoch that ``fit`` kept; empty before a fit.
+        beta: Each rate's β in the epoch that ``fit`` kept, by the rate's name. It is empty before a fit.
+
+    Example:
+        >>> import pyro
+        >>> import pyro.distributions as dist
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> class Model(ib.Program):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.decoder = torch.nn.Linear(2, 2)
+        ...
+        ...     def forward(self, x, y=None):
+        ...         with pyro.plate("rows", len(x)):
+        ...             z = pyro.sample("z", dist.Normal(x.new_zeros(2), 1.0).to_event(1))
+        ...             pyro.sample("y", dist.Categorical(logits=self.decoder(z)), obs=y)
+        >>> class Guide(ib.Program):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.encoder = torch.nn.Linear(5, 4)
+        ...
+        ...     def forward(self, x, y=None):
+        ...         mean, log_deviation = self.encoder(x).chunk(2, -1)
+        ...         with pyro.plate("rows", len(x)):
+        ...             pyro.sample("z", dist.Normal(mean, log_deviation.exp()).to_event(1))
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.Pair(Model(), Guide())
+        >>> history = ib.fit(pair, (x, y), beta=0.01, epochs=5, progress=False)
+        >>> pair.predict(x[:3]).shape, pair.rates(x[:3]).shape
+        (torch.Size([3, 2]), torch.Size([3]))
     """
 
     item = "row"
@@ -78,8 +117,16 @@ class Pair(Remembering):
     def prepare(self, data: Any) -> Inputs:
         """Check a user's data, and return it as the arguments of the model and the guide.
 
-        Arrays become tensors. Fractions take the pair's dtype, and integers stay integers. A dict whose keys
-        are the model's arguments is spread over them; any other is one argument.
+        ``fit`` calls this for you. Call it yourself to feed a pair to stock ``SVI``, or override it to check
+        data in your own way. Arrays become tensors: fractions take the pair's dtype, and integers stay
+        integers.
+
+        Args:
+            data: An array or a tuple of arrays with equally many rows, or ``None``. A dict whose keys are the
+                model's arguments is spread over them, and any other dict is one argument.
+
+        Returns:
+            A tuple of arguments.
         """
         parts = () if data is None else tuple(data) if isinstance(data, tuple | list) else (data,)
         if parts and isinstance(first := parts[0], Mapping):
@@ -98,7 +145,16 @@ class Pair(Remembering):
         return sum(site["infer"].get("per", 0) for site in sites if site["is_observed"])
 
     def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """Return probabilities [rows, classes], or predictive means, averaged over draws of the latents."""
+        """Predict the target of each row, averaging over random draws of its code.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+            draws: How many draws of the latent sites to average over.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            Class probabilities, [rows, classes], or the predictive means of a numeric target.
+        """
         if unbuilt(self):
             raise ValueError("fit the pair first: its AutoGuide would take a missing target for a latent")
         first: list[str] = []
@@ -117,11 +173,28 @@ class Pair(Remembering):
         return found
 
     def encode(self, x: Any) -> Tensor:
-        """Return the code's posterior means, [rows, latent]. Without a closed form, draws estimate them."""
+        """Return each row's code as a point, to plot or to use as features.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+
+        Returns:
+            The means of the code's posterior, [rows, latent]. If they have no closed form, they are estimated
+            from 256 draws.
+        """
         return self._averaged(lambda run: run.expected("", _present(run.code, "code")), x, 256, 0)
 
     def posterior(self, x: Any) -> TorchDistribution:
-        """Return q(z | x) with batch shape [rows], given one draw of whatever the guide draws before it."""
+        """Return the distribution q(z | x) of each row's code, which shows its noise as well as its mean.
+
+        If the guide draws other sites before the code, this is the distribution given one draw of those.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+
+        Returns:
+            A Pyro distribution with batch shape [rows].
+        """
         inputs = self._completed(self._given(x))[0]
         with self._evaluating():
             run = Draws.once(self, inputs)
@@ -133,21 +206,38 @@ class Pair(Remembering):
     def bounds(
         self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
-        """Return an upper bound on what the code keeps of ``x`` and, given ``y``, a lower bound on I(Z;Y).
+        """Measure how much the code keeps of its input, and how much it says about the target.
 
-        A Gaussian code also gets a ``bracket``, which bounds what it keeps from both sides. They hold for
-        new data only if these rows were not trained on. Global latents are not counted.
+        The first is the *rate*, an upper bound on I(X;Z). The second is the *relevance*, a lower bound on
+        I(Z;Y). They hold for new data only if these rows were not trained on. Global latents are not counted.
 
         Args:
-            entropy: H(Y) in nats, if you know it. Without it, a Gaussian likelihood gives an estimate,
-                which is a lower bound only when Y is Gaussian.
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+            y: The rows' targets. Without them only the rate is measured.
+            draws: How many draws of each row's code to average over.
+            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise it is estimated from
+                the targets. Under a Gaussian likelihood the relevance is then an estimate, which is a lower
+                bound only when Y is Gaussian.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A ``Bounds`` with ``rate`` and ``relevance``, in nats per row. Each names the quantity that it
+            bounds. A Gaussian code also gets a ``bracket``, which bounds what it keeps from both sides.
         """
         return Measured(self, self._given(x, y), checks.count("draws", draws), seed).bounds(entropy)
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """Return what each row's code costs, [rows], in nats. Without a closed form, draws estimate it.
+        """Return what each row's code costs, which is the KL of its posterior from the prior.
 
-        A high rate need not mean an unusual row, nor a low one a usual row: ``novelty`` is for that.
+        A high rate need not mean an unusual row, nor a low one a usual row. Use ``novelty`` to find those.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+            draws: How many draws estimate a KL that has no closed form.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A tensor of shape [rows], in nats.
         """
 
         def read(run: Pass) -> Variable:

@@ -30,13 +30,33 @@ def linear_probe(
     repeats: int = 20,
     seed: int = 0,
 ) -> pd.Series:
-    """Return the test score of a logistic regression on ``codes``, for each random choice of labelled rows.
+    """Score codes by how well a linear classifier reads labels from them, perhaps given very few labels.
 
-    The score is accuracy or, for 0/1 labels of shape [rows, classes], mean average precision. All of
-    ``codes`` set one centre and one scale, which needs no label. Rows labelled -1 are not used.
+    This is the usual test of codes that were learnt without labels, as by ``MIB`` or ``DGI``. A logistic
+    regression is fitted to ``codes`` and scored on ``test_codes``. All of ``codes`` set one centre and one
+    scale, which needs no label.
 
     Args:
-        labels_per_class: How many rows of each class to fit on; by default all, once.
+        codes: The codes to fit on, [rows, width].
+        labels: A class for each of those rows, with -1 for a row that is not to be used, or 0/1 labels of
+            shape [rows, classes].
+        test_codes: The codes to score on, [test rows, width].
+        test_labels: Their labels, in the same form.
+        labels_per_class: How many rows of each class to fit on, chosen at random. By default there is one
+            fit, on all of them.
+        repeats: With ``labels_per_class``, how many random choices to score.
+        seed: Decides those choices.
+
+    Returns:
+        A score from 0 to 1 for each fit. It is the accuracy or, for 0/1 labels, the mean average precision.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> labels = torch.arange(100) % 2
+        >>> codes = torch.rand(100, 4) + 3 * labels[:, None]
+        >>> ib.linear_probe(codes[:60], labels[:60], codes[60:], labels[60:], 2, repeats=3).tolist()
+        [1.0, 1.0, 1.0]
     """
     (x, y), (x_test, y_test) = _checked(("codes", codes, labels), ("test_codes", test_codes, test_labels))
     if labels_per_class is None:
@@ -68,14 +88,28 @@ def linear_probe(
 
 
 def group_probe(codes: Any, groups: Any, *, seed: int = 0) -> pd.Series:
-    """Return the balanced accuracy with which two probes recover each row's group from its code.
+    """Test whether codes still reveal a group, such as a site or a batch, that they were meant to forget.
 
-    Each is scored by cross-validation, so give rows that the encoder was not trained on. A score near
-    ``chance`` says that these probes failed; a stronger one, or one with more rows, may not.
+    Two classifiers try to recover each row's group from its code. Each is scored by cross-validation, so give
+    rows that the encoder was not trained on. A score near ``chance`` says only that these probes failed; a
+    stronger one, or one with more rows, may not.
+
+    Args:
+        codes: The codes, [rows, width].
+        groups: Each row's group, [rows]. Groups of fewer than 3 rows are left out.
+        seed: Decides the folds and the forest.
 
     Returns:
-        ``linear`` (logistic regression), ``trees`` (a forest), ``chance``, and ``luck``, the standard error
-        of a guesser's score.
+        A Series with the balanced accuracies ``linear`` (of a logistic regression) and ``trees`` (of a random
+        forest), the score ``chance`` that guessing gets, and its standard error ``luck``.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> site = torch.arange(120) % 2
+        >>> leaky = torch.rand(120, 1) + 3 * site[:, None]
+        >>> ib.group_probe(leaky, site).round(2).to_dict()
+        {'linear': 1.0, 'trees': 1.0, 'chance': 0.5, 'luck': 0.05}
     """
     ((x, y),) = _checked(("codes", codes, groups))
     kinds, counts = np.unique(y, return_counts=True)
@@ -110,11 +144,28 @@ def leak_finding(probed: pd.Series) -> Finding:
 
 
 def retrieval_precision(queries: Any, query_labels: Any, gallery: Any, gallery_labels: Any) -> float:
-    """Return the mean average precision of ranking the whole ``gallery`` for each query, by cosine.
+    """Score codes by how well a search among them finds rows of the same class.
 
-    Codes are first centred on the gallery's mean. A row is relevant if it has the query's label or, for
-    0/1 labels of shape [rows, classes], one of them. Tied rows all take the last of their ranks, and
-    queries with nothing relevant are left out.
+    For each query the whole gallery is ranked by cosine similarity, after all codes are centred on the
+    gallery's mean. A row is relevant if it has the query's label or, for 0/1 labels, one of them. Tied rows
+    all take the last of their ranks, and queries with nothing relevant are left out.
+
+    Args:
+        queries: The codes to search with, [queries, width].
+        query_labels: A class for each query, or 0/1 labels of shape [queries, classes].
+        gallery: The codes to search among, [rows, width], such as those of another view.
+        gallery_labels: Their labels, in the same form. A row of class -1 is never relevant.
+
+    Returns:
+        The mean average precision, which is 1 if the relevant rows always come first.
+
+    Example:
+        The query's two cats are ranked first and third, so the score is the mean of 1/1 and 2/3.
+
+        >>> import pyro_ib as ib
+        >>> gallery = [[1.0, 0.0], [0.0, 1.0], [0.0, -1.0], [-1.0, 0.0]]
+        >>> round(ib.retrieval_precision([[1.0, 0.2]], ["cat"], gallery, ["cat", "dog", "cat", "dog"]), 3)
+        0.833
     """
     (x, y), (found, found_y) = _checked(
         ("queries", queries, query_labels), ("gallery", gallery, gallery_labels)

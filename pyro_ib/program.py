@@ -21,7 +21,31 @@ _watched: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
 
 class Program(nn.Module):
-    """A module whose ``forward`` holds Pyro sample sites. Any ``SVI`` trains it, with no ``pyro.module``."""
+    """A base class for models and guides that have weights.
+
+    Subclass it as you would ``nn.Module``, and put your ``pyro.sample`` statements in ``forward``. Stock
+    ``SVI`` then trains its parameters with no call of ``pyro.module``. They stay out of Pyro's global
+    parameter store, so two instances never share weights. The constructor takes no argument.
+
+    Example:
+        >>> import pyro
+        >>> import pyro.distributions as dist
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> class Mean(ib.Program):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.loc = torch.nn.Parameter(torch.zeros(()))
+        ...
+        ...     def forward(self, y):
+        ...         with pyro.plate("rows", len(y)):
+        ...             pyro.sample("y", dist.Normal(self.loc, 1.0), obs=y)
+        >>> model, optimiser = Mean(), pyro.optim.SGD({"lr": 0.25})
+        >>> svi = pyro.infer.SVI(model, lambda y: None, optimiser, pyro.infer.Trace_ELBO())
+        >>> losses = [svi.step(torch.tensor([2.0, 4.0])) for _ in range(20)]
+        >>> round(model.loc.item(), 3)
+        3.0
+    """
 
     _role = "program"
     """The prefix of the parameters' names, as an optimiser's callbacks and saved state see them."""

@@ -21,13 +21,27 @@ LOWER_BETA = "Lower beta, or warm it up with ib.WarmUp."
 
 @dataclass(frozen=True)
 class Finding:
-    """One of ``diagnose``'s checks.
+    """The result of one of ``diagnose``'s checks.
+
+    To add a check of your own, give a subclass of a pair a ``findings`` method that yields these.
 
     Args:
-        check: Its name.
-        value: Its figure. One that is not a number is always a warning.
-        message: That figure in words.
-        advice: What to try, which makes it a warning.
+        check: The check's name.
+        value: The figure that it measured. NaN always makes the finding a warning.
+        message: A sentence that puts the figure in words.
+        advice: What to try. A finding with advice is a warning, and one without has passed.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> class Watched(ib.VIB):
+        ...     def findings(self, x, y):
+        ...         dearest = self.rates(x).max().item()
+        ...         advice = "Raise beta." if dearest > 20 else None
+        ...         yield ib.Finding("dearest row", dearest, f"A row costs {dearest:.1f} nats.", advice)
+        >>> diagnosis = ib.diagnose(Watched(5, 2, latent=2), torch.randn(50, 5))
+        >>> "dearest row" in diagnosis.table.index
+        True
     """
 
     check: str

@@ -11,24 +11,39 @@ from pyro_ib import checks
 
 @dataclass(frozen=True)
 class Recipe:
-    """A pair's defaults for ``fit``, whose own arguments replace them.
+    """The training settings that a pair brings with it, so that ``fit(pair, data)`` needs nothing more.
+
+    Every pair has one as ``pair.recipe``, and an argument given to ``fit`` replaces the recipe's value. A
+    recipe is frozen; ``dataclasses.replace`` makes a changed copy.
 
     Args:
-        beta: A number, a policy, or a dict of them by rate. ``None`` is 1, or whatever holds the pair
-            to its ``max_rate``.
-        learning_rate: Adam's peak rate.
-        epochs: Their number, or the fewest and the most. Between those, as many run as make ``steps``.
-        steps: The number of steps to aim for.
-        batch_size: The most rows in a batch; ``None`` for all.
-        particles: Draws for each row in each step.
-        cosine: Whether the learning rate warms up and then falls to zero, or stays constant.
-        average: The share of the run that the moving average of the weights remembers; 0 for none.
-        patience: The share of the run after which validation that has not improved stops it.
-        monitor: The validation figure to minimise: ``"loss"``, or one of the pair's ``scores``. With
+        beta: The weight β of the rate in the loss, as a number, a policy such as ``WarmUp``, or a dict of
+            them by the rate's name. ``None`` means 1 or, for a pair with a ``max_rate``, whatever holds it to
+            that.
+        learning_rate: Adam's peak learning rate.
+        epochs: The number of epochs, or the fewest and the most. Between those, as many run as make
+            ``steps``.
+        steps: The number of optimiser steps to aim for.
+        batch_size: The most rows in a batch; ``None`` for all of them.
+        particles: How many draws of each row's code a step averages over.
+        cosine: Whether the learning rate warms up and then falls to zero. Otherwise it stays constant.
+        average: The share of the run that a moving average of the weights remembers; 0 for no average.
+        patience: The run stops when validation has not improved for this share of its epochs, or for 10
+            epochs if that is more.
+        monitor: The validation figure to minimise, which is ``"loss"`` or one of the pair's ``scores``. With
             ``None``, validation is only reported and the last epoch is kept.
-        until_flat: Without ``epochs`` or validation data, stop after this many epochs with no lower loss.
-        validate_every: The epochs from one validation to the next.
+        until_flat: Stop after this many epochs with no lower training loss. It applies only if ``fit`` is
+            given neither ``epochs`` nor validation data.
+        validate_every: The number of epochs from one validation to the next.
         wait_for_beta: Whether an epoch can be the best only once β has reached its final value.
+
+    Example:
+        >>> from dataclasses import replace
+        >>> import pyro_ib as ib
+        >>> ib.Recipe(beta=0.1, epochs=(5, 100), steps=600).length(batches=20)
+        30
+        >>> pair = ib.VIB(5, 2)
+        >>> pair.recipe = replace(pair.recipe, learning_rate=1e-4)
     """
 
     beta: Any = None
@@ -59,7 +74,14 @@ class Recipe:
         vars(self).update(checked)
 
     def length(self, batches: int) -> int:
-        """Return the number of epochs for data that makes so many batches."""
+        """Work out how long a run is under this recipe.
+
+        Args:
+            batches: The number of batches in one pass over the data.
+
+        Returns:
+            The number of epochs.
+        """
         fewest, most = self.epochs  # type: ignore[misc]
         return min(max(math.ceil(self.steps / batches), fewest), most)
 

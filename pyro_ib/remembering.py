@@ -31,10 +31,17 @@ class Remembering(Halves):
     """The ``novelty`` that 1 validation row in 100 passes."""
 
     def novelty(self, x: Any) -> Tensor:
-        """Return how unlike the training rows each row is, [rows], in nats.
+        """Score how unlike the training rows each row is, to find inputs whose predictions deserve doubt.
 
-        A value of n means that about one validation row in eⁿ is as unusual. It combines how far a row and
-        its code lie from those that ``fit`` saw with the doubt about its class.
+        The score combines how far a row and its code lie from those that ``fit`` saw with the doubt about its
+        class. A value of n means that about one validation row in eⁿ is as unusual, so 1 usual row in 100
+        passes ``novelty_threshold``. It needs an earlier call of ``fit`` or of ``remember``.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+
+        Returns:
+            A tensor of shape [rows], in nats.
         """
         return self._novelty(self._given(x))
 
@@ -44,11 +51,14 @@ class Remembering(Halves):
         return self._usual.novelty(self._traits(inputs)).to(self._like)
 
     def remember(self, data: Any, validation: Any = None) -> None:
-        """Take note of what usual rows are like, for ``novelty``. ``fit`` does so as it ends.
+        """Take note of what usual rows are like, so that ``novelty`` has something to compare with.
+
+        ``fit`` does so as it ends. Call this yourself after training with stock ``SVI``.
 
         Args:
-            validation: Rows that were not trained on, which set the scale. Without them, too many new rows
-                will pass ``novelty_threshold``.
+            data: The training rows, as an array or a tuple such as ``(x, y)``. At most 2,000 are read.
+            validation: Rows in the same form that were not trained on, which set the scale of the score. With
+                fewer than 20, training rows set it, and too many new rows will pass ``novelty_threshold``.
         """
         parts = [self._checked(each) for each in (data, validation) if each is not None]
         if not parts or not rows_in(parts[0]) or self._tied:

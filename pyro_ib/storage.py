@@ -37,7 +37,28 @@ DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
 def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
-    """Save ``pair`` in ``folder``, replacing a model saved there and leaving all other files alone."""
+    """Write a pair to a folder, from which ``load`` builds it again.
+
+    The folder gets ``model.json`` and one safetensors file. Nothing is pickled, so the weights of your own
+    modules are stored and their code is not. A model that is saved there already is replaced, and all other
+    files are left alone.
+
+    Args:
+        pair: Any pair in float32 or float64, trained or not.
+        folder: Where to write. It is made if it does not exist.
+
+    Raises:
+        FileExistsError: If the folder holds a ``model.json`` that this version cannot read as a saved pair.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from tempfile import TemporaryDirectory
+        >>> import pyro_ib as ib
+        >>> with TemporaryDirectory() as folder:
+        ...     ib.save(ib.VIB(5, 2), folder)
+        ...     sorted(path.suffix for path in Path(folder).iterdir())
+        ['.json', '.safetensors']
+    """
     require_pair(pair)
     if stored := [name for each in pair._layouts.values() for name in getattr(each, "stored", ())]:
         raise ValueError(
@@ -80,12 +101,32 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
 
 
 def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **modules: Any) -> Any:
-    """Return the pair saved in ``folder``, in evaluation mode.
+    """Build the pair that ``save`` wrote to a folder.
 
     Args:
-        modules: A new instance of each module of your own that the pair was built with, under the
-            same argument name, as in ``load(folder, encoder=MyEncoder())``. It gets the saved weights.
-            A ``Pair`` takes ``model=`` and ``guide=``, and a subclass of your own takes ``pair=``.
+        folder: The folder that was given to ``save``.
+        device: Where to put the pair, such as ``"cpu"`` or ``"cuda"``.
+        **modules: A new instance of each module of your own that the pair was built with, under the same
+            argument name, as in ``load(folder, encoder=MyEncoder())``. It gets the saved weights. A ``Pair``
+            takes ``model=`` and ``guide=``, and a subclass of your own takes ``pair=``.
+
+    Returns:
+        The pair, in evaluation mode.
+
+    Raises:
+        FileNotFoundError: If the folder holds no saved model.
+        ValueError: If the model is damaged or of a newer format, or if ``modules`` do not fit it.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> pair, x = ib.VIB(5, 2), torch.randn(3, 5)
+        >>> with TemporaryDirectory() as folder:
+        ...     ib.save(pair, folder)
+        ...     loaded = ib.load(folder)
+        >>> torch.equal(loaded.predict(x), pair.predict(x))
+        True
     """
     folder, device = Path(folder), checks.device(device)
     manifest = _read_manifest(folder)

@@ -18,7 +18,23 @@ OPPOSITES = ((0, 9), (1, 7), (2, 5), (3, 6), (4, 10), (8, 11))
 
 
 def twelve_bit_task() -> tuple[Tensor, Tensor]:
-    """Return all 4,096 patterns in counting order, [4096, 12], and their classes, 0 or 1."""
+    """Make the small classification task on which Shwartz-Ziv and Tishby (2017) drew the information plane.
+
+    The inputs are all the patterns of 12 bits, so a measurement on them has no sampling error. A pattern's
+    class depends on how many of its bits are set, and on how closely those lie on an icosahedron.
+
+    Returns:
+        The patterns in counting order as floats, [4096, 12], and their classes, 0 or 1, [4096]. Both are on
+        the CPU.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> x, y = ib.twelve_bit_task()
+        >>> x.shape
+        torch.Size([4096, 12])
+        >>> round(ib.entropy(y.bincount(), unit="bits"), 1)
+        1.0
+    """
     bits = (torch.arange(4096, device="cpu")[:, None] >> torch.arange(11, -1, -1, device="cpu")) & 1
     edges = sum(bits[:, a] * bits[:, b] for a, later in enumerate(LATER_NEIGHBOURS) for b in later)
     ones, clustering = bits.sum(1), 2 * edges - sum(bits[:, a] * bits[:, b] for a, b in OPPOSITES)

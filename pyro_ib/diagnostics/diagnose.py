@@ -21,7 +21,7 @@ CODED, SCORED, TAILED = 1000, 10_000, 100
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """Prints in plain words, and renders as a table in a notebook."""
+    """What ``diagnose`` found. It prints in plain words, and renders as a table in a notebook."""
 
     findings: tuple[Finding, ...]
     khat: pd.Series | None
@@ -56,11 +56,35 @@ class Diagnosis:
 
 
 def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 0) -> Diagnosis:
-    """Check a fit on ``data``, which should not have been trained on. Targets are optional.
+    """Check a fitted pair for the usual faults, and say in plain words what to try.
+
+    It runs every check that applies, such as whether the code has collapsed, whether predictions beat chance,
+    whether they are calibrated, and whether a budget was met.
 
     Args:
-        training: The training data, to measure the gap between the two. A graph's ``train_mask`` and
-            ``val_mask`` serve as both.
+        pair: The fitted pair.
+        data: At least 8 items that were not trained on, in a form that ``fit`` takes. Without targets, the
+            checks of predictions are left out. A pair that takes no argument needs no data.
+        training: The training data, to check how much of the fit carries over to ``data``. For a ``GIB``, the
+            graph's ``train_mask`` and ``val_mask`` serve as both.
+        seed: Decides the draws of the code, and which items are checked if there are many.
+
+    Returns:
+        A ``Diagnosis``, which prints a line for each check. Its ``warnings`` names those that failed, and its
+        ``table`` holds all their figures.
+
+    Example:
+        A β this large makes it cheapest to keep nothing.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(5, 2, latent=2, hidden=())
+        >>> history = ib.fit(pair, (x[:100], y[:100]), 100.0, epochs=60, learning_rate=0.1, progress=False)
+        >>> diagnosis = ib.diagnose(pair, (x[100:], y[100:]))
+        >>> diagnosis.table.loc["information kept", "advice"]
+        'Lower beta, or warm it up with ib.WarmUp.'
     """
     code, inputs = code_of(pair, data, CODED), gathered(pair, data)
     if code is not None and len(code.mean) < 8:

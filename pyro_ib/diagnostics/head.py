@@ -35,15 +35,43 @@ def bayesian_head(
     seed: int = 0,
     prior_scale: float | None = None,
 ) -> Any:
-    """Sample a softmax or Gaussian regression on ``pair.encode(x)``, and return ArviZ's object.
+    """Fit a Bayesian regression to a pair's codes, so that ArviZ's ``loo`` and ``compare`` can judge them.
+
+    A pair's weights are point estimates, so leave-one-out does not apply to its own draws. Here the encoder
+    is frozen, and NUTS samples the weights of a softmax or Gaussian regression on ``pair.encode(x)``. R-hat,
+    ESS, divergences and ``az.loo`` then mean what they usually do.
 
     Args:
-        data: ``(x, y)`` that the encoder was **not trained on**. ``x`` may be a graph. Items whose class
-            is -1, or whose target is NaN, are left out.
+        pair: The fitted pair, which is not changed.
+        data: ``(x, y)`` that the encoder was **not trained on**, with one target for each item. ``x`` may be
+            a graph. Items whose class is -1, or whose target is NaN, are left out.
+        draws: The number of draws that each chain keeps.
+        chains: The number of chains, which run one after another on the CPU.
+        warmup: The number of steps in which each chain tunes its step size first.
         components: The most principal components of the codes to regress on. They share one scale.
-        regression: By default as the pair was built, or else whether ``y`` has fractions.
-        prior_scale: The deviation of every parameter's Normal prior. By default it is 2.5, and less, down
-            to 0.5, for classes with under 10 rows a weight.
+        regression: Whether ``y`` holds numbers and not classes. By default this is as the pair was built, or
+            else whether ``y`` has fractions.
+        coords: Labels for the result's dimensions, such as ``{"class": names}``.
+        seed: Decides the random draws. The global random stream is left alone.
+        prior_scale: The standard deviation of every parameter's Normal prior. By default it is 2.5, and less,
+            down to 0.5, for classes with under 10 rows a weight.
+
+    Returns:
+        An ``InferenceData`` under ArviZ 0.23 and a ``DataTree`` under 1.x. Its posterior holds ``bias``,
+        ``weight`` and, for a regression, ``sigma``, and it has each row's ``log_likelihood``.
+
+    Example:
+        The chain is far too short for real use.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(5, 2, latent=2)
+        >>> history = ib.fit(pair, (x[:150], y[:150]), epochs=3, progress=False)
+        >>> head = ib.bayesian_head(pair, (x[150:], y[150:]), draws=10, chains=1, warmup=10)
+        >>> dict(head.log_likelihood["y"].sizes)
+        {'chain': 1, 'draw': 10, 'row': 50}
     """
     require_pair(pair)
     if not isinstance(data, tuple | list) or len(data) != 2:

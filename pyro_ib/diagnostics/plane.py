@@ -22,18 +22,39 @@ BATCH_ROWS = 4096
 
 
 class InformationPlane:
-    """Call ``record(epoch)`` in your own loop, or pass the recorder to ``fit`` as its ``callback``.
+    """A recorder of how much each layer of a network keeps of the input and of the labels as it trains.
 
-    Recording runs the network in evaluation mode, and leaves its state and the random stream as they were.
+    Those two amounts, I(X;T) and I(T;Y) for a layer T, are the axes of the *information plane*, which
+    ``plots.plot_plane`` draws. Call ``record(epoch)`` in your own loop, or pass the recorder to ``fit`` as
+    its ``callback``. Recording runs the network in evaluation mode, and leaves its state and the random
+    stream as they were.
 
     Args:
         module: Any module that takes ``x``, or a pair, which then encodes it.
-        layers: Submodules, or their names in ``module.named_modules()``, from the input on. Of a layer that
-            returns a distribution, such as a VIB's encoder, one draw for each row is measured.
-        data: ``(x, y)``, with a class for each row; ``held_out`` is the same for rows not trained on.
-        epochs: The run's length. About ``snapshots`` epochs, evenly spaced in log time, are then recorded,
-            and epoch 0. By default every call records.
-        estimator: A function of activations and labels, such as ``kernel_information``.
+        layers: The submodules to measure, or their names in ``module.named_modules()``, from the input on. Of
+            a layer that returns a distribution, such as a VIB's encoder, one draw for each row is measured.
+        data: The training rows as ``(x, y)``, with a class for each row.
+        held_out: The same for rows that are not trained on, to be measured as well.
+        epochs: The length of the run. Given it, only epoch 0 and some others, evenly spaced in log time, are
+            recorded. By default every call records.
+        snapshots: With ``epochs``, about how many epochs to record.
+        estimator: A function of activations and labels that returns a rate and a relevance, such as
+            ``binned_information`` or ``kernel_information``.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x, y = ib.twelve_bit_task()
+        >>> network = torch.nn.Sequential(torch.nn.Linear(12, 1), torch.nn.Tanh(), torch.nn.Linear(1, 2))
+        >>> optimiser = torch.optim.Adam(network.parameters(), 0.1)
+        >>> plane = ib.InformationPlane(network, ["1"], (x, y))
+        >>> for epoch in range(3):
+        ...     plane.record(epoch)
+        ...     optimiser.zero_grad()
+        ...     torch.nn.functional.cross_entropy(network(x), y).backward()
+        ...     optimiser.step()
+        >>> plane.table[["epoch", "rate", "relevance"]].shape
+        (3, 3)
     """
 
     def __init__(
@@ -78,7 +99,11 @@ class InformationPlane:
         self.record(int(row["epoch"]))
 
     def record(self, epoch: int) -> None:
-        """Measure every layer, if this epoch is one to record."""
+        """Measure every layer now and add the result to ``table``, if this epoch is one to record.
+
+        Args:
+            epoch: The number of epochs trained so far.
+        """
         if self._due is not None and epoch not in self._due:
             return
         for split, (x, y) in self._data.items():

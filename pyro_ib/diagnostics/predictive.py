@@ -45,12 +45,33 @@ def measured(pair: Pair, inputs: Inputs, draws: int, seed: int = 0) -> Measured 
 def log_predictive_density(
     pair: Pair, data: Any, nodes: Any = None, draws: int = 200, *, seed: int = 0
 ) -> Figure:
-    """Return the mean of log p(y | x), averaged over draws of the code, with its standard error.
+    """Score a fit by the probability that it gives to the true targets, to compare it with other fits.
 
-    On data that was not trained on, it stands in for ``az.loo``.
+    For each item, p(y | z) is averaged over draws of the code before its log is taken. Higher is better. On
+    data that was not trained on, it stands in for ``az.loo``.
 
     Args:
-        nodes: For a graph, the nodes to score; by default its ``val_mask``.
+        pair: The fitted pair.
+        data: Held-out ``(x, y)``, or graphs with their targets. Unlabelled items are left out.
+        nodes: For a ``GIB``, the nodes to score, as a mask or a list; by default the graph's ``val_mask``.
+        draws: How many draws of each item's code to average over.
+        seed: Decides the random draws. The global random stream is left alone.
+
+    Returns:
+        A ``Figure`` whose ``value`` is the mean of log p(y | x) in nats per item, with its
+        ``standard_error``.
+
+    Example:
+        Guessing between two classes would score −log 2, or −0.69.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(5, 2, latent=2, hidden=(16,))
+        >>> history = ib.fit(pair, (x[:100], y[:100]), epochs=18, learning_rate=0.05, progress=False)
+        >>> ib.log_predictive_density(pair, (x[100:], y[100:])).value > -0.5
+        True
     """
     found = measured(pair, held_out(pair, data, nodes), checks.count("draws", draws), seed)
     if found is None:
@@ -139,9 +160,26 @@ def reliability(chance: Tensor, came_true: Tensor) -> pd.DataFrame:
 
 
 def pareto_k(log_weights: Any) -> Tensor:
-    """Return the tail index k-hat of log importance weights, [draws] or [draws, rows].
+    """Check whether importance weights can be trusted, by estimating how heavy their tail is.
 
-    Above 0.7, an average under those weights cannot be trusted. Constant weights give −inf.
+    This is the k-hat of Pareto-smoothed importance sampling. Above 0.7, a few draws dominate and an average
+    under the weights is unreliable.
+
+    Args:
+        log_weights: The logs of the weights, [draws] or [draws, rows], with at least 25 draws. They need not
+            be normalised.
+
+    Returns:
+        The tail index, as a scalar tensor or one of shape [rows], on the CPU. Constant weights give −inf.
+
+    Example:
+        The quantiles of a Pareto law whose index is 0.9 fail the check.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> log_weights = -0.9 * torch.linspace(0.0001, 1, 5000).log()
+        >>> round(ib.pareto_k(log_weights).item(), 1)
+        0.9
     """
     logs = checks.tensor("log_weights", log_weights).detach().to("cpu", torch.float64)
     if logs.ndim not in (1, 2) or len(logs) < 25:

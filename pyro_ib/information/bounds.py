@@ -17,12 +17,16 @@ MARGIN = 2.6
 
 @dataclass(frozen=True)
 class Figure:
-    """An amount of information.
+    """One measured amount of information, with what is needed to read it. ``float()`` gives its value.
 
     Attributes:
-        kind: How ``value`` relates to the true quantity. A penalty claims no relation.
-        standard_error: Over the items it was measured on, for the fitted weights.
+        quantity: What was measured, such as ``"I(X;Z)"``.
+        value: The amount, in ``unit``.
+        kind: How ``value`` relates to the true quantity. It is ``"upper bound"``, ``"lower bound"``,
+            ``"estimate"``, ``"exact"``, or ``"penalty"``, which claims no relation.
+        standard_error: The error that comes from the choice of items, for the fitted weights.
         ceiling: The most that the figure could be, where that is known.
+        unit: Nats or bits, and per what.
         baseline: What the same estimator gives once the labels are shuffled, where the truth is 0.
     """
 
@@ -50,14 +54,15 @@ class Figure:
 
 @dataclass(frozen=True)
 class Bounds:
-    """What a code keeps of its input, and what it says about the target.
+    """What a code keeps of its input, and what it says about the target, each as a ``Figure``.
 
     Attributes:
-        rate: The figure that training pays for: as a rule the KL from the prior, an upper bound.
-        relevance: ``None`` without targets.
-        rate_lower: For a Gaussian code, the contrastive bound. Its ceiling is the log of the number of
-            items that were compared.
-        rate_upper: The leave-one-out bound, which is tight well below that ceiling.
+        rate: What the code keeps. As a rule it is the KL from the prior that training pays for, an upper
+            bound.
+        relevance: What the code says about the target; ``None`` without targets.
+        rate_lower: For a Gaussian code, a lower bound on what it keeps, found by comparing items with each
+            other. It cannot pass the log of the number that were compared.
+        rate_upper: The matching upper bound, which is tight well below that ceiling.
     """
 
     rate: Figure

@@ -35,11 +35,33 @@ class BiasWarning(CeilingWarning):
 def binned_information(
     activations: Any, labels: Any = None, bins: int = 30, *, width: float | None = None, unit: str = "nats"
 ) -> Bounds:
-    """Estimate I(X;T) as the entropy of the rows' patterns of bins, and I(T;Y) from the same patterns.
+    """Estimate how much a layer of any network keeps of its input and of the labels, by binning its output.
+
+    Each activation is put into a bin, so that each row becomes a pattern T of bins. The entropy of those
+    patterns estimates I(X;T), and their mutual information with the labels I(T;Y). The result depends on the
+    bins, and cannot pass the log of the number of rows. It warns when it is near that ceiling, or when
+    shuffled labels score over half as much as the real ones.
 
     Args:
+        activations: The layer's output, [rows, ...], with at least 2 rows.
+        labels: A class for each row, [rows]. Without them only I(X;T) is estimated.
         bins: How many equal bins span the activations, from the least to the greatest.
-        width: The width of a bin, in place of their number.
+        width: The width of a bin in the activations' own unit, in place of their number.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        A ``Bounds`` whose ``rate`` is I(X;T) and whose ``relevance`` is I(T;Y). The latter's ``baseline`` is
+        the same estimate with the labels shuffled.
+
+    Example:
+        Four equally common values hold 2 bits, of which one tells the label.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> layer = torch.arange(400.0)[:, None] % 4
+        >>> found = ib.binned_information(layer, (layer[:, 0] > 1).long(), unit="bits")
+        >>> round(found.rate.value, 3), round(found.relevance.value, 3)
+        (2.0, 1.0)
     """
     t, y = _checked(activations, labels)
     t, bins = t - t.min(), checks.count("bins", bins)
@@ -64,11 +86,31 @@ def binned_information(
 def kernel_information(
     activations: Any, labels: Any = None, noise_variance: float = 0.1, *, unit: str = "nats"
 ) -> Bounds:
-    """Bound I(X;T) from both sides, for T the activations plus Gaussian noise and X one of these rows.
+    """Measure how much a layer of any network would keep of its input if noise were added to its output.
 
-    ``rate`` is the upper bound and ``rate_lower`` the lower.
-    The bounds are those of Kolchinsky and Tracey (2017). I(T;Y) is a difference of two upper bounds, and
-    so only an estimate. Time grows with the square of the rows; memory does not.
+    T is the activations plus Gaussian noise, and X is one of these rows. The distances between rows then
+    bound I(X;T) from both sides (Kolchinsky and Tracey, 2017), with no bins to choose. Time grows with the
+    square of the number of rows, and memory does not. It warns as ``binned_information`` does.
+
+    Args:
+        activations: The layer's output, [rows, ...], with at least 2 rows.
+        labels: A class for each row, [rows]. Without them only I(X;T) is measured.
+        noise_variance: The variance of the noise on each activation, in the square of their own unit.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        A ``Bounds`` whose ``rate`` is the upper bound on I(X;T) and whose ``rate_lower`` is the lower. Its
+        ``relevance``, I(T;Y), is a difference of two upper bounds, and so only an estimate.
+
+    Example:
+        Two values that lie far apart hold 1 bit, in spite of the noise.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> layer = 10 * (torch.arange(100.0)[:, None] % 2)
+        >>> found = ib.kernel_information(layer, unit="bits")
+        >>> round(found.rate_lower.value, 3), round(found.rate.value, 3)
+        (1.0, 1.0)
     """
     t, y = _checked(activations, labels)
     t = (t - t.mean(0)) / math.sqrt(2 * checks.number("noise_variance", noise_variance, positive=True))
@@ -96,7 +138,30 @@ def kernel_information(
 
 
 def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", seed: int = 0) -> Figure:
-    """Bound I(T;Y) from below: a logistic decoder is fitted to half the rows and scored on the others."""
+    """Measure how much a layer says about the labels, by how well a linear classifier reads them from it.
+
+    A logistic regression is fitted to half the rows and scored on the others. The entropy of the labels less
+    its cross-entropy is a lower bound on I(T;Y). Unlike bins, it is not inflated by a wide layer, but it
+    misses what no linear classifier can read.
+
+    Args:
+        activations: The layer's output, [rows, ...], with at least 2 rows.
+        labels: A class for each row, [rows].
+        unit: ``"nats"`` or ``"bits"``.
+        seed: Decides which rows go into each half.
+
+    Returns:
+        A ``Figure`` with the bound as its ``value``, and a ``standard_error``.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> labels = torch.arange(1000) % 2
+        >>> layer = torch.rand(1000, 3) + 5 * labels[:, None]
+        >>> found = ib.decoder_information(layer, labels, unit="bits")
+        >>> round(found.value, 1), found.kind
+        (1.0, 'lower bound')
+    """
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
 

@@ -31,18 +31,62 @@ def normalised(table: Any, name: str = "the table", axes: int | None = None) -> 
 
 
 def entropy(table: Any, unit: str = "nats") -> float:
-    """Return the entropy of all the table's axes together."""
+    """Compute how uncertain the outcome of a discrete distribution is.
+
+    Args:
+        table: Probabilities or counts, of any shape. They need not sum to 1.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The exact entropy of all the table's axes together.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> round(ib.entropy([2, 1, 1], unit="bits"), 3)
+        1.5
+    """
     return _entropy(normalised(table)) * per_nat(unit)
 
 
 def conditional_entropy(joint: Any, unit: str = "nats") -> float:
-    """Return H(Y | X) for a table [X, Y]."""
+    """Compute how uncertain Y still is once X is known.
+
+    Args:
+        joint: Probabilities or counts, [values of X, values of Y]. They need not sum to 1.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The exact H(Y | X).
+
+    Example:
+        One value of X decides Y, and the other leaves a coin toss.
+
+        >>> import pyro_ib as ib
+        >>> round(ib.conditional_entropy([[2, 0], [1, 1]], unit="bits"), 3)
+        0.5
+    """
     p = normalised(joint, axes=2)
     return max(0.0, _entropy(p) - _entropy(p.sum(1))) * per_nat(unit)
 
 
 def kl_divergence(p: Any, q: Any, unit: str = "nats") -> float:
-    """Return KL(p ‖ q), which is infinite if q rules out something that p allows."""
+    """Compute how far one discrete distribution is from another.
+
+    Args:
+        p: The probabilities or counts of the true distribution, of any shape. They need not sum to 1.
+        q: Those of the distribution that stands in for it, of the same shape.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The exact KL(p ‖ q). It is infinite if ``q`` rules out something that ``p`` allows.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> round(ib.kl_divergence([1, 0], [0.5, 0.5], unit="bits"), 3)
+        1.0
+        >>> ib.kl_divergence([0.5, 0.5], [1, 0])
+        inf
+    """
     p, q = normalised(p, "p"), normalised(q, "q")
     if p.shape != q.shape:
         raise ValueError(f"p and q must have one shape, not {list(p.shape)} and {list(q.shape)}")
@@ -50,12 +94,43 @@ def kl_divergence(p: Any, q: Any, unit: str = "nats") -> float:
 
 
 def mutual_information(joint: Any, unit: str = "nats") -> float:
-    """Return I(X;Y) for a table [X, Y]."""
+    """Compute how much two discrete variables tell of each other.
+
+    Args:
+        joint: Probabilities or counts, [values of X, values of Y]. They need not sum to 1.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The exact I(X;Y) of the table. Counts from few samples overstate that of their source.
+
+    Example:
+        A fair bit is sent through a channel that flips it one time in ten.
+
+        >>> import pyro_ib as ib
+        >>> round(ib.mutual_information([[45, 5], [5, 45]], unit="bits"), 3)
+        0.531
+    """
     return conditional_mutual_information(normalised(joint, axes=2)[..., None], unit)
 
 
 def conditional_mutual_information(joint: Any, unit: str = "nats") -> float:
-    """Return I(X;Y | Z) for a table [X, Y, Z]."""
+    """Compute how much two discrete variables tell of each other once a third is known.
+
+    Args:
+        joint: Probabilities or counts, [values of X, values of Y, values of Z]. They need not sum to 1.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The exact I(X;Y | Z).
+
+    Example:
+        Two fair bits are independent, but given their exclusive or, each decides the other.
+
+        >>> import pyro_ib as ib
+        >>> xor = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
+        >>> round(ib.conditional_mutual_information(xor, unit="bits"), 3)
+        1.0
+    """
     p = normalised(joint, axes=3)
     nats = _entropy(p.sum(0)) + _entropy(p.sum(1)) - _entropy(p) - _entropy(p.sum((0, 1)))
     return max(0.0, nats) * per_nat(unit)

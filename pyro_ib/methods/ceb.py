@@ -20,20 +20,38 @@ from pyro_ib.models.priors import ClassPrior
 
 
 class CEB(VIB):
-    """A Gaussian code that pays only for what it keeps of ``x`` beyond the class.
+    """The Conditional Entropy Bottleneck, a classifier that pays only for what it keeps beyond the class.
+
+    ``VIB`` charges for everything that its code keeps, the class included, so a large β empties the code.
+    Here each class has a learnt prior of its own. The class is then free to keep, and β only presses out the
+    rest, which makes its value less delicate.
 
     ``model`` and ``guide`` take ``(x, y=None)``, and every row of ``y`` needs a class. Without ``y`` the
     prior is the mixture of the classes' priors, so the rate is then a bound on all of I(X;Z).
 
     Args:
         in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder.
-        num_classes: The number of classes.
-        max_rate: A budget for I(X;Z|Y) in nats per row.
+        num_classes: The number of classes, at least 2.
+        max_rate: A budget for what is kept beyond the class, I(X;Z | Y), in nats per row. ``fit`` then finds
+            the β that holds the rate to it.
         latent: The width of the code.
         hidden: The widths of the default encoder's dense layers.
         dropout: The chance of dropping each input of those layers in training.
-        encoder: Your own module, as for ``VIB``.
-        standardize: Whether the first ``fit`` scales the features; by default, unless ``encoder`` is given.
+        encoder: Your own module in place of the default encoder, as for ``VIB``.
+        standardize: Whether the first ``fit`` centres and scales the features. By default it does, unless
+            ``encoder`` is given.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.CEB(in_features=5, num_classes=2, latent=3)
+        >>> history = ib.fit(pair, (x[:150], y[:150]), epochs=5, progress=False)
+        >>> pair.predict(x[150:]).shape
+        torch.Size([50, 2])
+        >>> pair.bounds(x[150:], y[150:]).rate.quantity
+        'I(X;Z|Y)'
     """
 
     def __init__(

@@ -33,13 +33,28 @@ class CodedRows(Pair):
         return tamed(x, "x" if training else "the validation x"), *rest
 
     def posterior(self, x: Any) -> TorchDistribution:
-        """Return q(z | x), with batch shape [rows] and event shape [latent]."""
+        """Return the distribution q(z | x) of each row's code, which shows its noise as well as its mean.
+
+        Args:
+            x: The rows, [rows, features], or images, [rows, channels, height, width].
+
+        Returns:
+            A Pyro distribution with batch shape [rows] and event shape [latent].
+        """
         rows = self._given(x)[0]
         with self._evaluating():
             return self.guide.posterior(rows)
 
     def encode(self, x: Any) -> Tensor:
-        """Return the posterior means, [rows, latent]. Without a closed form they are means of draws."""
+        """Return each row's code as a point, to plot or to use as features.
+
+        Args:
+            x: The rows, [rows, features], or images, [rows, channels, height, width].
+
+        Returns:
+            The means of the code's posterior, [rows, latent]. If they have no closed form, draws estimate
+            them.
+        """
         rows = self._given(x)[0]
         batches = (select(rows, slice(i, i + BATCH_ROWS)) for i in range(0, rows_in(rows), BATCH_ROWS))
         with self._evaluating():

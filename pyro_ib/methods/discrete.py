@@ -26,11 +26,28 @@ from pyro_ib.tracing.passes import Pass, Variable
 
 
 class DiscreteIB(Pair):
-    """A categorical code of x. ``model`` and ``guide`` take no argument, and ``fit`` no data.
+    """The original information bottleneck, which softly clusters the values of X by what they say of Y.
+
+    It is for two discrete variables whose joint table is known. The code T is a cluster, and training
+    minimises β I(X;T) − I(T;Y) by gradient descent, with every sum exact. ``discrete_ib`` solves the same
+    problem directly; use this class when you want it as a Pyro model and guide. Those take no argument, and
+    ``fit`` takes no data.
 
     Args:
-        joint: A table [X, Y] of probabilities or counts.
-        clusters: The values that the code may take; by default as many as X has.
+        joint: Probabilities or counts, [values of X, values of Y].
+        clusters: The number of values that the code may take; by default as many as X has.
+
+    Example:
+        The first two values of X say the same of Y, and so do the last two.
+
+        >>> import pyro_ib as ib
+        >>> pair = ib.DiscreteIB([[9, 1], [9, 1], [1, 9], [1, 9]], clusters=2)
+        >>> history = ib.fit(pair, beta=0.1, epochs=50, progress=False)
+        >>> a, b, c, d = pair.encode().argmax(1).tolist()
+        >>> a == b != c == d
+        True
+        >>> round(pair.bounds().relevance.value, 1)
+        0.4
     """
 
     model: DiscreteModel
@@ -47,7 +64,14 @@ class DiscreteIB(Pair):
         self._built_from(arguments)
 
     def encode(self, x: Any = None) -> Tensor:
-        """Return q(t | x), [rows, clusters], for the given row numbers of the table or for all."""
+        """Return the chance q(t | x) that each value of X is put into each cluster.
+
+        Args:
+            x: Values of X, as row numbers of the table; by default all of them.
+
+        Returns:
+            Probabilities, [rows, clusters].
+        """
         encoder = self.guide.logits.detach().softmax(-1)
         if x is None:
             return encoder
@@ -57,11 +81,23 @@ class DiscreteIB(Pair):
         return encoder[rows.long().to(encoder.device)]
 
     def predict(self, x: Any = None) -> Tensor:  # type: ignore[override]
-        """Return the probabilities of y through the code, [rows, values of y]."""
+        """Predict Y for each value of X, from its cluster alone.
+
+        Args:
+            x: Values of X, as row numbers of the table; by default all of them.
+
+        Returns:
+            Probabilities, [rows, values of Y].
+        """
         return self.encode(x) @ self.model.decoder.detach().softmax(-1)
 
     def bounds(self) -> Bounds:  # type: ignore[override]
-        """Return the encoder's exact I(X;T) and I(T;Y)."""
+        """Compute how much the clusters keep of X, and how much they say of Y.
+
+        Returns:
+            A ``Bounds`` whose ``rate`` is the exact I(X;T) and whose ``relevance`` is the exact I(T;Y), in
+            nats.
+        """
         joint, encoder = self._arguments["joint"], self.encode().cpu().double().numpy()
         rate, relevance = map(mutual_information, (joint.sum(1)[:, None] * encoder, encoder.T @ joint))
         return Bounds(

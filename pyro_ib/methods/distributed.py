@@ -37,20 +37,36 @@ Groups = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 
 
 class DistributedIB(SupervisedRows):
-    """A code and a rate for each column. By default one ``fit`` raises β, and so traces the whole path.
+    """The Distributed Information Bottleneck, which finds how much of each column a prediction needs.
 
-    Its history has ``information_<name>``, the contrastive lower bound for each column in nats, and
-    ``path_distortion``. The epoch that is kept has the least distortion + ``price`` × information.
+    Each column of a table gets a noisy code of its own, one decoder reads them all, and training charges β
+    for each nat that a code keeps. By default one ``fit`` raises β from 0.003 to 1, so that the columns drop
+    out one after another, the least useful first. That course is called the *path*.
+
+    The history then has ``information_<name>``, a lower bound in nats on what is kept of each column, and
+    ``path_distortion``, the target's negative log-likelihood. The pair is left at the epoch with the least
+    distortion + ``price`` × information. ``model`` and ``guide`` take ``(x, y=None)``.
 
     Args:
         in_features: The number of columns.
         num_classes: The number of classes; ``None`` for regression.
-        groups: Columns that share a code, such as a category's indicators: lists of column numbers, a dict
-            of them by name, or a group number for each column. A column that no list holds is on its own.
+        groups: Columns that share a code, such as the indicators of one category. Give lists of column
+            numbers, a dict of such lists by name, or a group number for each column. A column that no list
+            holds is on its own.
         latent: The width of each code.
         hidden: The widths of the decoder's layers.
-        price: The nats of the target that a nat of the columns must buy, at the point that is kept.
-            By default it is 0.03, or 0.08 for regression, whose likelihood gains from every finer digit.
+        price: How many nats of the target a nat of the columns must buy to be worth keeping. By default it is
+            0.03, or 0.08 for regression, whose likelihood gains from every finer digit.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(100, 3)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.DistributedIB(3, 2, groups={"signal": [0], "noise": [1, 2]})
+        >>> history = ib.fit(pair, (x, y), epochs=15, learning_rate=0.02, progress=False)
+        >>> pair.feature_information(x)["lower"].idxmax()
+        'signal'
     """
 
     def __init__(
@@ -100,10 +116,16 @@ class DistributedIB(SupervisedRows):
         return [name or other for name, other in zip(self._given_names, joined, strict=True)]
 
     def feature_information(self, x: Any, *, seed: int = 0) -> pd.DataFrame:
-        """Return what the code keeps of each column or group, in nats, a row for each in the input's order.
+        """Measure how much the code keeps of each column, or group of columns.
 
-        ``lower`` and ``upper`` bracket I(X_j; Z_j), with room for the error over rows, and ``rate`` is the KL
-        that training pays. ``lower`` cannot pass ``ceiling``. Divide by log 2 for bits.
+        Args:
+            x: The rows to measure on, [rows, features]. At least 2 are needed, and at most 20,000 are read.
+            seed: Decides the draws of the codes, and which rows are compared.
+
+        Returns:
+            A row for each of ``names``, in nats; divide by log 2 for bits. The information kept lies between
+            ``lower`` and ``upper``, which leave room for the error over rows. ``lower`` cannot pass
+            ``ceiling``. ``rate`` is the KL that training pays.
         """
         rows = []
         for bounds in self._by_group(spaced(self._given(x)[0], MEASURED), seed):
@@ -113,14 +135,17 @@ class DistributedIB(SupervisedRows):
         return pd.DataFrame(rows, pd.Index(self.names, name="feature"), ["lower", "upper", "rate", "ceiling"])
 
     def told_apart(self, x: Any, feature: str | int, values: int = 32, labels: Any = None) -> pd.DataFrame:
-        """Return how well the code tells apart each two of a column's values, from 0 (not at all) to 1.
-
-        It is 1 less the Bhattacharyya coefficient of their posteriors.
+        """Show which values of one column the code still tells apart, and which it treats as the same.
 
         Args:
+            x: The rows whose values are compared, [rows, features].
             feature: One of ``names``, or its place among them.
-            values: The most values of ``x`` to show. Of more, quantiles are taken.
-            labels: What to call each row's value, such as the column before it was scaled.
+            values: The most values to show. If ``x`` has more, quantiles are taken.
+            labels: What to call each row's value, [rows], such as the column before it was scaled.
+
+        Returns:
+            A square table with an entry for each two values, from 0 (not told apart) to 1 (always). It is 1
+            less the Bhattacharyya coefficient of their posteriors.
         """
         names = self.names
         if feature not in names and feature not in range(len(names)):
@@ -150,7 +175,15 @@ class DistributedIB(SupervisedRows):
 
     @staticmethod
     def dropping_order(history: pd.DataFrame) -> pd.Series:
-        """Return the β at which each column last kept 0.05 nats, from the highest down."""
+        """Rank the columns by how large a β they withstand, which is the order in which to choose a few.
+
+        Args:
+            history: What ``fit`` returned for a ``DistributedIB``.
+
+        Returns:
+            The largest β at which each column kept over 0.05 nats, or 0 if it never did, from the highest
+            down.
+        """
         path = history.filter(regex="^information_").dropna()
         if path.empty:
             raise ValueError("this history holds no path; give what fit returned for a DistributedIB")

@@ -41,30 +41,55 @@ DRAWS, ALPHA = 32, 0.9
 
 
 class GIB(GraphPair):
-    """Predicts nodes through drawn neighbours and a Gaussian code, each paid for in nats per node.
+    """The Graph Information Bottleneck, which predicts the nodes of a graph whose edges may be partly wrong.
+
+    Each node draws at random which of its *candidates* to listen to. Those are its neighbours and a few nodes
+    with similar features. The messages are noisy codes of the nodes' features. Training charges for both in
+    nats per node: the rate ``aib`` is the KL of the neighbour draws from their prior, and the rate ``xib`` is
+    that of the codes. After a fit, ``edge_probabilities`` says which edges it trusts.
+
+    ``model`` and ``guide`` take one ``torch_geometric`` ``Data`` or ``Batch``. ``fit`` trains on the labels
+    in its ``train_mask``, and calibrates the probabilities on those in its ``val_mask``. This class has our
+    own network and defaults, and ``GIB.paper`` builds the authors'.
 
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
         num_classes: The number of classes or labels; ``None`` for regression.
-        neighbors: ``"bernoulli"``, a coin for each candidate, or ``"categorical"``.
+        neighbors: How a node draws. ``"bernoulli"`` tosses a coin for each candidate, and ``"categorical"``
+            makes ``draws`` draws among them.
         edge_features: The width of ``data.edge_attr``, if it is to be read. ``edge_weight`` always is.
         multilabel: Whether a node can have any number of the classes; ``y`` is then [nodes, classes].
         outputs: The number of regression targets.
-        max_rate: A budget for AIB + XIB in nats per node. They are then one rate, ``total``, with one β.
+        max_rate: A budget for ``aib`` and ``xib`` together, in nats per node. They are then one rate,
+            ``total``, and ``fit`` finds the β that holds it to the budget.
         depth: The number of layers. Each draws neighbours, judged by the state that the one before left.
-        heads: The sets of neighbours that each layer draws.
-        hops: T, the greatest distance of a candidate.
+        heads: How many separate sets of neighbours each layer draws.
+        hops: The greatest distance along the graph at which a node is a candidate (T in the paper).
         latent: The width of each head's code.
         steps: How many times a layer passes messages along the neighbours that it drew.
-        similar: The nearest nodes by features that each node has as extra candidates.
-        draws: k, the categorical draws for each node, hop and head.
-        alpha: The prior chance of each coin.
-        temperature: Makes the draws soft. By default they are discrete.
-        components: m, the size of the code's mixture prior.
-        aib_layers: S_A, the layers, numbered from 1, whose draws are paid for; by default all.
-        xib_layers: S_X, the layers that end in a code; by default the last but one.
+        similar: How many of the nearest nodes by features each node has as extra candidates.
+        draws: For categorical neighbours, the number of draws for each node, hop and head (k in the paper).
+        alpha: For Bernoulli neighbours, the prior chance that a candidate is drawn.
+        temperature: A positive number makes the draws soft, and the rate is then no bound. By default they
+            are discrete.
+        components: The number of Gaussians in the code's mixture prior.
+        aib_layers: The layers, numbered from 1, whose neighbour draws are paid for; by default all.
+        xib_layers: The layers that end in a code, which is paid for; by default the last but one, or the only
+            one.
         dropout: The chance of dropping each feature in training.
-        hub_degree: No path to a further hop goes through a node with more neighbours than this.
+        hub_degree: With several hops, no path to a further hop goes through a node with more neighbours than
+            this.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> import pyro_ib as ib
+        >>> data = KarateClub()[0]  # 34 nodes in 4 classes, of which one node each is labelled
+        >>> pair = ib.GIB(data.num_features, num_classes=4)
+        >>> history = ib.fit(pair, data, epochs=5, progress=False)
+        >>> pair.predict(data).shape, pair.edge_probabilities(data).shape
+        (torch.Size([34, 4]), torch.Size([156]))
+        >>> list(pair.doubted_edges(data, count=3).columns)
+        ['source', 'target', 'probability']
     """
 
     def __init__(
@@ -140,10 +165,17 @@ class GIB(GraphPair):
         return PaperGIB(*args, **kwargs)
 
     def link_probabilities(self, data: Any, pairs: Any) -> Tensor:
-        """Return the chance that each pair, [2, pairs] as source and target, would be kept as an edge.
+        """Score pairs of nodes by the chance that a link between them would be kept, to rank missing links.
 
-        The rest of the graph is taken as it is, so no pair's score depends on the others. It says how well
-        a link would fit, and is no calibrated chance that the link exists.
+        The rest of the graph is taken as it is, so no pair's score depends on the others. It says how well a
+        link would fit, and is no calibrated chance that the link exists.
+
+        Args:
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            pairs: Node numbers, [2, pairs], with the sources in the first row and the targets in the second.
+
+        Returns:
+            Probabilities, [pairs].
         """
         plan, listed = self.model.plan, reading.node_pairs("pairs", pairs, reading.node_count(data))
         with self._evaluating():
@@ -155,11 +187,12 @@ class GIB(GraphPair):
             return self._by_edge(graph, torch.stack(layers).mean(0))[len(graph.places) - listed.shape[1] :]
 
     def as_module(self) -> nn.Module:
-        """Return a PyG model, whose ``forward(x, edge_index, edge_weight=None)`` gives log-probabilities.
+        """Wrap the pair as an ordinary PyG model, for PyG's attacks and explainers.
 
-        They are those of ``predict``, and differentiable in ``x`` and ``edge_weight``. A weight of 0 is no
-        edge. A regression gives its means. The module shares the pair's weights, and takes ``edge_attr``
-        and ``batch`` too.
+        Returns:
+            A module that shares the pair's weights. Its ``forward(x, edge_index, edge_weight=None)`` gives
+            the logs of ``predict``'s probabilities, or a regression's means, and takes ``edge_attr`` and
+            ``batch`` too. It is differentiable in ``x`` and ``edge_weight``, and a weight of 0 is no edge.
         """
         from pyro_ib.methods.gib_module import GIBModule  # PyG is slow to import.
 

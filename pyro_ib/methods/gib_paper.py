@@ -19,17 +19,43 @@ from pyro_ib.recipe import Recipe, by_decay
 
 
 class PaperGIB(GraphPair):
-    """Attention layers with a branch for each hop, soft draws, and rates in the authors' units.
+    """Build a Graph Information Bottleneck with the network and recipe that its authors use on Cora.
+
+    Use it to compare with the paper, and ``GIB`` otherwise. It has attention layers with a branch for each
+    hop, and soft draws of the neighbours. Its rates are trained in the authors' units, so that their values
+    of β carry over. It takes classes alone, and reads no edge weights or edge features.
 
     Args:
-        neighbors: ``"categorical"`` or ``"bernoulli"``.
-        heads: The heads of each branch, in every layer but the last, which has one.
+        in_features: The width of ``data.x``, or 0 for a graph without features.
+        num_classes: The number of classes.
+        neighbors: How a node draws its neighbours. ``"categorical"`` makes ``draws`` draws among its
+            candidates, and ``"bernoulli"`` tosses a coin for each.
+        depth: The number of layers.
+        heads: The attention heads of each branch. A last layer that ends in no code has one.
+        hops: The greatest distance along the graph at which a node is a candidate (T in the paper).
         latent: The width of each head.
-        draws: k, the categorical draws for each node, hop and head.
-        temperature: Of the soft draws; by default 1 for categorical draws and 0.1 for coins.
-        hard: Whether draws are discrete, which the authors' are not.
+        draws: For categorical neighbours, the number of draws for each node, hop and head (k in the paper).
+        alpha: For Bernoulli neighbours, the prior chance that a candidate is drawn.
+        temperature: How soft the draws are; by default 1 for categorical draws and 0.1 for coins.
+        hard: Whether the draws are discrete, which the authors' are not. They then take no temperature.
+        components: The number of Gaussians in each code's mixture prior.
+        aib_layers: The layers, numbered from 1, whose neighbour draws are paid for; by default all.
+        xib_layers: The layers that end in a code, which is paid for; by default the last but one, or the only
+            one.
+        dropout: The dropout rate of each layer in training.
+        hub_degree: No path to a further hop goes through a node with more neighbours than this.
 
-    The other arguments are those of ``GIB``.
+    Returns:
+        A pair with the methods of ``GIB``, but for ``link_probabilities`` and ``as_module``.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> import pyro_ib as ib
+        >>> data = KarateClub()[0]  # 34 nodes in 4 classes, of which one node each is labelled
+        >>> pair = ib.GIB.paper(data.num_features, num_classes=4)
+        >>> history = ib.fit(pair, data, epochs=3, progress=False)
+        >>> pair.predict(data).shape
+        torch.Size([34, 4])
     """
 
     def __init__(

@@ -59,12 +59,21 @@ class GraphPair(GraphTraining):
         fanout: Fanout = None,
         seed: int = 0,
     ) -> Tensor:
-        """Return probabilities, [nodes, classes], or predictive means.
+        """Predict the target of every node.
 
         Args:
-            draws: How many draws of the neighbours and codes to average over. By default there is
-                one pass through their means, which is exactly repeatable.
-            batch_size: Predict this many nodes at a time, from surroundings sampled as in ``fit``.
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            draws: How many draws of the neighbours and codes to average over. By default there is one pass
+                through their means, which has no noise.
+            batch_size: For a large graph, how many nodes to predict at a time, from a sample of their
+                surroundings. By default the whole graph is taken at once.
+            fanout: With ``batch_size``, how far the sample reaches. A node of the batch keeps all its
+                neighbours, the first number is how many each of those keeps, and so on outwards. By default
+                it is ``(5,)``.
+            seed: Decides the draws and the samples.
+
+        Returns:
+            Class probabilities, [nodes, classes], or the predictive means of a regression.
         """
 
         def chances(graph: Graph) -> Tensor:
@@ -76,7 +85,20 @@ class GraphPair(GraphTraining):
         return self._for_nodes(chances, data, batch_size, fanout, seed)
 
     def encode(self, data: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
-        """Return [nodes, latent]: the means of the last code, with those of a node's neighbours mixed in."""
+        """Return each node's code as a point, to plot or to use as features.
+
+        Args:
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            batch_size: For a large graph, how many nodes to encode at a time, from a sample of their
+                surroundings. By default the whole graph is taken at once.
+            fanout: With ``batch_size``, how far the sample reaches. A node of the batch keeps all its
+                neighbours, the first number is how many each of those keeps, and so on outwards. By default
+                it is ``(5,)``.
+
+        Returns:
+            The means of the last code, with those of a node's neighbours mixed in. There is a row for each
+            node, in which the heads lie end to end.
+        """
         self._code_sites()
         return self._for_nodes(self._embedding, data, batch_size, fanout, 0)
 
@@ -88,7 +110,15 @@ class GraphPair(GraphTraining):
         """Return what the guide must know of a whole graph to predict a part of it."""
 
     def posterior(self, data: Any) -> TorchDistribution:
-        """Return the last Gaussian code's law, or its first branch's, with earlier draws at their means."""
+        """Return the distribution of each node's last Gaussian code, with all earlier draws at their means.
+
+        Args:
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+
+        Returns:
+            A Pyro distribution with batch shape [nodes]. For ``GIB.paper`` it is that of the first hop's
+            branch.
+        """
         name = self._code_sites()[0]
         with self._evaluating():
             return self._at_means(self._graph(data))[1][name]["fn"]
@@ -112,15 +142,29 @@ class GraphPair(GraphTraining):
             return torch.cat([compute(replace(part, summary=summary))[part.counted] for part in parts])
 
     def edge_probabilities(self, data: Any, layer: int | None = None) -> Tensor:
-        """Return the chance that each edge's target draws its source, in the order of ``edge_index``.
+        """Return how far each edge is trusted, as the chance that its target draws its source.
 
-        It is the mean over heads and, unless one is named, over layers.
+        Args:
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            layer: One layer, numbered from 1. By default the chances are averaged over the layers.
+
+        Returns:
+            Probabilities, [edges], in the order of ``data.edge_index`` and averaged over the heads.
         """
         graph = self._graph(data)
         return self._by_edge(graph, self._inclusion(graph, layer)[0])
 
     def doubted_edges(self, data: Any, count: int | None = 20) -> pd.DataFrame:
-        """Return the ``count`` least likely edges, or all, indexed by their place in ``edge_index``."""
+        """List the edges that are trusted least, which are the first to inspect for mistakes.
+
+        Args:
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            count: How many edges to list; ``None`` for all. Self-loops are left out.
+
+        Returns:
+            A table of ``source``, ``target`` and ``probability``, least likely first, indexed by each edge's
+            place in ``data.edge_index``.
+        """
         source, target = reading.edge_list(data, reading.node_count(data))
         chances = self.edge_probabilities(data).cpu().numpy()
         table = pd.DataFrame({"source": source, "target": target, "probability": chances}).rename_axis("edge")
@@ -128,7 +172,17 @@ class GraphPair(GraphTraining):
         return table if count is None else table.head(checks.count("count", count))
 
     def neighborhood(self, data: Any, node: int, layer: int | None = None) -> pd.DataFrame:
-        """Return a node's candidates, likeliest first: ``source``, ``hop``, ``kind``, ``probability``."""
+        """List the nodes that one node may listen to, with the chance that it draws each.
+
+        Args:
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            node: The node's number.
+            layer: One layer, numbered from 1. By default the chances are averaged over the layers.
+
+        Returns:
+            A table of ``source``, ``hop``, ``kind`` and ``probability``, likeliest first. The kind says why
+            the source is a candidate, and is ``"self"``, ``"edge"``, ``"similar"`` or ``"far"``.
+        """
         graph = self._graph(data)
         node = checks.count("node", node.item() if isinstance(node, Tensor) else node, least=0)
         if node >= graph.nodes:
@@ -147,13 +201,23 @@ class GraphPair(GraphTraining):
     def bounds(  # type: ignore[override]
         self, data: Any, nodes: Any = None, draws: int = 32, *, seed: int = 0
     ) -> GraphBounds:
-        """Return the rate over all nodes and, given ``nodes``, a lower bound on I(Z;Y) from their labels.
+        """Measure how much the network keeps of the graph, and how much it says about the labels.
 
-        The rate bounds I(D;Z) given the candidate sets, or is a penalty if S_A and S_X leave a path
-        open or the draws are soft. Standard errors treat the nodes as independent.
+        The first is the *rate*, an upper bound on the information kept, given each node's set of candidates.
+        It is only a penalty if the draws are soft, or if ``aib_layers`` and ``xib_layers`` leave a path to
+        the output unpaid. The second is the *relevance*, a lower bound on I(Z;Y), or for a regression an
+        estimate. Standard errors treat the nodes as independent.
 
         Args:
-            nodes: A mask, or a list of nodes. The bound holds for new nodes if these were not trained on.
+            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            nodes: The labelled nodes on which to measure the relevance, as a mask or a list. It holds for new
+                nodes if these were not trained on. Without them only the rate is measured, which is always
+                over all nodes.
+            draws: How many draws of the neighbours and codes to average over.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A ``Bounds`` in nats per node, with a table ``layers`` of each layer's part of the rate.
         """
         plan, graph, draws = self.model.plan, self._graph(data), checks.count("draws", draws)
         labelled: Any = replace(graph, y=None) if nodes is None else self.held_out(data, nodes)[0]  # type: ignore[index]

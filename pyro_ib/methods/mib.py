@@ -39,26 +39,47 @@ CRITICS = ("jensen-shannon", "infonce")
 
 
 class MIB(MeasuredViews):
-    """Gaussian codes that keep what two views share and pay for what either holds alone.
+    """The Multi-view Information Bottleneck, which learns codes without labels from two views of each item.
 
-    ``model`` and ``guide`` take ``(view_1, view_2, ...)``, or one input in the single-view form. A row
-    that lacks a view has NaN all through it.
+    Views are different records of one thing, such as an image and its caption, or two distorted copies of one
+    image. Each view is encoded as a Gaussian code. A *critic* rewards codes from which it can tell which
+    views belong together, and training charges β for what a code keeps of its own view alone. What is left is
+    what the views share.
+
+    ``model`` and ``guide`` take ``(view_1, view_2, ...)``, or one input if ``features_2`` is left out. A row
+    that lacks a view has NaN all through it. There is no target, and so no ``predict``.
 
     Args:
         features_1: The first view's number of columns, or its ``(channels, height, width)``.
-        features_2: The second view's. Without it there is one encoder, and one input is augmented twice.
-        more_features: Those of any further views.
-        latent: The width of the code: by default that of your encoder's, or else 64.
-        hidden: The widths of the default encoders' dense layers: ``(512,)``, or ``(256,)`` for images.
-        dropout: The chance that they drop each entry of a view in training: by default 0.3, less
-            for a view of under 60 columns, and 0 if it is augmented.
-        critic: ``"jensen-shannon"`` or ``"infonce"``.
-        sharpness: What the critic multiplies the cosine of two codes by.
-        shared: Whether two views of one shape use the same encoder.
-        augment: A function of a batch that returns a random view of it. By default it is
-            ``ImageAugmentation()`` or ``TableMasking()``.
-        encoder_1: Your own module, which is never reset and gets its view unscaled. It returns
-            features, or ``(mean, deviation)``. ``encoder_2`` is the same for the second view.
+        features_2: The same for the second view. Without it there is one encoder, and two views are made by
+            augmenting one input twice.
+        *more_features: The same for any further views.
+        latent: The width of the code. By default it is that of your encoder, or else 64.
+        hidden: The widths of the default encoders' dense layers; by default ``(512,)``, or ``(256,)`` if the
+            first view is an image.
+        dropout: The chance that the default encoders drop each entry of a view in training. By default it is
+            0.3, less for a view of under 60 columns, and 0 for one that is augmented.
+        critic: ``"jensen-shannon"``, which classifies each two codes as matched or not, or ``"infonce"``,
+            which picks each code's partner out of the batch.
+        sharpness: What the critic multiplies the cosine of two codes by, to get their score.
+        shared: Whether all views use the same encoder. They must then have one shape.
+        augment: Without ``features_2``, a function of a batch that returns a random view of it. By default it
+            is ``ImageAugmentation()`` for images and ``TableMasking()`` for tables.
+        encoder_1: Your own module for the first view. It gets the view unscaled, and returns features or
+            ``(mean, deviation)``. Its weights are never reset, so it may be pretrained.
+        encoder_2: The same for the second view.
+
+    Example:
+        Both views hold the same two columns, beside noise of their own.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> common = torch.randn(200, 2)
+        >>> first, second = (torch.cat([common, torch.randn(200, n)], 1) for n in (3, 4))
+        >>> pair = ib.MIB(5, 6, latent=4, hidden=(32,))
+        >>> history = ib.fit(pair, (first, second), epochs=5, progress=False)
+        >>> pair.encode(second, view=1).shape, pair.encode((first, second), view=None).shape
+        (torch.Size([200, 4]), torch.Size([200, 4]))
     """
 
     predict = property()  # It has no target, and hasattr says so.
@@ -131,11 +152,15 @@ class MIB(MeasuredViews):
         return cls(*shapes, **arguments)
 
     def posterior(self, x: Any, view: int | None = 0) -> TorchDistribution:
-        """Return q(z | x) for rows of one view, unaugmented, with batch shape [rows].
+        """Return the distribution q(z | x) of each row's code, given one view or all. Nothing is augmented.
 
         Args:
-            view: The view's number, from 0. With ``None``, ``x`` is a tuple of all the views, and each
-                row's posterior is fused from those that it has.
+            x: The rows of one view, [rows, ...], or a tuple of all the views.
+            view: Which view to encode, counted from 0. With ``None``, ``x`` is a tuple of all the views, and
+                each row's posterior is fused from those that it has.
+
+        Returns:
+            A diagonal Normal with batch shape [rows] and event shape [latent].
         """
         if view is None:
             views = self._checked(x)
@@ -168,15 +193,41 @@ class MIB(MeasuredViews):
         return torch.cat([q.mean for q in laws]), torch.cat([q.base_dist.scale for q in laws])
 
     def encode(self, x: Any, view: int | None = 0) -> Tensor:
-        """Return the means of ``posterior``, [rows, latent]."""
+        """Return each row's code as a point, to plot, to search among or to use as features.
+
+        Args:
+            x: The rows of one view, [rows, ...], or a tuple of all the views.
+            view: Which view to encode, counted from 0. With ``None``, ``x`` is a tuple of all the views, and
+                each row's code is fused from those that it has.
+
+        Returns:
+            The means of ``posterior``, [rows, latent].
+        """
         return self.posterior(x, view).mean
 
     def novelty(self, x: Any) -> Tensor:
-        """As ``Pair.novelty``, for rows of the first view."""
+        """Score how unlike the training rows each row is, judging by the first view and its code.
+
+        Args:
+            x: The rows of the first view, [rows, ...].
+
+        Returns:
+            A tensor of shape [rows], in nats. About one validation row in eⁿ scores n or more.
+        """
         return self._novelty((self._view(x, 0),))
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """As ``Pair.rates``, for a tuple of the views. A row with fewer than two has NaN."""
+        """Return how much each row's two codes disagree, as the mean of the KL of each from the other.
+
+        Args:
+            x: A tuple of all the views, or the one input of a pair that augments it.
+            draws: How many passes to average over. They differ only if the views are augmented, or are more
+                than two.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A tensor of shape [rows], in nats. A row with fewer than two views has NaN.
+        """
         views = self._given(x)
         found = super().rates(views, draws, seed=seed)
         return (

@@ -41,10 +41,21 @@ class MeasuredViews(Pair):
     def bounds(  # type: ignore[override]
         self, view_1: Any, view_2: Any = None, *more: Any, seed: int = 0
     ) -> Bounds:
-        """Return an upper bound on what the codes keep of one view alone, and a lower one on I(Z1;Z2).
+        """Measure how much the codes keep of one view alone, and how much they share.
 
-        They hold for new data only if these rows were not trained on. Rows with fewer than two views are
-        left out. The bracket is on all that the first code keeps.
+        The figures hold for new data only if these rows were not trained on. Rows with fewer than two views
+        are left out. It warns if the critic does no better than guessing.
+
+        Args:
+            view_1: The rows of the first view, [rows, ...], or the one input of a pair that augments it.
+            view_2: Those of the second view, row for row.
+            *more: Those of any further views.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A ``Bounds`` in nats per row. Its ``rate`` is an upper bound on what a code keeps that the other
+            view lacks, and its ``relevance`` is a lower bound on I(Z1;Z2). Its ``bracket`` is on all that the
+            first code keeps.
         """
         views = self._paired(self._checked((view_1, view_2, *more)))
         checks.paired_rows(views[0][:2])

@@ -41,28 +41,47 @@ FIRST_ALPHA, WAIT = 0.9, 0.15
 
 
 class SubgraphIB(Pair):
-    """Predicts each graph from a drawn part of it, and says how likely each edge and node is to be in it.
+    """A bottleneck that predicts whole graphs, such as molecules, and shows which part of each one decided.
+
+    A gate tosses a coin for each edge or node, and the prediction is made from a noisy code of the part that
+    is left. Training charges for coins that depart from their prior chance ``alpha``, so only what the
+    prediction needs is kept for certain. ``edge_probabilities`` and ``node_probabilities`` are then the
+    explanation.
 
     ``model`` and ``guide`` take a ``Data`` or a ``Batch``. Every other call also takes a list, a PyG dataset
     or a loader. Targets are the graphs' ``y``, with -1 or NaN where one is unknown.
 
     Args:
-        in_features: The width of ``x``, or 0 for graphs without it.
+        in_features: The width of the graphs' ``x``, or 0 for graphs without it.
         num_classes: The number of classes or labels; ``None`` for regression.
         edge_features: The width of ``edge_attr``, if it is to be read. ``edge_weight`` always is.
-        coins: ``"edges"``, where both directions share a coin and a node stays with any of its edges, or
-            ``"nodes"``, where an edge stays with both its ends.
-        alpha: The prior chance of each coin. What does not matter ends near it.
+        coins: What is kept or dropped. Under ``"edges"``, both directions of an edge share a coin, and a node
+            stays with any of its edges. Under ``"nodes"``, an edge stays if both its ends do.
+        alpha: The prior chance that a coin keeps its part. What does not matter ends near it.
         multilabel: Whether a graph can have any number of the classes.
         outputs: The number of regression targets.
-        network: Your own PyG module, which is never reset. It takes ``(x, edge_index)`` and, if it names
-            them, ``edge_attr``, ``edge_weight`` and ``batch``, and returns features for each node.
-        width: That of the default network, a GIN.
-        depth: Its number of layers.
-        pooling: ``"max"`` asks whether a part is there, ``"sum"`` how often, and ``"both"`` does both. By
-            default classes get the first and numbers the last.
+        network: Your own PyG module in place of the default network. It takes ``(x, edge_index)`` and, if it
+            names them, ``edge_attr``, ``edge_weight`` and ``batch``, and returns features for each node. Its
+            weights are never reset.
+        width: The width of the default network, a graph isomorphism network (GIN).
+        depth: Its number of layers, which is how many edges far it sees.
+        pooling: How nodes are summed up into a graph. ``"max"`` asks whether a pattern is there, ``"sum"``
+            how often, and ``"both"`` does both. By default classes get the first and numbers the last.
         latent: The width of the code.
-        components: The size of the code's mixture prior.
+        components: The number of Gaussians in the code's mixture prior.
+
+    Example:
+        Paths of three nodes, whose class says whether the last one is marked.
+
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> import pyro_ib as ib
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> graphs = [Data(torch.tensor([[0.0], [0.0], [y]]), path, y=y) for y in [0, 1] * 10]
+        >>> pair = ib.SubgraphIB(in_features=1, num_classes=2)
+        >>> history = ib.fit(pair, graphs, epochs=3, progress=False)
+        >>> pair.predict(graphs[:2]).shape, pair.edge_probabilities(graphs[:2]).shape
+        (torch.Size([2, 2]), torch.Size([8]))
     """
 
     model: SubgraphModel
@@ -117,43 +136,113 @@ class SubgraphIB(Pair):
         self._built_from(arguments, pooling=pooling)
 
     def predict(self, x: Any, draws: int = DRAWS, *, seed: int = 0) -> Tensor:
-        """Return probabilities, [graphs, classes], or predictive means, averaged over hard draws."""
+        """Predict the target of each graph, averaging over draws of its subgraph and its code.
+
+        Args:
+            x: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+            draws: How many draws to average over.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            Class probabilities, [graphs, classes], or the predictive means of a regression.
+        """
         return super().predict(x, draws, seed=seed)
 
     def encode(self, x: Any) -> Tensor:
-        """Return the code's means, [graphs, latent], averaged over hard draws."""
+        """Return each graph's code as a point, to plot or to use as features.
+
+        Args:
+            x: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+
+        Returns:
+            The code's means, [graphs, latent], averaged over 16 draws of the subgraph.
+        """
         return self._averaged(lambda run: run.expected("", run.guide["z"]), x, DRAWS, 0)
 
     def posterior(self, x: Any) -> TorchDistribution:
-        """Return q(z | G_S) with batch shape [graphs], for one hard draw of each subgraph."""
+        """Return the distribution of each graph's code, given one draw of its subgraph.
+
+        Args:
+            x: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+
+        Returns:
+            A diagonal Normal with batch shape [graphs] and event shape [latent].
+        """
         inputs = self._given(x)
         with self._evaluating():
             return Draws.once(self, inputs, shared=True).guide["z"]["fn"]
 
     def rates(self, x: Any, draws: int = DRAWS, *, seed: int = 0) -> Tensor:
-        """Return what each graph's subgraph and code cost together, [graphs], in nats."""
+        """Return what each graph's subgraph and code cost together, as their KL from their priors.
+
+        Args:
+            x: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+            draws: How many draws to average over.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A tensor of shape [graphs], in nats.
+        """
         return super().rates(x, draws, seed=seed)
 
     def bounds(  # type: ignore[override]
         self, data: Any, draws: int = DRAWS, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
-        """Return the rate and, if the graphs have targets, the relevance, under hard draws."""
+        """Measure how much the subgraph and the code keep of a graph, and how much they say about its target.
+
+        The figures hold for new graphs only if these were not trained on.
+
+        Args:
+            data: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+            draws: How many draws to average over.
+            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise it is estimated from
+                the targets. Under a Gaussian likelihood the relevance is then an estimate, which is a lower
+                bound only when Y is Gaussian.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A ``Bounds`` in nats per graph. Its ``rate`` is an upper bound on what is kept, given the number
+            of coins. If the graphs have targets, its ``relevance`` is a lower bound on I(Z;Y).
+        """
         found = Measured(self, self._checked(data), checks.count("draws", draws), seed)
         return found.bounds(entropy, ("I(G;S,Z) given the number of coins", "I(Z;Y)", "I(G,S;Z)"))
 
     def edge_probabilities(self, data: Any) -> Tensor:
-        """Return the chance that each edge is kept, graph by graph in the order of ``edge_index``."""
+        """Return the chance that each edge is kept, which says how much the prediction needs it.
+
+        What does not matter ends near ``alpha``, so rank the edges by their chances and do not cut at 0.5.
+
+        Args:
+            data: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+
+        Returns:
+            Probabilities, [edges], graph after graph, each in the order of its ``edge_index``.
+        """
         return self._chances(data).edges
 
     def node_probabilities(self, data: Any) -> Tensor:
-        """Return the chance that each node is kept. Under ``coins="edges"``, that of its likeliest edge."""
+        """Return the chance that each node is kept, which says how much the prediction needs it.
+
+        Args:
+            data: The graphs. A ``Data``, a ``Batch``, a list of ``Data``, a PyG dataset or a loader.
+
+        Returns:
+            Probabilities, [nodes], graph after graph. Under ``coins="edges"`` a node has that of its
+            likeliest edge.
+        """
         return self._chances(data).nodes
 
     def as_explainer(self, **options: Any) -> Any:
-        """Return a PyG ``Explainer``, whose ``Explanation`` has ``edge_probabilities`` as its mask.
+        """Wrap the pair as a PyG ``Explainer``, for PyG's metrics and drawings of explanations.
 
         Its model is the network that reads subgraphs, so PyG's fidelity metrics ask what that network makes
-        of the explanation and of the rest. ``options``, such as ``threshold_config``, go to ``Explainer``.
+        of the explanation and of the rest. A multi-label pair has no explainer.
+
+        Args:
+            **options: Passed on to ``Explainer``, such as ``threshold_config``.
+
+        Returns:
+            An ``Explainer`` whose ``Explanation`` has ``edge_probabilities`` as its ``edge_mask``.
         """
         from pyro_ib.methods.subgraph_explainer import explainer  # PyG is slow to import.
 
@@ -198,7 +287,14 @@ class SubgraphIB(Pair):
         self.model.likelihood.adapt(graphs.y)  # type: ignore[arg-type]
 
     def anneal(self, progress: float) -> None:
-        """Free the gate, cool the draws and lower the prior. ``fit`` calls it; your own loop may."""
+        """Move the training schedule on. ``fit`` calls it before each step, and so should a loop of your own.
+
+        It holds the gate still for the first 15% of the run, makes the soft draws harder, and lowers the
+        coins' prior to ``alpha``.
+
+        Args:
+            progress: The share of the run that is done, from 0 to 1.
+        """
         self.guide.temperature = HOT * (COLD / HOT) ** progress
         # Before the network can read a graph, the gate may learn to drop the very part that decides.
         self.guide.waiting = progress < WAIT

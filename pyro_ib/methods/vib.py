@@ -34,28 +34,51 @@ FORGETTING = 100.0
 
 
 class VIB(SupervisedRows):
-    """A Gaussian code that keeps what predicts ``y`` and pays for all it keeps of ``x``.
+    """The Deep Variational Information Bottleneck, which predicts classes or numbers through a noisy code.
+
+    An encoder maps each row ``x`` to a Gaussian code, and a decoder predicts ``y`` from a draw of it.
+    Training charges β for each nat that the code keeps of ``x``, which is called its *rate*, so the code
+    keeps what predicts ``y`` and drops the rest. Start here if you have labelled rows or images.
 
     ``model`` and ``guide`` take ``(x, y=None)``. An unlabelled row has class -1, or NaN targets.
 
     Args:
-        in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder.
-            For an encoder of yours that takes only dicts, the number of features that it returns.
+        in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder. For
+            an encoder of yours that takes only dicts, the number of features that it returns.
         num_classes: The number of classes or labels; ``None`` for regression.
-        max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
-        latent: The width of the code: the prior's or the encoder's, else 32, or with groups 2 to 4.
+        max_rate: A budget for the rate, in nats per row. ``fit`` then finds the β that holds the rate to it.
+        latent: The width of the code. By default it is that of your prior or encoder, or else 32, or 2 to 4
+            with ``num_groups``.
         hidden: The widths of the default encoder's dense layers.
         dropout: The chance of dropping each input of those layers in training.
-        encoder: Your own module, which is never reset. It returns features, which get a Gaussian
-            head, or ``(mean, deviation)``, or any distribution. It may take integers or dicts.
-        prior: A module that returns r(z), or takes ``y`` and returns r(z | y). By default it is N(0, I).
-        likelihood: Your own module from codes, [..., latent], to the distribution of ``y``.
+        encoder: Your own module in place of the default encoder. It returns features, which get a Gaussian
+            head, or ``(mean, deviation)``, or any distribution. It may take integers or dicts. Its weights
+            are never reset, so it may be pretrained.
+        prior: A module that returns the code's prior r(z), such as ``MixturePrior``, or that takes ``y`` and
+            returns r(z | y). By default the prior is the standard Normal.
+        likelihood: Your own module from codes, [..., latent], to the distribution of ``y``, for targets such
+            as counts.
         multilabel: Whether a row can have any number of the classes; ``y`` is then [rows, classes].
         outputs: The number of regression targets. ``y`` is [rows] for one, else [rows, outputs].
-        standardize: Whether the first ``fit`` scales the features; by default, unless ``encoder`` is given.
+        standardize: Whether the first ``fit`` centres and scales the features. By default it does, unless
+            ``encoder`` is given.
         num_groups: The number of groups, such as sites or batches, that the code is to forget. The data is
-            then ``(x, y, group)``. ``predict`` and ``encode`` need no group.
-        forgetting: How many times dearer dependence on the group is than anything else that is kept.
+            then ``(x, y, group)``, with groups numbered from 0. ``predict`` and ``encode`` need no group.
+        forgetting: With ``num_groups``, how many times dearer the code's dependence on the group is than
+            anything else that it keeps.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(in_features=5, num_classes=2, latent=3)
+        >>> history = ib.fit(pair, (x[:150], y[:150]), beta=0.01, epochs=5, progress=False)
+        >>> pair.predict(x[150:]).shape, pair.encode(x[150:]).shape
+        (torch.Size([50, 2]), torch.Size([50, 3]))
+        >>> bounds = pair.bounds(x[150:], y[150:])
+        >>> bounds.rate.quantity, bounds.rate.kind, bounds.rate.unit
+        ('I(X;Z)', 'upper bound', 'nats per row')
     """
 
     def __init__(
@@ -136,7 +159,26 @@ class VIB(SupervisedRows):
     def bounds(
         self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
-        """As ``Pair.bounds``. Given ``(x, y, group)`` as ``x``, the rate is what is kept within a group."""
+        """Measure how much the code keeps of its input, and how much it says about the target.
+
+        The first is the *rate*, an upper bound on I(X;Z), or on I(X;Z | Y) if the prior is given the label.
+        The second is the *relevance*, a lower bound on I(Z;Y). They hold for new data only if these rows were
+        not trained on.
+
+        Args:
+            x: The rows, [rows, features]. With ``num_groups`` it may be ``(x, y, group)``, and the rate is
+                then what is kept within a group.
+            y: The rows' targets. Without them only the rate is measured.
+            draws: How many draws of each row's code to average over.
+            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise it is estimated from
+                the targets. Under a Gaussian likelihood the relevance is then an estimate, which is a lower
+                bound only when Y is Gaussian.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A ``Bounds`` with ``rate`` and ``relevance``, in nats per row. A Gaussian code also gets a
+            ``bracket``, which bounds what it keeps from both sides.
+        """
         inputs = self._given(x, y)
         group = inputs[2] if inputs[2:] else None
         names = None if group is None else ("I(X;Z|S)", "I(Z,S;Y)", "I(X;Z|S)")

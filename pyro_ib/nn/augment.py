@@ -10,17 +10,29 @@ from pyro_ib.buildable import Buildable
 
 
 class ImageAugmentation(Buildable):
-    """A random affine map of [rows, channels, height, width], a change of stroke, and pixels set to 0.
+    """Random distortions of images, with which ``MIB`` makes two views of each one.
 
-    MIB keeps whatever two views share, so each of these stops it from keeping one trait of style.
+    MIB keeps whatever two views share, so each distortion stops it from keeping one trait of style. Call the
+    module on a batch, [rows, channels, height, width], to get one of the same shape. Each image gets its own
+    affine map, change of stroke and dropped pixels, in evaluation mode too. The defaults suit handwritten
+    digits, and 0 turns a distortion off.
 
     Args:
-        rotation: The largest rotation either way, in degrees. ``shear`` is in degrees too.
-        shift: The largest shift, as a share of the side.
+        rotation: The largest rotation either way, in degrees.
+        shear: The largest slant either way, in degrees.
+        shift: The largest shift along each side, as a share of that side.
         zoom: The largest change of size, as a share.
         stretch: The largest change in the logarithm of the width alone.
         stroke: The most that bright shapes grow or shrink on each side, as a share of a pixel.
         dropout: The chance that a pixel is set to 0.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> augment = ib.ImageAugmentation(rotation=30, dropout=0.0)
+        >>> augment(torch.rand(8, 1, 12, 12)).shape
+        torch.Size([8, 1, 12, 12])
+        >>> pair = ib.MIB((1, 12, 12), augment=augment)
     """
 
     def __init__(
@@ -72,7 +84,22 @@ def _emboldened(images: Tensor, amount: Tensor) -> Tensor:
 
 
 class TableMasking(Buildable):
-    """Hides a ``share`` of the entries of [rows, columns] behind another row's, which suits any unit."""
+    """Random corruption of a table's rows, with which ``MIB`` makes two views of each one.
+
+    Call the module on a batch, [rows, columns], to get one of the same shape. Some entries are replaced by
+    the same column's entry in a random row of the batch, which suits columns in any unit.
+
+    Args:
+        share: The chance that each entry is replaced, from 0 to below 1.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> masking, table = ib.TableMasking(0.5), torch.randn(1000, 20)
+        >>> round((masking(table) != table).float().mean().item(), 1)
+        0.5
+        >>> pair = ib.MIB(20, augment=masking)
+    """
 
     def __init__(self, share: float = 0.3) -> None:
         super().__init__(locals())

@@ -12,7 +12,27 @@ from pyro_ib.plots.style import axes
 
 
 def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) -> Axes:
-    """Plot the rate against its budget, and β on a second scale, from ``fit``'s or a learner's history."""
+    """Plot whether a run kept its rate to the budget, and the β that it took to do so.
+
+    Args:
+        history: What ``fit`` returned, or an imitation learner's history. It needs the columns ``rate`` and
+            ``beta``, and its first column is taken as the time.
+        max_rate: The budget in nats per item, which is drawn as a dotted line.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes of the rate. β has a second scale, on the right.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(5, 2, max_rate=0.5, latent=2, hidden=(16,))
+        >>> history = ib.fit(pair, (x, y), epochs=9, learning_rate=0.05, progress=False)
+        >>> ib.plots.plot_budget(history, pair.max_rate).get_ylabel()
+        'rate (nats per item)'
+    """
     if not {"rate", "beta"} <= set(history):
         raise ValueError(f"the history needs the columns rate and beta; it has {', '.join(history)}")
     ax, time = axes(ax), history.iloc[:, 0]
@@ -30,7 +50,26 @@ def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) 
 
 
 def plot_samples(samples: Any, real: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw images as a grid, or a table's first two columns as points over those of ``real``."""
+    """Draw what a generator makes, as a grid of images or as points beside the real ones.
+
+    Args:
+        samples: Images, [rows, 1 or 3, height, width], which are scaled to their common range. Or a table,
+            [rows, 2 or more], whose first two columns are drawn.
+        real: For a table, real rows with the same columns, to draw in grey behind the samples.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> real = torch.randn(300, 2)
+        >>> untrained = ib.VGAN(2)
+        >>> ax = ib.plots.plot_samples(untrained.sample(300), real)
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['real', 'generated']
+    """
     rows = checks.tensor("samples", samples).detach().cpu().float()
     table = rows.ndim == 2 and rows.shape[1] > 1
     if not len(rows) or not (table or (rows.ndim == 4 and rows.shape[1] in (1, 3))):

@@ -13,20 +13,37 @@ from scipy import ndimage
 from pyro_ib import checks
 from pyro_ib.diagnostics.codes import Code, code_of
 from pyro_ib.pair import Pair
-from pyro_ib.plots.style import axes
+from pyro_ib.plots.style import axes, plain
 
 MOST_CLASSES = 20
 
 
 def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, rows: int = 400) -> Axes:
-    """Draw q(z | x) as ellipses of two deviations, over the contours that hold 50% and 95% of the prior.
+    """Draw each item's code as an ellipse, to show which items the bottleneck tells apart.
 
-    A code of more than two dimensions is projected on the plane in which its means vary most.
+    An ellipse spans two standard deviations of q(z | x) around its mean, so items whose ellipses overlap are
+    confused. Dashed contours hold 50% and 95% of the prior. A code of more than two dimensions is projected
+    on the plane in which its means vary most.
 
     Args:
-        x: Rows, those of MIB's first view, or a graph.
-        y: A class or a number for each item, to colour by.
+        pair: A pair with a continuous code of at least 2 dimensions.
+        x: The items to encode, which are rows, the rows of MIB's first view, or a graph.
+        y: A class or a number for each item, [items], to colour by.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
         rows: The most items to draw, taken at even spaces.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(5, 2, latent=2, hidden=(16,))
+        >>> history = ib.fit(pair, (x, y), beta=0.05, epochs=9, learning_rate=0.05, progress=False)
+        >>> ib.plots.plot_codes(pair, x, y).get_xlabel()
+        'z[0]'
     """
     code = _code(pair, x, checks.count("rows", rows))
     count, mean = int(code.items[-1]) + 1, code.mean.cpu().double().numpy()
@@ -67,10 +84,28 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
 
 
 def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
-    """Plot an upper bound on what each dimension of the code keeps, largest first.
+    """Plot how much each dimension of the code keeps, largest first, to show how many are in use.
 
-    It is the mean KL from the Gaussian that fits that dimension best. Dimensions may repeat each other.
-    For a code that is not Gaussian it is an estimate.
+    A bar is the mean KL of that dimension from the Gaussian that fits it best, in nats per item. That is an
+    upper bound or, for a code that is not Gaussian, an estimate. Dimensions may repeat each other.
+
+    Args:
+        pair: A pair with a continuous, random code.
+        x: The items to encode, which are rows or a graph. At most 10,000 are read.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.VIB(5, 2, latent=6, hidden=(16,))
+        >>> history = ib.fit(pair, (x, y), beta=0.1, epochs=9, learning_rate=0.05, progress=False)
+        >>> len(ib.plots.plot_dimensions(pair, x).patches)
+        6
     """
     code = _code(pair, x, 10_000)
     rates = code.rate_by_dimension().sort(descending=True).values.cpu().numpy()
@@ -122,6 +157,6 @@ def _draw_centres(ax: Axes, centres: Any, values: Any) -> Any:
         for k in range(len(classes))
     ]
     if 1 < len(classes) <= MOST_CLASSES:
-        names = [str(name).replace("$", r"\$") for name in classes]
+        names = [plain(name) for name in classes]
         ax.legend(marks, names, frameon=False, markerscale=2.5, loc="center left", bbox_to_anchor=(1, 0.5))
     return colours

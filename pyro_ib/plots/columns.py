@@ -14,9 +14,26 @@ NAMED = 10
 
 
 def plot_path(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Plot each column's bits as β rises, and the distortion that goes with them.
+    """Plot how a ``DistributedIB`` gives up its columns as β rises, and what that costs the prediction.
 
-    The ten columns that last longest are named. The bits are lower bounds, and cannot pass 9.
+    Each line is a lower bound on the bits kept of one column, and cannot pass 9. The ten columns that last
+    longest are named. The dashed line, on the right scale, is the target's negative log-likelihood.
+
+    Args:
+        history: What ``fit`` returned for a ``DistributedIB`` whose β rose, as it does by default.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes of the bits.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(100, 2)
+        >>> y = (x[:, 0] > 0).long()
+        >>> history = ib.fit(ib.DistributedIB(2, 2), (x, y), epochs=15, learning_rate=0.02, progress=False)
+        >>> ib.plots.plot_path(history).get_ylabel()
+        'bits kept of each column'
     """
     order = DistributedIB.dropping_order(history).index
     path = history.dropna(subset="path_distortion")
@@ -43,7 +60,30 @@ def plot_path(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
 def plot_told_apart(
     pair: DistributedIB, x: Any, feature: str | int, ax: Axes | None = None, *, labels: Any = None
 ) -> Axes:
-    """Plot ``pair.told_apart``. A dark block is a range of values that the code treats as one."""
+    """Plot which values of one column a ``DistributedIB`` still tells apart.
+
+    It draws the table of ``pair.told_apart``. A dark block is a range of values that the code treats as one.
+
+    Args:
+        pair: The fitted pair.
+        x: The rows whose values are compared, [rows, features].
+        feature: One of ``pair.names``, or its place among them.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+        labels: What to call each row's value, [rows], such as the column before it was scaled.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> hour = torch.arange(96.0)[:, None] % 24
+        >>> pair = ib.DistributedIB(1, 2, groups={"hour": [0]})
+        >>> late = (hour[:, 0] >= 18).long()
+        >>> history = ib.fit(pair, (hour, late), beta=0.05, epochs=15, learning_rate=0.02, progress=False)
+        >>> ib.plots.plot_told_apart(pair, hour, "hour").get_title()
+        'hour'
+    """
     table, ax = pair.told_apart(x, feature, labels=labels), axes(ax)
     image = ax.imshow(table, cmap="Blues_r", vmin=0, vmax=1, origin="lower")
     ticks = np.arange(0, len(table), math.ceil(len(table) / 12))

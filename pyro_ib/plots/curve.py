@@ -10,7 +10,25 @@ from pyro_ib.plots.style import axes
 
 
 def plot_curve(curve: Sweep | pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Plot a sweep with its errors and brackets, or an exact curve. What no encoder can reach is grey."""
+    """Plot the trade between what a code keeps of its input and what it says of the target, to choose β.
+
+    The first is the rate, across, and the second is the relevance, upwards. What no encoder can reach is
+    grey.
+
+    Args:
+        curve: The result of ``sweep``, which is drawn with its errors, its brackets and the chosen β. Or a
+            table of ``rate`` and ``relevance`` in nats, from ``discrete_curve`` or ``gaussian_curve``.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> curve = ib.gaussian_curve([[1.0, 0.9], [0.9, 1.0]], inputs=1)
+        >>> ib.plots.plot_curve(curve).get_xlabel()
+        'rate (nats)'
+    """
     ax = axes(ax)
     if isinstance(curve, Sweep):
         _draw_sweep(curve, ax)

@@ -7,7 +7,26 @@ from pyro_ib.plots.style import axes
 
 
 def plot_history(history: pd.DataFrame, column: str = "loss", ax: Axes | None = None) -> Axes:
-    """Plot one column of ``fit``'s history, with its validation twin and the epoch that was kept."""
+    """Plot a training curve, beside the same figure on validation data and the epoch that was kept.
+
+    Args:
+        history: What ``fit`` returned.
+        column: The column to draw, such as ``"loss"``, ``"distortion"``, ``"rate"`` or ``"beta"``. If the
+            history has it with the prefix ``val_``, that is drawn too.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> history = ib.fit(ib.VIB(5, 2), (x, y), epochs=5, validation=0.2, progress=False)
+        >>> [line.get_label() for line in ib.plots.plot_history(history, "distortion").lines]
+        ['training', 'validation', 'epoch kept']
+    """
     curves = {"training": column, "validation": f"val_{column}"}
     if not set(curves.values()) & set(history):
         raise ValueError(f"the history has no column {column!r}; it has {', '.join(history)}")

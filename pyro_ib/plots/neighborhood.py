@@ -16,9 +16,29 @@ MEANINGS = {"edge": "edge", "similar": "similar features", "far": "further hop"}
 def plot_neighborhood(
     pair: Any, data: Any, node: int, layer: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw a node's candidates around it, each with its chance of being drawn and its predicted class.
+    """Draw whom one node of a graph listens to under a ``GIB``.
 
-    Of more than 30 candidates, the 15 likeliest and the 15 least likely are shown.
+    The node's candidates lie around it, each with its chance of being drawn and coloured by its predicted
+    class. Of more than 30 candidates, the 15 likeliest and the 15 least likely are shown.
+
+    Args:
+        pair: A fitted ``GIB``.
+        data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+        node: The node's number.
+        layer: One layer, numbered from 1. By default the chances are averaged over the layers.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> import pyro_ib as ib
+        >>> data = KarateClub()[0]  # 34 nodes in 4 classes, of which one node each is labelled
+        >>> pair = ib.GIB(data.num_features, num_classes=4, similar=0)
+        >>> history = ib.fit(pair, data, epochs=5, progress=False)
+        >>> ib.plots.plot_neighborhood(pair, data, node=2).get_title()
+        'The chance that node 2 draws each of its 10 candidates'
     """
     table = pair.neighborhood(data, node, layer).query("kind != 'self'")
     count, half = len(table), MOST_SHOWN // 2

@@ -7,11 +7,38 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 
-from pyro_ib.plots.style import axes
+from pyro_ib.plots.style import axes, plain
 
 
 def plot_plane(plane: Any, split: str = "training", ax: Axes | None = None) -> Axes:
-    """Plot a recorder, or its table, coloured by epoch. A thin line joins the layers of one epoch."""
+    """Plot how a network's layers moved through the information plane as it trained.
+
+    A point shows what one layer kept of the input, across, and of the labels, upwards. Its colour is the
+    epoch, and a thin line joins the layers of one epoch. The dotted line is the most that the rows can show.
+
+    Args:
+        plane: An ``InformationPlane``, or its ``table``.
+        split: Which rows' figures to draw, ``"training"`` or ``"held-out"``.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x, y = ib.twelve_bit_task()
+        >>> network = torch.nn.Sequential(torch.nn.Linear(12, 1), torch.nn.Tanh(), torch.nn.Linear(1, 2))
+        >>> optimiser = torch.optim.Adam(network.parameters(), 0.1)
+        >>> plane = ib.InformationPlane(network, ["0", "1"], (x, y), epochs=40, snapshots=6)
+        >>> for epoch in range(41):
+        ...     plane.record(epoch)
+        ...     optimiser.zero_grad()
+        ...     torch.nn.functional.cross_entropy(network(x), y).backward()
+        ...     optimiser.step()
+        >>> ib.plots.plot_plane(plane).get_xlabel()
+        'I(X;T), estimate (nats)'
+    """
     rows, ax = _framed(plane, split, ax)
     scale = SymLogNorm(1, vmin=0, vmax=max(rows["epoch"].max(), 1))
     points = ax.scatter(rows["rate"], rows["relevance"], c=rows["epoch"], norm=scale, s=16, zorder=3)
@@ -22,15 +49,38 @@ def plot_plane(plane: Any, split: str = "training", ax: Axes | None = None) -> A
 
 
 def animate_plane(plane: Any, split: str = "training", ax: Axes | None = None) -> FuncAnimation:
-    """Return an animation of each layer's path. Use its ``save("plane.gif")``, or ``to_jshtml()``."""
+    """Animate each layer's path through the information plane, with a frame for each recorded epoch.
+
+    Args:
+        plane: An ``InformationPlane``, or its ``table``.
+        split: Which rows' figures to draw, ``"training"`` or ``"held-out"``.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        A matplotlib animation. Write it out with ``save("plane.gif")``, or show it with ``to_jshtml()``.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x, y = ib.twelve_bit_task()
+        >>> network = torch.nn.Sequential(torch.nn.Linear(12, 1), torch.nn.Tanh(), torch.nn.Linear(1, 2))
+        >>> optimiser = torch.optim.Adam(network.parameters(), 0.1)
+        >>> plane = ib.InformationPlane(network, ["1"], (x, y))
+        >>> for epoch in range(2):
+        ...     plane.record(epoch)
+        ...     optimiser.zero_grad()
+        ...     torch.nn.functional.cross_entropy(network(x), y).backward()
+        ...     optimiser.step()
+        >>> page = ib.plots.animate_plane(plane).to_jshtml()
+        >>> page.count("data:image/png")
+        2
+    """
     rows, ax = _framed(plane, split, ax)
     layers = dict(list(rows.groupby("layer", sort=False)))
     lines = [
         ax.plot(path["rate"], path["relevance"], "o-", markevery=[-1], lw=0.8)[0] for path in layers.values()
     ]
-    ax.legend(
-        lines, [name.replace("$", r"\$") for name in layers], title="layer", frameon=False, loc="lower right"
-    )
+    ax.legend(lines, [plain(name) for name in layers], title="layer", frameon=False, loc="lower right")
 
     def draw(epoch: int) -> list[Any]:
         for line, path in zip(lines, layers.values(), strict=True):

@@ -11,10 +11,28 @@ from pyro_ib.plots.style import axes
 
 
 def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
-    """Plot accuracy against confidence or, for regression, the coverage of central intervals.
+    """Plot whether a fit's stated chances come true as often as they say.
+
+    For classes it draws accuracy against confidence. For a regression it draws how many targets fall into
+    central intervals of each level. A calibrated fit lies on the diagonal, and an overconfident one below it.
 
     Args:
+        pair: The fitted pair.
         data: Held-out ``(x, y)``, or a graph with a ``val_mask``.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> x = torch.randn(1200, 2)
+        >>> y = torch.bernoulli(torch.sigmoid(2 * x[:, 0])).long()
+        >>> pair = ib.VIB(2, 2, latent=2, hidden=(16,))
+        >>> history = ib.fit(pair, (x[:200], y[:200]), epochs=9, learning_rate=0.05, progress=False)
+        >>> ib.plots.plot_reliability(pair, (x[200:], y[200:])).get_xlabel()
+        'confidence'
     """
     found = predictive.measured(pair, predictive.held_out(pair, data), 1)
     if found is None:

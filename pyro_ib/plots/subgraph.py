@@ -24,11 +24,33 @@ def plot_subgraph(
     positions: Any = None,
     labels: Sequence[str] | None = None,
 ) -> Axes:
-    """Draw one graph, shaded from the prior's chance of being kept, or less, up to certainty.
+    """Draw one graph, with the part that a ``SubgraphIB`` needs for its prediction in colour.
+
+    Nodes and edges are shaded by their chance of being kept, from grey at the prior's chance, or less, to
+    dark orange at certainty.
 
     Args:
-        positions: [nodes, 2]; by default the graph's ``pos`` if it has that shape, else a layout of ours.
+        pair: A fitted ``SubgraphIB``.
+        graph: One ``torch_geometric`` ``Data``, of at most 1,000 nodes.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+        positions: Where to put the nodes, [nodes, 2]. By default that is the graph's ``pos`` if it has that
+            shape, or else a layout in which distances follow those along the graph.
         labels: A text for each node, such as its element.
+
+    Returns:
+        The axes that were drawn on.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> import pyro_ib as ib
+        >>> path = torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]])
+        >>> graphs = [Data(torch.tensor([[0.0], [0.0], [0.0], [y]]), path, y=y) for y in [0, 1] * 10]
+        >>> pair = ib.SubgraphIB(in_features=1, num_classes=2)
+        >>> history = ib.fit(pair, graphs, epochs=15, progress=False)
+        >>> ax = ib.plots.plot_subgraph(pair, graphs[1], labels=["C", "C", "C", "N"])
+        >>> [text.get_text() for text in ax.texts]
+        ['C', 'C', 'C', 'N']
     """
     (graphs,) = pair._given(graph)
     count, edges = len(graphs.x), graphs.edge_index.numpy()
