@@ -34,7 +34,7 @@ SHARED_ARGUMENTS = """Args:
         max_rate: A budget in nats per row, in place of ``beta``.
         latent: The width of the code that ``transform`` returns. ``forget`` and ``"dib"`` set their own.
         epochs: The length of the fit; by default as many as make about 2,500 steps, from 5 to 80, though
-            ``forget`` and ``"dib"`` run longer. If this and ``max_rate`` are left out, and ``beta`` is too or
+            ``forget`` and ``"dib"`` set theirs. If this and ``max_rate`` are left out, and ``beta`` is too or
             is 0, a table of under 10,000 rows is then fitted again on all its rows, except under those two.
         validation: The share of rows that are held out to choose the epoch and to set the width of a
             regression's intervals. If that is under 10 rows, none is held out, and intervals are too narrow.

@@ -84,7 +84,8 @@ class GIB(GraphPair):
         >>> from torch_geometric.datasets import KarateClub
         >>> import pyro_ib as ib
         >>> data = KarateClub()[0]  # 34 nodes in 4 classes, of which one node each is labelled
-        >>> pair = ib.GIB(data.num_features, num_classes=4)
+        >>> del data.x  # The club's members have no features but their numbers.
+        >>> pair = ib.GIB(in_features=0, num_classes=4)
         >>> history = ib.fit(pair, data, epochs=5, progress=False)
         >>> pair.predict(data).shape, pair.edge_probabilities(data).shape
         (torch.Size([34, 4]), torch.Size([156]))
