@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib import pyplot as plt
 from torch.distributions import Normal, kl_divergence
 
 import pyro_ib as ib
@@ -48,3 +50,21 @@ def test_the_reliability_curve_of_an_exact_regression_is_the_diagonal():
     stated, observed = ib.plots.plot_reliability(pair, (x, y)).lines[1].get_xydata().T
     np.testing.assert_allclose(stated, np.arange(1, 10) / 10)
     np.testing.assert_allclose(observed, stated, atol=0.03)
+
+
+@pytest.mark.parametrize("epochs", [1, 5])
+def test_a_short_run_is_ticked_at_whole_epochs(epochs):
+    history = pd.DataFrame({"epoch": np.arange(1, epochs + 1), "rate": 1.0, "beta": 0.1})
+    for ax in (ib.plots.plot_history(history, "rate"), ib.plots.plot_budget(history, 0.5)):
+        low, high = ax.get_xlim()
+        assert [tick for tick in ax.get_xticks() if low <= tick <= high] == list(history["epoch"])
+
+
+def test_the_key_of_an_animation_shows_any_name_and_leaves_the_ceiling_clear():
+    rows = {"epoch": 0, "split": "training", "layer": ["_a", r"$\b$"], "rate": [2.0, 1.0], "relevance": 0.5}
+    kinds = {"ceiling": 8.0, "unit": "nats per row", "rate_kind": "estimate", "relevance_kind": "estimate"}
+    ax = plt.subplots()[1]
+    ib.plots.animate_plane(pd.DataFrame(rows | kinds), ax=ax).to_jshtml()
+    key, (ceiling,) = ax.get_legend(), ax.texts
+    assert [text.get_text() for text in key.get_texts()] == [" _a", r"\$\b\$"]
+    assert not key.get_window_extent().overlaps(ceiling.get_window_extent())

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from torch import nn
 
 from pyro_ib import checks
-from pyro_ib.plots.style import axes
+from pyro_ib.plots.style import axes, whole_ticks
 
 
 def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) -> Axes:
@@ -43,6 +43,7 @@ def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) 
     ax.set(xlabel=time.name, ylabel="rate (nats per item)", ylim=(0, None))
     twin: Any = ax.twinx()
     lines += twin.plot(time, history["beta"], color="C1", label="β")
+    whole_ticks(ax)
     twin.set(ylabel="β", ylim=(0, None))
     twin.spines["top"].set_visible(False)
     ax.legend(handles=lines, frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
@@ -64,9 +65,9 @@ def plot_samples(samples: Any, real: Any = None, ax: Axes | None = None) -> Axes
     Example:
         >>> import torch
         >>> import pyro_ib as ib
-        >>> real = torch.randn(300, 2)
-        >>> untrained = ib.VGAN(2)
-        >>> ax = ib.plots.plot_samples(untrained.sample(300), real)
+        >>> real = torch.nn.functional.normalize(torch.randn(300, 2))  # a ring
+        >>> generated = real + 0.1 * torch.randn(300, 2)  # in place of a VGAN's sample(300)
+        >>> ax = ib.plots.plot_samples(generated, real)
         >>> [text.get_text() for text in ax.get_legend().get_texts()]
         ['real', 'generated']
     """

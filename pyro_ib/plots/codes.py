@@ -7,13 +7,12 @@ import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
-from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from pyro_ib import checks
 from pyro_ib.diagnostics.codes import Code, code_of
 from pyro_ib.pair import Pair
-from pyro_ib.plots.style import axes, plain
+from pyro_ib.plots.style import axes, plain, whole_ticks
 
 MOST_CLASSES = 20
 
@@ -111,7 +110,7 @@ def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
     rates = code.rate_by_dimension().sort(descending=True).values.cpu().numpy()
     ax = axes(ax)
     ax.bar(np.arange(1, len(rates) + 1), rates)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    whole_ticks(ax)
     ax.set(
         xlabel="dimension, by rank",
         ylabel=f"rate, {'upper bound' if code.law is None else 'estimate'} (nats per item)",

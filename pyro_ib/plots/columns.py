@@ -80,7 +80,7 @@ def plot_told_apart(
         >>> hour = torch.arange(96.0)[:, None] % 24
         >>> pair = ib.DistributedIB(1, 2, groups={"hour": [0]})
         >>> late = (hour[:, 0] >= 18).long()
-        >>> history = ib.fit(pair, (hour, late), beta=0.05, epochs=15, learning_rate=0.02, progress=False)
+        >>> history = ib.fit(pair, (hour, late), beta=0.1, epochs=30, learning_rate=0.02, progress=False)
         >>> ib.plots.plot_told_apart(pair, hour, "hour").get_title()
         'hour'
     """
@@ -88,7 +88,7 @@ def plot_told_apart(
     image = ax.imshow(table, cmap="Blues_r", vmin=0, vmax=1, origin="lower")
     ticks = np.arange(0, len(table), math.ceil(len(table) / 12))
     texts = [plain(table.index[tick]) for tick in ticks]
-    ax.set_xticks(ticks, texts, rotation=60, ha="right", fontsize=8)
+    ax.set_xticks(ticks, texts, rotation=60, ha="right", va="center", rotation_mode="anchor", fontsize=8)
     ax.set_yticks(ticks, texts, fontsize=8)
     ax.set_title(plain(table.index.name))
     ax.get_figure().colorbar(image, ax=ax, shrink=0.8, label="told apart")  # type: ignore[union-attr]

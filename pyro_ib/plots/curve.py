@@ -34,7 +34,13 @@ def plot_curve(curve: Sweep | pd.DataFrame, ax: Axes | None = None) -> Axes:
         _draw_sweep(curve, ax)
     else:
         ax.plot(curve["rate"], curve["relevance"], color="0.2", label="best possible")
-        ax.fill_between(curve["rate"], curve["relevance"], 1.1 * curve["relevance"].max(), color="0.92")
+        ax.fill_between(
+            curve["rate"],
+            curve["relevance"],
+            1.1 * curve["relevance"].max(),
+            color="0.92",
+            label="out of reach",
+        )
         ax.set(xlabel="rate (nats)", ylabel="relevance (nats)")
     ax.legend(frameon=False, loc="lower right")
     return ax

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pyro_ib.plots.style import axes
+from pyro_ib.plots.style import axes, whole_ticks
 
 
 def plot_history(history: pd.DataFrame, column: str = "loss", ax: Axes | None = None) -> Axes:
@@ -39,5 +39,6 @@ def plot_history(history: pd.DataFrame, column: str = "loss", ax: Axes | None = 
         ax.axvline(history.attrs["kept_epoch"], color="0.5", linestyle=":", label="epoch kept")
     in_nats = column.startswith(("loss", "distortion", "rate"))
     ax.set(xlabel="epoch", ylabel=f"{column} (nats per item)" if in_nats else column.replace("beta", "β"))
+    whole_ticks(ax)
     ax.legend(frameon=False)
     return ax

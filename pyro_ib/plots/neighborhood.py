@@ -35,8 +35,9 @@ def plot_neighborhood(
         >>> from torch_geometric.datasets import KarateClub
         >>> import pyro_ib as ib
         >>> data = KarateClub()[0]  # 34 nodes in 4 classes, of which one node each is labelled
-        >>> pair = ib.GIB(data.num_features, num_classes=4, similar=0)
-        >>> history = ib.fit(pair, data, epochs=5, progress=False)
+        >>> del data.x  # The club's members have no features but their numbers.
+        >>> pair = ib.GIB(in_features=0, num_classes=4)
+        >>> history = ib.fit(pair, data, epochs=15, progress=False)
         >>> ib.plots.plot_neighborhood(pair, data, node=2).get_title()
         'The chance that node 2 draws each of its 10 candidates'
     """

@@ -25,12 +25,14 @@ def plot_plane(plane: Any, split: str = "training", ax: Axes | None = None) -> A
         The axes that were drawn on.
 
     Example:
+        >>> from functools import partial
         >>> import torch
         >>> import pyro_ib as ib
         >>> x, y = ib.twelve_bit_task()
-        >>> network = torch.nn.Sequential(torch.nn.Linear(12, 1), torch.nn.Tanh(), torch.nn.Linear(1, 2))
+        >>> network = torch.nn.Sequential(torch.nn.Linear(12, 3), torch.nn.Tanh(), torch.nn.Linear(3, 2))
         >>> optimiser = torch.optim.Adam(network.parameters(), 0.1)
-        >>> plane = ib.InformationPlane(network, ["0", "1"], (x, y), epochs=40, snapshots=6)
+        >>> coarse = partial(ib.binned_information, bins=5)
+        >>> plane = ib.InformationPlane(network, ["1", "2"], (x, y), epochs=40, snapshots=8, estimator=coarse)
         >>> for epoch in range(41):
         ...     plane.record(epoch)
         ...     optimiser.zero_grad()
@@ -80,7 +82,14 @@ def animate_plane(plane: Any, split: str = "training", ax: Axes | None = None) -
     lines = [
         ax.plot(path["rate"], path["relevance"], "o-", markevery=[-1], lw=0.8)[0] for path in layers.values()
     ]
-    ax.legend(lines, [plain(name) for name in layers], title="layer", frameon=False, loc="lower right")
+    ax.legend(
+        lines,
+        [plain(name) for name in layers],
+        title="layer",
+        frameon=False,
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+    )
 
     def draw(epoch: int) -> list[Any]:
         for line, path in zip(lines, layers.values(), strict=True):

@@ -2,6 +2,7 @@
 
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from pyro_ib.data.spelling import printable
 
@@ -11,6 +12,11 @@ def axes(ax: Axes | None) -> Axes:
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def whole_ticks(ax: Axes) -> None:
+    """Tick the horizontal axis at whole numbers only, as suits epochs and ranks."""
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
 def plain(text: object) -> str:
