@@ -1,7 +1,6 @@
 """``Pair``: a model and its guide, which is all that the rest of the library asks of a method."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from numbers import Number
@@ -14,12 +13,11 @@ from torch import Tensor
 from torch.distributions import Categorical, biject_to
 
 from pyro_ib import checks
-from pyro_ib.halves import Halves
 from pyro_ib.halves import evaluated as evaluated
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
-from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select, spaced
+from pyro_ib.inputs import Inputs, blanks, leaves, mapped, outline, rows_in, select
 from pyro_ib.recipe import Recipe
+from pyro_ib.remembering import Remembering
 from pyro_ib.screening import aligned
 from pyro_ib.tracing.draws import Draws
 from pyro_ib.tracing.measuring import NO_RATE, Measured
@@ -27,42 +25,74 @@ from pyro_ib.tracing.passes import Pass, Variable
 from pyro_ib.tracing.sites import Site, base, traced
 from pyro_ib.tracing.structure import Structure, broadcasts, read_structure, unbuilt
 
-UNSEEN = (
-    "novelty needs to know the training rows; call ib.fit, or pair.remember(training rows, validation rows)"
-)
-ROWS_ONLY = "it is for rows, or whole graphs, that can be encoded one at a time"
-
 
 class NoSiteError(ValueError):
     """A pair lacks the code or the target that a call is about."""
 
 
-class Pair(Halves):
-    """Any Pyro model and guide, as a bottleneck that every call of the library takes.
+class Pair(Remembering):
+    """Your own Pyro model and guide, wrapped so that they can be trained and studied as a bottleneck.
 
-    Sites in the plate of the data's rows belong to each row, and latent sites outside it are global. In the
-    calls below, ``x`` is the first argument of the model and the guide, or a tuple of their first few,
-    which is ``()`` if they take none.
+    A bottleneck squeezes each input into a random *code* that keeps what predicts a target and little else.
+    The guide is the encoder, which draws the code given the input. The model holds the code's prior and
+    observes the target. Training minimises the *distortion*, which is the target's negative log-likelihood,
+    plus β times the *rate*, which is the KL of the code from its prior. At β = 1 that is the usual negative
+    ELBO. Every built-in method is a ``Pair`` too.
+
+    The pair learns the model's structure from its traces. Sites in the plate of the data's rows belong to
+    each row, and latent sites outside it are global. In the methods below, ``x`` is the first argument of the
+    model and the guide, or a tuple of their first few, which is ``()`` if they take none.
 
     Args:
-        model: A ``Program``, an ``nn.Module`` or a ``PyroModule``, a method of one, or a function with
-            no parameters.
-        guide: The same, or an ``AutoGuide``. It takes the model's arguments.
-        recipe: The defaults for ``fit``.
-        max_rate: A budget in nats per row. ``fit`` then finds the β that holds the rate to it.
-        code: The site that ``encode`` and ``posterior`` return; by default the guide's last for each row.
-        target: The site that ``predict`` and ``bounds`` are about; by default the model's last observed one.
+        model: The Pyro model. It may be a ``Program``, an ``nn.Module`` or a ``PyroModule``, a method of one
+            of those, or a function that has no weights to train.
+        guide: The Pyro guide, in any of the same forms or as an ``AutoGuide``. It takes the model's
+            arguments.
+        recipe: A ``Recipe`` with the defaults for ``fit``; by default ``Recipe()``.
+        max_rate: A budget for the rate, in nats per row. ``fit`` then finds the β that holds the rate to it.
+        code: The name of the site that ``encode`` and ``posterior`` return; by default the guide's last site
+            in the rows' plate.
+        target: The name of the site that ``predict`` and ``bounds`` are about; by default the model's last
+            observed site.
 
     Attributes:
-        beta: Each rate's β in the epoch that ``fit`` kept; empty before a fit.
+        beta: Each rate's β in the epoch that ``fit`` kept, by the rate's name. It is empty before a fit.
+
+    Example:
+        >>> import pyro
+        >>> import pyro.distributions as dist
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> class Model(ib.Program):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.decoder = torch.nn.Linear(2, 2)
+        ...
+        ...     def forward(self, x, y=None):
+        ...         with pyro.plate("rows", len(x)):
+        ...             z = pyro.sample("z", dist.Normal(x.new_zeros(2), 1.0).to_event(1))
+        ...             pyro.sample("y", dist.Categorical(logits=self.decoder(z)), obs=y)
+        >>> class Guide(ib.Program):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.encoder = torch.nn.Linear(5, 4)
+        ...
+        ...     def forward(self, x, y=None):
+        ...         mean, log_deviation = self.encoder(x).chunk(2, -1)
+        ...         with pyro.plate("rows", len(x)):
+        ...             pyro.sample("z", dist.Normal(mean, log_deviation.exp()).to_event(1))
+        >>> x = torch.randn(200, 5)
+        >>> y = (x[:, 0] > 0).long()
+        >>> pair = ib.Pair(Model(), Guide())
+        >>> history = ib.fit(pair, (x, y), beta=0.01, epochs=5, progress=False)
+        >>> pair.predict(x[:3]).shape, pair.rates(x[:3]).shape
+        (torch.Size([3, 2]), torch.Size([3]))
     """
 
     item = "row"
     """What a place in the rows' plate is called, in units and in ArviZ."""
     parts: tuple[str, ...] = ()
     """The dimensions along which ragged rows lay their own parts end to end."""
-    novelty_threshold = math.log(100)
-    """The ``novelty`` that 1 validation row in 100 passes."""
 
     def __init__(
         self,
@@ -83,13 +113,20 @@ class Pair(Halves):
         self._fitted_to: Any = None
         self._layouts: dict[Any, Any] = {}
         self._columns: dict[int, list[Any]] = {}
-        self._usual: Usual | str = UNSEEN
 
     def prepare(self, data: Any) -> Inputs:
         """Check a user's data, and return it as the arguments of the model and the guide.
 
-        Arrays become tensors. Fractions take the pair's dtype, and integers stay integers. A dict whose keys
-        are the model's arguments is spread over them; any other is one argument.
+        ``fit`` calls this for you. Call it yourself to feed a pair to stock ``SVI``, or override it to check
+        data in your own way. Arrays become tensors: fractions take the pair's dtype, and integers stay
+        integers.
+
+        Args:
+            data: An array or a tuple of arrays with equally many rows, or ``None``. A dict whose keys are the
+                model's arguments is spread over them, and any other dict is one argument.
+
+        Returns:
+            A tuple of arguments.
         """
         parts = () if data is None else tuple(data) if isinstance(data, tuple | list) else (data,)
         if parts and isinstance(first := parts[0], Mapping):
@@ -108,7 +145,16 @@ class Pair(Halves):
         return sum(site["infer"].get("per", 0) for site in sites if site["is_observed"])
 
     def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """Return probabilities [rows, classes], or predictive means, averaged over draws of the latents."""
+        """Predict the target of each row, averaging over random draws of its code.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+            draws: How many draws of the latent sites to average over.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            Class probabilities, [rows, classes], or the predictive means of a numeric target.
+        """
         if unbuilt(self):
             raise ValueError("fit the pair first: its AutoGuide would take a missing target for a latent")
         first: list[str] = []
@@ -127,11 +173,28 @@ class Pair(Halves):
         return found
 
     def encode(self, x: Any) -> Tensor:
-        """Return the code's posterior means, [rows, latent]. Without a closed form, draws estimate them."""
+        """Return each row's code as a point, to plot or to use as features.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+
+        Returns:
+            The means of the code's posterior, [rows, latent]. If they have no closed form, they are estimated
+            from 256 draws.
+        """
         return self._averaged(lambda run: run.expected("", _present(run.code, "code")), x, 256, 0)
 
     def posterior(self, x: Any) -> TorchDistribution:
-        """Return q(z | x) with batch shape [rows], given one draw of whatever the guide draws before it."""
+        """Return the distribution q(z | x) of each row's code, which shows its noise as well as its mean.
+
+        If the guide draws other sites before the code, this is the distribution given one draw of those.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+
+        Returns:
+            A Pyro distribution with batch shape [rows].
+        """
         inputs = self._completed(self._given(x))[0]
         with self._evaluating():
             run = Draws.once(self, inputs)
@@ -143,21 +206,38 @@ class Pair(Halves):
     def bounds(
         self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
-        """Return an upper bound on what the code keeps of ``x`` and, given ``y``, a lower bound on I(Z;Y).
+        """Measure how much the code keeps of its input, and how much it says about the target.
 
-        A Gaussian code also gets a ``bracket``, which bounds what it keeps from both sides. They hold for
-        new data only if these rows were not trained on. Global latents are not counted.
+        The first is the *rate*, an upper bound on I(X;Z). The second is the *relevance*, a lower bound on
+        I(Z;Y). They hold for new data only if these rows were not trained on. Global latents are not counted.
 
         Args:
-            entropy: H(Y) in nats, if you know it. Without it, a Gaussian likelihood gives an estimate,
-                which is a lower bound only when Y is Gaussian.
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+            y: The rows' targets. Without them only the rate is measured.
+            draws: How many draws of each row's code to average over.
+            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise it is estimated from
+                the targets. Under a Gaussian likelihood the relevance is then an estimate, which is a lower
+                bound only when Y is Gaussian.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A ``Bounds`` with ``rate`` and ``relevance``, in nats per row. Each names the quantity that it
+            bounds. A Gaussian code also gets a ``bracket``, which bounds what it keeps from both sides.
         """
         return Measured(self, self._given(x, y), checks.count("draws", draws), seed).bounds(entropy)
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """Return what each row's code costs, [rows], in nats. Without a closed form, draws estimate it.
+        """Return what each row's code costs, which is the KL of its posterior from the prior.
 
-        A high rate need not mean an unusual row, nor a low one a usual row: ``novelty`` is for that.
+        A high rate need not mean an unusual row, nor a low one a usual row. Use ``novelty`` to find those.
+
+        Args:
+            x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
+            draws: How many draws estimate a KL that has no closed form.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A tensor of shape [rows], in nats.
         """
 
         def read(run: Pass) -> Variable:
@@ -167,39 +247,12 @@ class Pair(Halves):
 
         return self._averaged(read, x, draws, seed)
 
-    def novelty(self, x: Any) -> Tensor:
-        """Return how unlike the training rows each row is, [rows], in nats.
-
-        A value of n means that about one validation row in eⁿ is as unusual. It combines how far a row and
-        its code lie from those that ``fit`` saw with the doubt about its class.
-        """
-        return self._novelty(self._given(x))
-
-    def _novelty(self, inputs: Inputs) -> Tensor:
-        if not isinstance(self._usual, Usual):
-            raise ValueError(self._usual)
-        return self._usual.novelty(self._traits(inputs)).to(self._like)
-
-    def remember(self, data: Any, validation: Any = None) -> None:
-        """Take note of what usual rows are like, for ``novelty``. ``fit`` does so as it ends.
-
-        Args:
-            validation: Rows that were not trained on, which set the scale. Without them, too many new rows
-                will pass ``novelty_threshold``.
-        """
-        parts = [self._checked(each) for each in (data, validation) if each is not None]
-        if not parts or not rows_in(parts[0]) or self._tied:
-            raise ValueError(ROWS_ONLY)
-        self._usual = Usual.of(*(self._traits(spaced(each, REMEMBERED)) for each in parts))
-
-    def _traits(self, inputs: Inputs) -> Traits:
-        """Return what ``novelty`` looks at."""
-        x = inputs[0].to_dense() if isinstance(inputs[0], Tensor) and inputs[0].is_floating_point() else None
-        chances = None
+    def _class_probabilities(self, inputs: Inputs) -> Tensor | None:
+        """Return each row's chance of each class, if the pair predicts classes."""
         if hasattr(self, "predict"):
             with suppress(NoSiteError):
-                chances = self.predict(inputs, 16) if self._classifies(inputs) else None
-        return Traits(x, self.encode(inputs), chances)
+                return self.predict(inputs, 16) if self._classifies(inputs) else None
+        return None
 
     def _classifies(self, inputs: Inputs) -> bool:
         with self._evaluating():

@@ -11,7 +11,7 @@ views, v1 and v2 are two hands into which a row's views are dealt afresh at each
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,66 +19,69 @@ import pyro
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
-from torch.distributions import Normal, kl_divergence
+from torch.distributions import Normal
 
 from pyro_ib import checks
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, probe
 from pyro_ib.guides.mib import MIBGuide, ViewEncoder, fused
 from pyro_ib.inference.beta import Anneal
-from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
-from pyro_ib.information.brackets import bracketed
 from pyro_ib.information.novelty import Traits
-from pyro_ib.inputs import Inputs, select
-from pyro_ib.models.critic import (
-    CHANCE,
-    INFONCE,
-    NWJ,
-    critic_finding,
-    critic_gain,
-    off_diagonal,
-    warn_at_chance,
-)
+from pyro_ib.inputs import Inputs
+from pyro_ib.methods.mib_measuring import BATCH_ROWS, MeasuredViews
 from pyro_ib.models.mib import MIBModel
 from pyro_ib.nn.augment import ImageAugmentation, TableMasking
 from pyro_ib.nn.networks import view_encoder
-from pyro_ib.pair import Pair
-from pyro_ib.precision import widened
-from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe, by_decay
 from pyro_ib.screening import in_order, tamed
-from pyro_ib.tracing.passes import Pass, Variable
-from pyro_ib.tracing.sites import traced
 
-BATCH_ROWS = 256
 CRITICS = ("jensen-shannon", "infonce")
 
 
-class MIB(Pair):
-    """Gaussian codes that keep what two views share and pay for what either holds alone.
+class MIB(MeasuredViews):
+    """The Multi-view Information Bottleneck, which learns codes without labels from two views of each item.
 
-    ``model`` and ``guide`` take ``(view_1, view_2, ...)``, or one input in the single-view form. A row
-    that lacks a view has NaN all through it.
+    Views are different records of one thing, such as an image and its caption, or two distorted copies of one
+    image. Each view is encoded as a Gaussian code. A *critic* rewards codes from which it can tell which
+    views belong together, and training charges β for what a code keeps of its own view alone. What is left is
+    what the views share.
+
+    ``model`` and ``guide`` take ``(view_1, view_2, ...)``, or one input if ``features_2`` is left out. A row
+    that lacks a view has NaN all through it. There is no target, and so no ``predict``.
 
     Args:
         features_1: The first view's number of columns, or its ``(channels, height, width)``.
-        features_2: The second view's. Without it there is one encoder, and one input is augmented twice.
-        more_features: Those of any further views.
-        latent: The width of the code: by default that of your encoder's, or else 64.
-        hidden: The widths of the default encoders' dense layers: ``(512,)``, or ``(256,)`` for images.
-        dropout: The chance that they drop each entry of a view in training: by default 0.3, less
-            for a view of under 60 columns, and 0 if it is augmented.
-        critic: ``"jensen-shannon"`` or ``"infonce"``.
-        sharpness: What the critic multiplies the cosine of two codes by.
-        shared: Whether two views of one shape use the same encoder.
-        augment: A function of a batch that returns a random view of it. By default it is
-            ``ImageAugmentation()`` or ``TableMasking()``.
-        encoder_1: Your own module, which is never reset and gets its view unscaled. It returns
-            features, or ``(mean, deviation)``. ``encoder_2`` is the same for the second view.
+        features_2: The same for the second view. Without it there is one encoder, and two views are made by
+            augmenting one input twice.
+        *more_features: The same for any further views.
+        latent: The width of the code. By default it is that of your encoder, or else 64.
+        hidden: The widths of the default encoders' dense layers; by default ``(512,)``, or ``(256,)`` if the
+            first view is an image.
+        dropout: The chance that the default encoders drop each entry of a view in training. By default it is
+            0.3, less for a view of under 60 columns, and 0 for one that is augmented.
+        critic: ``"jensen-shannon"``, which classifies each two codes as matched or not, or ``"infonce"``,
+            which picks each code's partner out of the batch.
+        sharpness: What the critic multiplies the cosine of two codes by, to get their score.
+        shared: Whether all views use the same encoder. They must then have one shape.
+        augment: Without ``features_2``, a function of a batch that returns a random view of it. By default it
+            is ``ImageAugmentation()`` for images and ``TableMasking()`` for tables.
+        encoder_1: Your own module for the first view. It gets the view unscaled, and returns features or
+            ``(mean, deviation)``. Its weights are never reset, so it may be pretrained.
+        encoder_2: The same for the second view.
+
+    Example:
+        Both views hold the same two columns, beside noise of their own.
+
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> common = torch.randn(200, 2)
+        >>> first, second = (torch.cat([common, torch.randn(200, n)], 1) for n in (3, 4))
+        >>> pair = ib.MIB(5, 6, latent=4, hidden=(32,))
+        >>> history = ib.fit(pair, (first, second), epochs=5, progress=False)
+        >>> pair.encode(second, view=1).shape, pair.encode((first, second), view=None).shape
+        (torch.Size([200, 4]), torch.Size([200, 4]))
     """
 
-    model: MIBModel
-    guide: MIBGuide
     predict = property()  # It has no target, and hasattr says so.
 
     def __init__(
@@ -149,11 +152,15 @@ class MIB(Pair):
         return cls(*shapes, **arguments)
 
     def posterior(self, x: Any, view: int | None = 0) -> TorchDistribution:
-        """Return q(z | x) for rows of one view, unaugmented, with batch shape [rows].
+        """Return the distribution q(z | x) of each row's code, given one view or all. Nothing is augmented.
 
         Args:
-            view: The view's number, from 0. With ``None``, ``x`` is a tuple of all the views, and each
-                row's posterior is fused from those that it has.
+            x: The rows of one view, [rows, ...], or a tuple of all the views.
+            view: Which view to encode, counted from 0. With ``None``, ``x`` is a tuple of all the views, and
+                each row's posterior is fused from those that it has.
+
+        Returns:
+            A diagonal Normal with batch shape [rows] and event shape [latent].
         """
         if view is None:
             views = self._checked(x)
@@ -186,15 +193,41 @@ class MIB(Pair):
         return torch.cat([q.mean for q in laws]), torch.cat([q.base_dist.scale for q in laws])
 
     def encode(self, x: Any, view: int | None = 0) -> Tensor:
-        """Return the means of ``posterior``, [rows, latent]."""
+        """Return each row's code as a point, to plot, to search among or to use as features.
+
+        Args:
+            x: The rows of one view, [rows, ...], or a tuple of all the views.
+            view: Which view to encode, counted from 0. With ``None``, ``x`` is a tuple of all the views, and
+                each row's code is fused from those that it has.
+
+        Returns:
+            The means of ``posterior``, [rows, latent].
+        """
         return self.posterior(x, view).mean
 
     def novelty(self, x: Any) -> Tensor:
-        """As ``Pair.novelty``, for rows of the first view."""
+        """Score how unlike the training rows each row is, judging by the first view and its code.
+
+        Args:
+            x: The rows of the first view, [rows, ...].
+
+        Returns:
+            A tensor of shape [rows], in nats. About one validation row in eⁿ scores n or more.
+        """
         return self._novelty((self._view(x, 0),))
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """As ``Pair.rates``, for a tuple of the views. A row with fewer than two has NaN."""
+        """Return how much each row's two codes disagree, as the mean of the KL of each from the other.
+
+        Args:
+            x: A tuple of all the views, or the one input of a pair that augments it.
+            draws: How many passes to average over. They differ only if the views are augmented, or are more
+                than two.
+            seed: Decides the random draws. The global random stream is left alone.
+
+        Returns:
+            A tensor of shape [rows], in nats. A row with fewer than two views has NaN.
+        """
         views = self._given(x)
         found = super().rates(views, draws, seed=seed)
         return (
@@ -204,57 +237,6 @@ class MIB(Pair):
     def _traits(self, inputs: Inputs) -> Traits:
         first = inputs[0][inputs[-1][:, 0]] if len(inputs) > self.guide.count else inputs[0]
         return Traits(first, self.encode(first), None)
-
-    def bounds(  # type: ignore[override]
-        self, view_1: Any, view_2: Any = None, *more: Any, seed: int = 0
-    ) -> Bounds:
-        """Return an upper bound on what the codes keep of one view alone, and a lower one on I(Z1;Z2).
-
-        They hold for new data only if these rows were not trained on. Rows with fewer than two views are
-        left out. The bracket is on all that the first code keeps.
-        """
-        views = self._paired(self._checked((view_1, view_2, *more)))
-        checks.paired_rows(views[0][:2])
-        parts, codes, count = [], [], math.ceil(len(views[0]) / BATCH_ROWS)
-        with self._evaluating(seed):
-            for rows in torch.randperm(len(views[0]), device="cpu").tensor_split(count):
-                first, second, rates = self._laws(views, rows)
-                scores = widened(self.model.critic(first.sample(), second.sample()))
-                parts.append((rates, *self._critic_terms(scores)))
-                codes.append((first.loc, first.scale))
-        rate, shared, gain = (mean_and_error(torch.cat(column)) for column in zip(*parts, strict=True))
-        warn_at_chance(gain[0], self.beta, "these rows")
-        ceiling = math.log(len(parts[0][0])) if self.model.contrastive else None
-        name = "I(Z1;Z2) by InfoNCE" if self.model.contrastive else "I(Z1;Z2) by NWJ"
-        found = Bounds(
-            Figure("½ I(Z1;V1|V2) + ½ I(Z2;V2|V1)", rate[0], "upper bound", rate[1]),
-            Figure(name, shared[0], "lower bound", shared[1], ceiling),
-        )
-        loc, scale = map(torch.cat, zip(*codes, strict=True))
-        return bracketed(
-            found, loc, scale, seed, "I(V1;Z1)" if self.guide.count == 2 else "I(a hand of views;Z1)"
-        )
-
-    def _paired(self, views: Inputs) -> Inputs:
-        return (
-            views
-            if len(views) == self.guide.count
-            else select(views, (views[-1].sum(1) >= 2).nonzero()[:, 0])
-        )
-
-    def _critic_terms(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each row's term of the bound, and how far its loss is below chance."""
-        if self.model.contrastive:
-            gain = scores.log_softmax(-1).diagonal() + math.log(len(scores))
-            return gain, gain
-        joint, shuffled, softplus = scores.diagonal(), off_diagonal(scores), nn.functional.softplus
-        return joint + 1 - shuffled.exp().mean(-1), CHANCE - softplus(-joint) - softplus(shuffled).mean(-1)
-
-    def _laws(self, views: Inputs, rows: Tensor) -> tuple[Normal, Normal, Tensor]:
-        """Return both posteriors of some rows, and each row's rate."""
-        moments = self.guide.posteriors(*select(views, rows))
-        first, second = (Normal(*each, validate_args=False) for each in moments)
-        return first, second, (kl_divergence(first, second) + kl_divergence(second, first)).sum(-1) / 2
 
     def prepare(self, data: Any) -> Inputs:
         """Check ``(view_1, view_2, ...)``, or one input."""
@@ -270,9 +252,6 @@ class MIB(Pair):
     def labelled(self, *inputs: Any) -> Tensor | int:
         return len(inputs[0]) if len(inputs) <= self.guide.count else (inputs[-1].sum(1) >= 2).sum()
 
-    def measure(self, data: Any) -> Bounds:
-        return self.bounds(*self._checked(data))
-
     def parameter_groups(self, view_1: Tensor, *others: Any) -> list[dict[str, Any]]:
         # Without decay, encoders learn a few hundred pairs by heart.
         matrices = [each for each in self.parameters() if each.ndim > 1]
@@ -284,22 +263,6 @@ class MIB(Pair):
         for number, (encoder, view) in enumerate(zip(self.guide.encoders, views, strict=False), 1):
             if self._arguments.get(f"encoder_{number}") is None:
                 encoder.standardize.adapt(view)
-
-    def review(self, row: Mapping[str, float], *sample: Any) -> None:
-        held_out = "val_" if math.isfinite(row.get("val_distortion", math.nan)) else ""
-        gain = row[held_out + INFONCE] if NWJ not in row else CHANCE - row[held_out + "distortion"]
-        warn_at_chance(gain, self.beta, "the validation rows" if held_out else "the training rows")
-
-    def findings(self, *views: Any) -> Iterator[Finding]:
-        views = self._paired(views)
-        some = select(views, torch.randperm(len(views[0]), device="cpu")[: 2 * BATCH_ROWS])
-        yield critic_finding(critic_gain(traced(self.model, self.guide, *some)[0]), self.beta)
-
-    def variables(self, run: Pass) -> Iterator[Variable]:
-        first, second = (run.variable("", run.guide[name], run.guide[name]["value"]) for name in ("z1", "z2"))
-        yield Variable(
-            CHAINS, "agreement", first.dims[:2], torch.cosine_similarity(first.values, second.values, -1)
-        )
 
 
 def _latent_width(latent: int | None, outputs: Sequence[Any]) -> int:
