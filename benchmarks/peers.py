@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import pyro
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as f
 from torch_geometric.data import Data
-from torch_geometric.nn import DeepGraphInfomax, GATConv, GCNConv
+from torch_geometric.nn import DeepGraphInfomax, GATConv, GCNConv, MessagePassing, global_max_pool
+from torch_geometric.nn.norm import InstanceNorm
+from torch_geometric.loader import DataLoader
 
 import pyro_ib as ib
 
@@ -30,21 +33,31 @@ def from_prior(mean: Tensor, deviation: Tensor) -> Tensor:
     return ((mean**2 + deviation**2 - 1) / 2 - deviation.log()).sum(-1)
 
 
-def trained(
-    modules: list[nn.Module], loss: Callable[..., Tensor], data: Sequence[Tensor], batch: int
+def looped(
+    modules: list[nn.Module], loss: Callable[..., Tensor], batches: Callable[[], Any], device: Any
 ) -> Epoch:
-    adam = torch.optim.Adam(nn.ModuleList(modules).to(data[0].device).parameters(), 1e-3, fused=True)
+    adam = torch.optim.Adam(nn.ModuleList(modules).to(device).parameters(), 1e-3, fused=True)
 
     def epoch() -> None:
-        for rows in torch.randperm(len(data[0]), device=data[0].device).split(batch):
+        for batch in batches():
             adam.zero_grad()
-            loss(*(part[rows] for part in data)).backward()
+            loss(*batch).backward()
             adam.step()
 
     return epoch
 
 
-def stock_svi(pair: ib.VIB, x: Tensor, y: Tensor, batch: int, particles: int) -> Epoch:
+def trained(
+    modules: list[nn.Module], loss: Callable[..., Tensor], data: Sequence[Tensor], batch: int
+) -> Epoch:
+    def batches() -> Any:
+        for rows in torch.randperm(len(data[0]), device=data[0].device).split(batch):
+            yield [part[rows] for part in data]
+
+    return looped(modules, loss, batches, data[0].device)
+
+
+def stock_svi(pair: ib.Pair, x: Tensor, y: Tensor, batch: int, particles: int) -> Epoch:
     svi = pyro.infer.SVI(pair.model, pair.guide, pyro.optim.Adam({"lr": 1e-3}), ib.BetaELBO(0.01, particles))
 
     def epoch() -> None:
@@ -127,3 +140,44 @@ def dgi(data: Data) -> Epoch:
         lambda x, e: (x[torch.randperm(len(x))], e),
     )
     return trained([model], lambda _: model.loss(*model(data.x, data.edge_index)), [data.y[:1]], 1)
+
+
+class _Sum(MessagePassing):
+    """A GIN layer with edge features and a weight on each message."""
+
+    def __init__(self, width: int, edge_features: int) -> None:
+        super().__init__("sum")
+        self.edge = nn.Linear(edge_features, width)
+        inner = nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()
+        self.after = nn.Sequential(*inner, nn.Linear(width, width), nn.ReLU())
+
+    def forward(self, x: Tensor, edge_index: Tensor, attr: Tensor, weight: Tensor | None) -> Tensor:
+        return self.after(x + self.propagate(edge_index, x=x, attr=self.edge(attr), weight=weight))
+
+    def message(self, x_j: Tensor, attr: Tensor, weight: Any) -> Tensor:
+        return (x_j + attr).relu() if weight is None else (x_j + attr).relu() * weight
+
+
+def subgraph(graphs: list[Data], batch: int, width: int, depth: int, device: str, shuffled: bool) -> Epoch:
+    """One pass for the gate and one over what it keeps. Unless ``shuffled``, batches are collated once."""
+    embed, score = nn.Linear(graphs[0].num_features, width), nn.Linear(width, 1)
+    layers = nn.ModuleList(_Sum(width, graphs[0].num_edge_features) for _ in range(depth))
+    gate, norm, head = nn.Linear(2 * width, width), InstanceNorm(width), network([width, width, 2])
+    loader: Any = DataLoader(graphs, batch, shuffle=True)
+    loader = loader if shuffled else [each.to(device) for each in loader]
+
+    def states(data: Data, weight: Tensor | None) -> Tensor:
+        x = embed(data.x)
+        for layer in layers:
+            x = layer(x, data.edge_index, data.edge_attr, weight)
+        return x
+
+    def loss(data: Data) -> Tensor:
+        x, (source, target) = states(data, None), data.edge_index
+        logits = score(norm(gate(torch.cat([x[source], x[target]], 1)), data.batch[source], len(data)).relu())
+        kept, chance = (logits + torch.rand_like(logits).logit(1e-7)).sigmoid(), logits.sigmoid()
+        rate = chance * (f.logsigmoid(logits) + 0.36) + (1 - chance) * (f.logsigmoid(-logits) + 1.2)
+        pooled = global_max_pool(states(data, kept), data.batch, len(data))
+        return f.cross_entropy(head(pooled), data.y) + 0.005 * rate.sum() / len(data)
+
+    return looped([embed, score, layers, gate, head], loss, lambda: ([b.to(device)] for b in loader), device)

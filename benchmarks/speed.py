@@ -11,15 +11,34 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
+import pyro
 import torch
+from pyro import distributions as dist
 
 import pyro_ib as ib
-from benchmarks import graphs, peers
+from benchmarks import graph_sets, graphs, peers
 from benchmarks.common import options, print_table
 
 BATCH = 128
 BARE = {"particles": 1, "average": 0.0, "batch_size": BATCH}
 """The hand-written steps draw once for each row, and keep no average of the weights."""
+
+
+class Half(ib.Program):
+    """A user's own guide, or its model."""
+
+    def __init__(self, observes: bool) -> None:
+        super().__init__()
+        self.observes, self.net = observes, peers.network([32, 10] if observes else [64, 128, 128, 64])
+
+    def forward(self, x: torch.Tensor, y: torch.Tensor | None = None) -> None:
+        with pyro.plate("rows", len(x)):
+            if self.observes:
+                z = pyro.sample("z", dist.Normal(x.new_zeros(32), x.new_ones(32)).to_event(1))
+                pyro.sample("y", dist.Categorical(logits=self.net(z)), obs=y)
+            else:
+                mean, raw = self.net(x).chunk(2, -1)
+                pyro.sample("z", dist.Normal(mean, torch.nn.functional.softplus(raw) + 1e-5).to_event(1))
 
 
 def raced(
@@ -82,7 +101,15 @@ def row_cases(device: str) -> dict[str, Callable[[], dict[str, float]]]:
     def against_svi(**settings: Any) -> dict[str, float]:
         return raced(small(), (x, y), peers.stock_svi(small(), x, y, BATCH, 4), 50, device, **settings)
 
-    cases = {"VIB, default fit / stock SVI": against_svi}
+    def own(**settings: Any) -> dict[str, float]:
+        pair, twin = (ib.Pair(Half(True), Half(False)).to(device) for _ in range(2))
+        return raced(pair, (x, y), peers.stock_svi(twin, x, y, BATCH, 1), 50, device, beta=0.01, **settings)
+
+    cases = {
+        "VIB, default fit / stock SVI": against_svi,
+        "own Pair / stock SVI": own,
+        "own Pair, replay=False / stock SVI": partial(own, replay=False),
+    }
     for name, case in {"VIB": vib, "MNIST network": mnist, "MIB": mib, "VDB": vdb}.items():
         cases[f"{name} / by hand"] = case
         cases[f"{name}, compiled / by hand"] = partial(case, compile=True)
@@ -101,6 +128,20 @@ def graph_cases(data: Any, device: str) -> dict[str, Callable[[], dict[str, floa
         ),
         "GIB / PyG's GAT": lambda: raced(ib.GIB(data.num_features, 7), data, peers.gat(data), 1, device, 40),
         "DGI / PyG's": lambda: raced(ib.DGI(data.num_features), data, peers.dgi(data), 1, device, 40),
+    }
+
+
+def subgraph_cases(molecules: list[Any], device: str) -> dict[str, Callable[[], dict[str, float]]]:
+    some = molecules[: 10 * 64]
+
+    def case(shuffled: bool) -> dict[str, float]:
+        pair = ib.SubgraphIB(some[0].num_features, 2, some[0].num_edge_features)
+        peer = peers.subgraph(some, 64, pair._arguments["width"], pair._arguments["depth"], device, shuffled)
+        return raced(pair, some, peer, 10, device, 20)
+
+    return {
+        "SubgraphIB / two passes in PyG": partial(case, True),
+        "SubgraphIB / the same on fixed batches": partial(case, False),
     }
 
 
@@ -126,6 +167,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     cases = row_cases(arguments.device) | graph_cases(graphs.load(arguments.data, "Cora"), arguments.device)
+    cases |= subgraph_cases(graph_sets.load(arguments.data, "Benzene")[0], arguments.device)
     chosen = {name: case for name, case in cases.items() if any(part in name for part in arguments.only)}
     report(chosen, f"One step, {arguments.threads} threads")
 

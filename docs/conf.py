@@ -24,6 +24,7 @@ SPACED_LOG = '<mo lspace="0.17em" rspace="0.17em">log</mo>'
 
 project, author, release = "pyro-ib", "The pyro-ib developers", pyro_ib.__version__
 copyright = f"2026, {author}"
+strip_signature_backslash = True
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 root_doc = "docs/index"
 include_patterns = ["docs/**", "notebooks/*.ipynb", "CONTRIBUTING.md"]

@@ -11,7 +11,7 @@ from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.distributions.neighbors import KeptMembers
 from pyro_ib.graphs.collection import Collector, Graphs, Members
 from pyro_ib.guides.encoders import GaussianEncoder
-from pyro_ib.nn.subgraph import Gate, Kept, peaks
+from pyro_ib.nn.subgraph import Gate, Kept, Start, peaks
 from pyro_ib.program import Program
 
 HOT, COLD = 1.0, 0.3
@@ -36,12 +36,15 @@ class SubgraphGuide(Program):
 
     def forward(self, data: Any) -> Tensor:
         graphs = self.collect(data, self.gate.first.weight)
+        start = self.network.start(graphs)
         coins = pyro.sample(
             "kept",
-            self.coins(graphs),
+            self.coins(graphs, start),
             infer={"rate": "subgraph", "per": len(graphs), "dims": ["head", "coin"]},
         )
-        laws = [self.code(graphs, self.kept(graphs, draw)) for draw in coins.reshape(-1, coins.shape[-1])]
+        laws = [
+            self.code(graphs, self.kept(graphs, draw), start) for draw in coins.reshape(-1, coins.shape[-1])
+        ]
         shape = (*coins.shape[:-3], len(graphs), -1)
         loc, scale = (
             torch.stack(part).view(shape)
@@ -53,8 +56,8 @@ class SubgraphGuide(Program):
     def members(self, graphs: Graphs) -> Members:
         return graphs.nodes if self.by_node else graphs.bonds
 
-    def coins(self, graphs: Graphs) -> KeptMembers:
-        state = self.network(graphs)
+    def coins(self, graphs: Graphs, start: Start | None = None) -> KeptMembers:
+        state = self.network(graphs, None, start)
         if not self.by_node:
             first, second = (state.index_select(0, end) for end in graphs.ends)
             state = torch.cat([first + second, (first - second).abs()], 1)
@@ -69,9 +72,9 @@ class SubgraphGuide(Program):
             return Kept(coins, coins[graphs.edge_index[0]] * coins[graphs.edge_index[1]])
         return Kept(peaks(coins.repeat(2), graphs.ends.flatten(), len(graphs.x)), coins[graphs.bond])
 
-    def code(self, graphs: Graphs, kept: Kept) -> TorchDistribution:
+    def code(self, graphs: Graphs, kept: Kept, start: Start | None = None) -> TorchDistribution:
         """Return q(z | G_S). Nothing that was dropped reaches it."""
-        state, pooled = self.network(graphs, kept) * kept.nodes[:, None], []
+        state, pooled = self.network(graphs, kept, start) * kept.nodes[:, None], []
         if self.pooling != "sum":
             pooled.append(peaks(state, graphs.nodes.row, len(graphs)))
         if self.pooling != "max":

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from pyro_ib.inference.processes import ALONE
-from pyro_ib.inputs import Inputs, joined, leaves, mapped, moved, rows_in, select
+from pyro_ib.inputs import Inputs, Ragged, joined, leaves, mapped, moved, rows_in, select
 from pyro_ib.pair import Pair
 from pyro_ib.rng import seeded
 
@@ -72,7 +72,9 @@ class InMemory(Batches):
         if not self.rows or self.count == self.processes.size == 1:
             yield self.inputs, self.weights
             return
-        order = (torch.randperm if self.shuffle else torch.arange)(self.rows, device=self.device)
+        # Ragged rows are cut by the host, which would have to wait for an order drawn on the device.
+        where = "cpu" if any(isinstance(part, Ragged) for part in self.inputs) else self.device
+        order = (torch.randperm if self.shuffle else torch.arange)(self.rows, device=where)
         for rows in order.tensor_split(self.count):
             yield select((self.inputs, self.weights), self.processes.part(rows))
 

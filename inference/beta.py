@@ -38,7 +38,16 @@ class BetaPolicy(Buildable):
 
 
 class Constant(BetaPolicy):
-    """A fixed β. A plain number means the same."""
+    """A β that stays the same for the whole run. A plain number means the same.
+
+    Args:
+        beta: The weight of the rate, 0 or more.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> ib.BetaELBO({"z": ib.Constant(0.01)}).betas
+        {'z': 0.01}
+    """
 
     def __init__(self, beta: float) -> None:
         beta = checks.number("beta", beta)
@@ -47,12 +56,24 @@ class Constant(BetaPolicy):
 
 
 class Anneal(BetaPolicy):
-    """β moves from ``start`` to ``end``, and is constant before and after.
+    """A schedule on which β moves from ``start`` to ``end``, and is constant before and after.
+
+    Raising β gradually lets a code learn something before it has to pay for it.
 
     Args:
+        start: The first β.
+        end: The last β.
         during: When the move begins and ends, as shares of the run.
         shape: ``"geometric"``, ``"linear"``, or ``"cubic"``, which starts fast and eases in.
         steps: The run's length. ``fit`` supplies it; a loop of your own must.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> policy, data = ib.Anneal(0.001, 0.1), load_iris(return_X_y=True)
+        >>> history = ib.fit(ib.VIB(4, 3), data, policy, epochs=5, batch_size=150, seed=0, progress=False)
+        >>> history["beta"].round(3).tolist()
+        [0.001, 0.01, 0.1, 0.1, 0.1]
     """
 
     step: Tensor
@@ -102,7 +123,21 @@ class Anneal(BetaPolicy):
 
 
 class WarmUp(Anneal):
-    """β rises in a line from 0 to ``beta`` over the first ``share`` of the run."""
+    """β rises in a line from 0 to ``beta`` over the first ``share`` of the run.
+
+    Args:
+        beta: The final β.
+        share: The part of the run that the rise takes.
+        steps: The run's length. ``fit`` supplies it; a loop of your own must.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> policy, data = ib.WarmUp(0.1, share=0.5), load_iris(return_X_y=True)
+        >>> history = ib.fit(ib.VIB(4, 3), data, policy, epochs=5, batch_size=150, seed=0, progress=False)
+        >>> history["beta"].round(3).tolist()
+        [0.0, 0.05, 0.1, 0.1, 0.1]
+    """
 
     def __init__(self, beta: float, share: float = 0.25, *, steps: int | None = None) -> None:
         if not 0 < share <= 1:
@@ -111,12 +146,23 @@ class WarmUp(Anneal):
 
 
 class DualAscent(BetaPolicy):
-    """β ← max(0, β + α (rate − ``max_rate``)), which holds the rate to a budget in nats per item.
+    """Finds the β that holds the rate to a budget, for when you can name the nats and not the β.
+
+    After each step, β ← max(0, β + α (rate − ``max_rate``)).
 
     Args:
+        max_rate: The budget, in nats per item.
         step_size: α. By default it is 0.02 (β + 0.001) / max(rate, ``max_rate``), which moves β
             by at most about 2% a step, whatever its size, and still lets it reach and leave 0.
         start: The first β.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> policy, data = ib.DualAscent(max_rate=0.5), load_iris(return_X_y=True)
+        >>> history = ib.fit(ib.VIB(4, 3), data, policy, epochs=5, batch_size=150, seed=0, progress=False)
+        >>> history["beta"].is_monotonic_increasing  # The rate is still over its budget
+        True
     """
 
     def __init__(self, max_rate: float, step_size: float | None = None, *, start: float = 0.01) -> None:

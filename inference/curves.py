@@ -14,12 +14,27 @@ from pyro_ib.information.tables import normalised
 def discrete_curve(
     x: Any, y: Any = None, *, betas: Any = None, clusters: int | None = None, restarts: int = 4, seed: int = 0
 ) -> pd.DataFrame:
-    """Return ``beta``, ``rate`` and ``relevance`` in nats along the curve, from the least rate up.
+    """Trace the information curve of a table: the most relevance that any code can have at each rate.
+
+    It is the ceiling that a fit to the same variables can be held against.
 
     Args:
         x: A table [X, Y] or, with ``y``, a column of samples. Rows with a missing value are left out.
             The curve is then that of their frequencies, which overstate relevance when rows are few.
+        y: The column of samples of Y.
         betas: By default 50 values, from 1 down to 0.001.
+        clusters: The values that the code may take; by default as many as X has.
+        restarts: The random starts, as for ``discrete_ib``.
+        seed: Decides those starts.
+
+    Returns:
+        ``beta``, and ``rate`` and ``relevance`` in nats, from the least rate up.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> curve = ib.discrete_curve([[9, 1], [1, 9]])
+        >>> curve[["rate", "relevance"]].iloc[-1].round(3).tolist()  # H(X) and I(X;Y)
+        [0.693, 0.368]
     """
     joint = normalised(x, "joint", axes=2) if y is None else _counts(x, y, clusters)
     betas = 1 / (1 + np.geomspace(0.01, 999, 50)) if betas is None else np.atleast_1d(betas)
@@ -28,12 +43,24 @@ def discrete_curve(
 
 
 def gaussian_curve(covariance: Any, inputs: int, *, betas: Any = None) -> pd.DataFrame:
-    """Return the analytic curve (Chechik, Globerson, Tishby and Weiss, 2005), as ``discrete_curve`` does.
+    """Trace the information curve of jointly Gaussian variables, which has a closed form.
 
+    The form is that of Chechik, Globerson, Tishby and Weiss (2005).
     Each canonical direction with a squared correlation c above β gets ½ log(c (1 − β) / (β (1 − c))) nats.
 
     Args:
         covariance: That of X and Y together, with X's ``inputs`` variables first.
+        inputs: How many of the variables are X's.
+        betas: By default 400 values, from 1 down to 0.001.
+
+    Returns:
+        ``beta``, and ``rate`` and ``relevance`` in nats, from the least rate up.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> ib.gaussian_curve([[1, 0.8], [0.8, 1]], inputs=1, betas=[0.1]).round(3)
+           beta   rate  relevance
+        0   0.1  1.386      0.458
     """
     matrix, inputs = (
         checks.tensor("covariance", covariance).cpu().double().numpy(),

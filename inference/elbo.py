@@ -51,7 +51,7 @@ class Terms:
 
 
 class BetaELBO(ELBO):
-    """The negative ELBO for each row, with a weight on each rate.
+    """The loss of every method, for Pyro's ``SVI``: the negative ELBO for each row, with β on its KL terms.
 
     At β = 1, times the number of rows, it is ``TraceMeanField_ELBO`` where that is valid,
     ``TraceEnum_ELBO`` where sites are enumerated, and otherwise ``Trace_ELBO``.
@@ -62,6 +62,16 @@ class BetaELBO(ELBO):
         num_particles: Draws for each item.
         vectorize_particles: Whether to draw them in one pass, along a new leftmost plate.
         max_plate_nesting: The depth of the model's plates; found by a trial run if not given.
+
+    Example:
+        >>> import pyro
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> pair, (x, y) = ib.VIB(in_features=4, num_classes=3), load_iris(return_X_y=True)
+        >>> svi = pyro.infer.SVI(pair.model, pair.guide, pyro.optim.Adam({"lr": 1e-3}), ib.BetaELBO(0.01))
+        >>> losses = [svi.step(x, y) for _ in range(20)]
+        >>> losses[-1] < losses[0]
+        True
     """
 
     def __init__(
@@ -92,23 +102,51 @@ class BetaELBO(ELBO):
         return {name: policy.value.item() for name, policy in self._policies.items()}
 
     def terms(self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any) -> Terms:
-        """Evaluate the objective and its parts, with gradients. β does not move."""
+        """Evaluate the objective and its parts, with gradients. β does not move.
+
+        Args:
+            model: The model, such as ``pair.model``.
+            guide: Its guide.
+            args: What both are called with.
+            kwargs: The same, by name.
+        """
         return self._terms(model, guide, args, kwargs, Portion())
 
     def differentiable_loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the loss for a torch optimiser. With gradients on, this counts as a step for β."""
+        """Return the loss for a torch optimiser. With gradients on, this counts as a step for β.
+
+        Args:
+            model: The model, such as ``pair.model``.
+            guide: Its guide.
+            args: What both are called with.
+            kwargs: The same, by name.
+        """
         terms = self.terms(model, guide, *args, **kwargs)
         if torch.is_grad_enabled():
             self._advance(terms)
         return terms.loss
 
     def loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
-        """Return the loss, for ``SVI.evaluate_loss``."""
+        """Return the loss, for ``SVI.evaluate_loss``.
+
+        Args:
+            model: The model, such as ``pair.model``.
+            guide: Its guide.
+            args: What both are called with.
+            kwargs: The same, by name.
+        """
         with torch.no_grad():
             return self.terms(model, guide, *args, **kwargs).loss.item()
 
     def loss_and_grads(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
-        """Return the loss and accumulate its gradients, for ``SVI.step``."""
+        """Return the loss and accumulate its gradients, for ``SVI.step``.
+
+        Args:
+            model: The model, such as ``pair.model``.
+            guide: Its guide.
+            args: What both are called with.
+            kwargs: The same, by name.
+        """
         loss = self.differentiable_loss(model, guide, *args, **kwargs)
         if not loss.isfinite():
             raise FloatingPointError(f"the loss is {loss.item()}, so no step was taken; check the inputs")

@@ -13,14 +13,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import rel_entr
 
 from pyro_ib import checks
 from pyro_ib.information.tables import normalised
 
 MOST_ENTRIES = 250_000
 """The limit on the size of an encoder, values of x times clusters."""
-BLOCK, TINY = 1 << 20, 1e-250
+BLOCK, TINY = 1 << 17, 1e-250
+SEARCHED, ON_A_CURVE, ALONE = 1e-7, 1e-9, 1e-14
+"""The gain in nats at which a start is left, and the best one: among many values of β, or among a few.
+
+The last digits take most of a curve's time. Without them its objective is within about 1e-6 nats.
+"""
+FEW = 8
 
 
 @dataclass(frozen=True)
@@ -55,14 +60,26 @@ def cluster_count(values: int, clusters: int | None) -> int:
 def discrete_ib(
     joint: Any, beta: Any, clusters: int | None = None, *, restarts: int = 4, seed: int = 0
 ) -> Solution:
-    """Minimise β I(X;T) − I(T;Y) for a table [X, Y] of probabilities or counts.
+    """Solve the information bottleneck of a known table p(x, y), with no network and no sampling.
 
-    The problem is not convex. The result is the best of several starts, and may be a local optimum.
+    It finds the random map from x to clusters t that minimises β I(X;T) − I(T;Y). The problem is not convex:
+    the result is the best of several starts, and may be a local optimum.
 
     Args:
+        joint: Probabilities or counts, [values of x, values of y].
         beta: A number, or a sequence to solve together. It is the reciprocal of Tishby's β.
         clusters: The values that T may take; by default as many as X has.
-        restarts: The random starts for each β, beside an annealed one and one with x's own clusters.
+        restarts: The random starts for a β, beside an annealed one and one with x's own clusters.
+        seed: Decides those starts.
+
+    Returns:
+        The ``encoder`` q(t | x), with its ``rate`` and ``relevance`` in nats.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> found = ib.discrete_ib([[9, 1], [1, 9]], beta=0.3)  # A fair bit, flipped one time in ten
+        >>> round(found.rate, 3), round(found.relevance, 3)
+        (0.672, 0.363)
     """
     table = normalised(joint, "joint", axes=2)
     given = checks.tensor("beta", beta).cpu().double().numpy()
@@ -73,12 +90,7 @@ def discrete_ib(
     rng = np.random.default_rng(checks.count("seed", seed, least=0))
     tempered, restarts = betas.clip(1e-9, 1), checks.count("restarts", restarts, least=0)
 
-    starts = np.concatenate([problem.annealed(tempered, rng), problem.seeded(len(betas), restarts, rng)])
-    found = problem.settled(starts, np.tile(tempered, restarts + 2), 1e-7, 100)
-    # The objective is linear in β, so every run's result is a candidate at every β.
-    _, rate, relevance = problem.measured(found, np.tile(tempered, restarts + 2), keep=False)
-    best = found[(tempered[:, None] * rate - relevance).argmin(1)]
-    encoder, rate, relevance = problem.measured(problem.settled(best, tempered, 1e-14, 500), tempered)
+    encoder, rate, relevance = problem.solved(tempered, restarts, rng)
     trivial = betas * rate - relevance > -1e-14
     encoder[trivial], rate[trivial], relevance[trivial] = np.eye(1, problem.clusters), 0, 0
     if given.ndim:
@@ -87,84 +99,130 @@ def discrete_ib(
 
 
 class _Problem:
-    """States are [runs, clusters, values of y], and encoders [runs, clusters, values of x]."""
+    """States are [clusters, runs, values of y], and encoders [clusters, runs, values of x].
+
+    So a step is two products of matrices, and its sums over clusters run along whole rows.
+    """
 
     def __init__(self, joint: np.ndarray, clusters: int) -> None:
         self.joint, self.clusters = joint[:, joint.any(0)], clusters
-        self.px = self.joint.sum(1)
-        self.conditional = (self.joint / self.px.clip(TINY)[:, None]).T
+        self.px, self.py, self.ones = self.joint.sum(1), self.joint.sum(0), np.ones(self.joint.shape[1])
+        # A value of x that never occurs tells nothing of y.
+        seen = self.px[:, None] > 0
+        self.conditional = np.where(seen, self.joint / self.px.clip(TINY)[:, None], self.py).T.copy()
+
+    def solved(self, betas: np.ndarray, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Return the best encoder, its rate and its relevance at each β.
+
+        Where each value of x can start in a cluster of its own, that start is seldom beaten. The others are
+        then tried at a few β first, and at the rest only if they win there.
+        """
+        found = self.settled(self.own(len(betas)), betas, SEARCHED, 100)
+        rate, relevance = self.measured(found, betas)[1:]
+        order = np.argsort(betas)
+        sampled = len(betas) > FEW and self.clusters >= np.count_nonzero(self.px)
+        few = order[[len(betas) // 4, 3 * len(betas) // 4]] if sampled else order
+        for tried in (few, np.setdiff1d(order, few)):
+            if not len(tried):
+                break
+            starts = np.concatenate(
+                [self.annealed(betas[tried], rng), self.drawn(len(tried) * restarts, rng)], 1
+            )
+            others = self.settled(starts, their := np.tile(betas[tried], restarts + 1), SEARCHED, 100)
+            known = (their[:, None] * rate - relevance).min(1)
+            more = self.measured(others, their)[1:]
+            found = np.concatenate([found, others], 1)
+            rate, relevance = np.r_[rate, more[0]], np.r_[relevance, more[1]]
+            if (their * more[0] - more[1] > known - 100 * SEARCHED).all():
+                break
+        # The objective is linear in β, so every run's result is a candidate at every β.
+        best = found[:, (betas[:, None] * rate - relevance).argmin(1)]
+        return self.measured(
+            self.settled(best, betas, ON_A_CURVE if len(betas) > FEW else ALONE, 500), betas, keep=True
+        )
 
     def step(self, state: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the next state, the free energy of this one, which never rises, and its encoder."""
-        log_t = np.log(np.exp(state).sum(-1, keepdims=True))
-        scores = ((state - log_t) / beta[:, None, None]) @ self.conditional + log_t
-        top = scores.max(1, keepdims=True)
-        encoder = np.exp(np.maximum(scores - top, -500))
-        total = encoder.sum(1, keepdims=True)
-        encoder /= total
-        return self._state(encoder), -beta * ((top + np.log(total))[:, 0] @ self.px), encoder
+        """Return the next p(t, y), the free energy of this state, which never rises, and its encoder."""
+        log_t = np.log(_times(np.exp(state), self.ones))[..., None]
+        encoder = _times((state - log_t) / beta[:, None] + log_t, self.conditional)
+        encoder -= (top := np.maximum.reduce(encoder))
+        np.exp(np.maximum(encoder, -500, out=encoder), out=encoder)
+        encoder *= (share := 1 / np.add.reduce(encoder))
+        return _times(encoder, self.joint) + TINY, beta * ((np.log(share) - top) @ self.px), encoder
+
+    def own(self, runs: int) -> np.ndarray:
+        """Give clusters the labels of single values of x, the commonest first."""
+        present = np.flatnonzero(self.px)
+        chosen = np.resize(present[np.argsort(-self.px[present])], self.clusters)[:, None]
+        return _shifted(self._labels(chosen) + np.log(self.px[chosen, None])).repeat(runs, 1)
+
+    def drawn(self, runs: int, rng: np.random.Generator) -> np.ndarray:
+        """Give clusters the labels of drawn values of x, and random sizes."""
+        chosen = rng.choice(len(self.px), (self.clusters, runs), p=self.px)
+        return _shifted(self._labels(chosen) + rng.normal(size=(self.clusters, runs, 1)))
 
     def annealed(self, betas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Lower β from 1, with a small push at each stage so that clusters can split."""
-        state = np.tile(np.log(self.joint.sum(0) / self.clusters), (len(betas), self.clusters, 1))
+        state = np.tile(np.log(self.py / self.clusters), (self.clusters, len(betas), 1))
         for share in np.linspace(0.125, 1, 8):
             state = self.settled(_shifted(state + 0.1 * rng.normal(size=state.shape)), betas**share, 1e-5, 2)
         return state
 
-    def seeded(self, count: int, restarts: int, rng: np.random.Generator) -> np.ndarray:
-        """Give clusters the labels of single values of x: all of them in turn first, then drawn ones."""
-        present = np.flatnonzero(self.px)
-        chosen = rng.choice(len(self.px), (count * (restarts + 1), self.clusters), p=self.px)
-        chosen[:count] = np.resize(present[np.argsort(-self.px[present])], self.clusters)
-        state = np.log(0.999 * self.conditional.T[chosen] + 0.001 * self.joint.sum(0))
-        state[:count] += np.log(self.px[chosen[:count], None])
-        state[count:] += rng.normal(size=(count * restarts, self.clusters, 1))
-        return _shifted(state)
-
     def settled(self, states: np.ndarray, betas: np.ndarray, tolerance: float, cycles: int) -> np.ndarray:
         """Advance each run until a cycle gains less than ``tolerance`` nats."""
-        states, energies = states.copy(), np.full(len(states), np.inf)
-        reach = np.full(len(states), 4.0)
-        for going in self._blocks(len(states)):
+        states = states.copy()
+        for going in self._blocks(len(betas)):
+            state, beta = states.take(going, 1), betas[going]
+            before, reach = np.full(len(going), np.inf), np.full(len(going), 4.0)
             for _ in range(cycles):
-                states[going], energy, reach[going] = self._cycle(states[going], betas[going], reach[going])
-                gain, energies[going] = energies[going] - energy, energy
-                if not len(going := going[gain > tolerance]):
+                state, energy, reach = self._cycle(state, beta, reach)
+                moving, before = before - energy > tolerance, energy
+                if not moving.all():
+                    states[:, going], state = state, state.compress(moving, 1)
+                    going, beta, before, reach = (each[moving] for each in (going, beta, before, reach))
+                if not len(going):
                     break
+            states[:, going] = state
         return states
 
-    def measured(self, states: np.ndarray, betas: np.ndarray, keep: bool = True) -> list[np.ndarray]:
+    def measured(self, states: np.ndarray, betas: np.ndarray, keep: bool = False) -> list[np.ndarray]:
         """Return each run's encoder as [values of x, clusters] if they are to be kept, rate and relevance."""
         parts = []
-        for runs in self._blocks(len(states)):
-            encoder = self.step(states[runs], betas[runs])[2]
-            pair = encoder @ self.joint
+        for runs in self._blocks(len(betas)):
+            pair, _, encoder = self.step(states.take(runs, 1), betas[runs])
             pt = pair.sum(-1, keepdims=True)
-            rate = rel_entr(encoder * self.px, pt * self.px).sum((1, 2))
-            relevance = rel_entr(pair, pt * self.joint.sum(0)).sum((1, 2))
-            parts.append((encoder.swapaxes(1, 2) if keep else rate, rate, relevance))
+            rate = (encoder * np.log(encoder / pt)).sum(0) @ self.px
+            relevance = (pair * np.log(pair / pt / self.py)).sum(0).sum(1)
+            parts.append((np.moveaxis(encoder, 0, 2) if keep else rate, rate, relevance))
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def _cycle(self, state: np.ndarray, beta: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, ...]:
-        first = self.step(state, beta)[0]
-        second, plain_energy, _ = self.step(first, beta)
-        move, bend, weight = first - state, second - 2 * first + state, np.exp(second)
-        ratio = (weight * move**2).sum((1, 2)) / (weight * bend**2).sum((1, 2)).clip(TINY)
-        length = np.sqrt(ratio).clip(1, reach)[:, None, None]
-        leapt, energy, _ = self.step(_shifted(state + 2 * length * move + length**2 * bend), beta)
+        first = np.log(self.step(state, beta)[0])
+        weight, plain_energy, _ = self.step(first, beta)
+        move = first - state
+        bend = (second := np.log(weight)) - first - move
+        moved, bent = (np.add.reduce(weight * each * each) @ self.ones for each in (move, bend))
+        length = np.maximum(np.minimum(np.sqrt(moved / (bent + TINY)), reach), 1)
+        leapt, energy, _ = self.step(
+            _shifted(state + (2 * move + bend * length[:, None]) * length[:, None]), beta
+        )
         better = energy <= plain_energy
-        reach = np.where(better, 2 * reach, length[:, 0, 0] / 2).clip(2, 1e6)
-        return np.where(better[:, None, None], leapt, second), np.minimum(energy, plain_energy), reach
+        reach = np.maximum(np.where(better, np.minimum(2 * reach, 1e6), length / 2), 2)
+        return np.where(better[:, None], np.log(leapt), second), np.minimum(energy, plain_energy), reach
 
-    def _state(self, encoder: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(encoder @ self.joint, TINY))
+    def _labels(self, chosen: np.ndarray) -> np.ndarray:
+        return np.log(0.999 * self.conditional.T[chosen] + 0.001 * self.py)
 
     def _blocks(self, runs: int) -> list[np.ndarray]:
         size = max(1, BLOCK // (len(self.px) * self.clusters))
         return np.split(np.arange(runs), range(size, runs, size))
 
 
+def _times(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.dot(stack.reshape(-1, stack.shape[2]), matrix).reshape(*stack.shape[:2], *matrix.shape[1:])
+
+
 def _shifted(state: np.ndarray) -> np.ndarray:
     """Make each run's table sum to 1."""
-    state = np.maximum(state - state.max((1, 2), keepdims=True), -500)
-    return state - np.log(np.exp(state).sum((1, 2), keepdims=True))
+    state = np.maximum(state - state.max(0).max(1)[:, None], -500)
+    return state - np.log(np.exp(state).sum(0).sum(1))[:, None]

@@ -38,21 +38,35 @@ def to_arviz(
     seed: int = 0,
     labelled_only: bool | None = None,
 ) -> Any:
-    """Draw from the guide and the model, as an ``InferenceData`` (ArviZ 0.x) or a ``DataTree`` (1.x).
+    """Draw codes and predictions for some data, in the form that ArviZ's plots and checks take.
 
     One pair's draws are independent, so R-hat and ESS say nothing about the fit, and ``az.loo`` on them
     is not leave-one-out. Several fits become chains of what they can be compared on, such as predicted
     probabilities and rates. R-hat then shows whether they agree.
 
     Args:
+        pair: A fitted pair, or a list of fits of one method.
         data: As for ``fit``; targets are optional. Sites become variables, and plates dimensions.
+        draws: How many to take from the guide and the model.
         coords: Your names along ``row``, ``node``, ``class`` or any other dimension. Rows are named
             after a DataFrame's index by default.
         max_bytes: The most that the result may take. Draws are cut to fit, with a warning.
         batch_size: The rows that are on the device at one time.
+        seed: Decides the draws.
         labelled_only: Where some items have no label, whether ``posterior_predictive`` holds the labelled
             ones alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows,
             and not for the nodes of a graph.
+
+    Returns:
+        An ``InferenceData`` under ArviZ 0.x, and a ``DataTree`` under 1.x.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> pair, data = ib.VIB(4, 3, latent=2), load_iris(return_X_y=True)
+        >>> history = ib.fit(pair, data, epochs=2, progress=False)
+        >>> dict(ib.to_arviz(pair, data, draws=20)["posterior"]["z"].sizes)
+        {'chain': 1, 'draw': 20, 'row': 150, 'latent': 2}
     """
     chains = isinstance(pair, list | tuple)
     pairs: list[Any] = list(pair) if isinstance(pair, list | tuple) else [pair]

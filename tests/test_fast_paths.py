@@ -135,6 +135,16 @@ def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("weights", [torch.ones(50), torch.arange(50.0)], ids=["even", "uneven"])
+def test_the_mixtures_kernel_takes_any_upstream_gradient(weights, monkeypatch):
+    monkeypatch.setattr(kernels, "BLOCK", 64)
+    parts = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((50, 4), (3, 4), (3,))]
+    both = kernels.LogSumExpOfProduct.apply(*parts, True), nn.functional.linear(*parts).logsumexp(-1)
+    torch.testing.assert_close(
+        *([each, *torch.autograd.grad(each, parts, 3 * weights.double())] for each in both)
+    )
+
+
 def test_the_quick_noise_is_uniform_inside_its_ends_and_follows_the_seed():
     torch.manual_seed(0)
     noise = kernels.uniform((3, 100_001), torch.float32)

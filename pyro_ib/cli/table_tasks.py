@@ -47,7 +47,7 @@ class TableTask(Task):
         self.data, self.validation, self.tested, self.shown = zip(
             blocks, (self.y[r] for r in parts), strict=True
         )
-        self.settings = tabular.table_settings(self.build(), len(self.train))
+        self.settings = tabular.table_settings(self.build(), len(self.train), job.early)
         self.baseline_name = "logistic regression" if self.classes else "ridge regression"
         kind = f"classification into {len(self.classes)} classes" if self.classes else "regression"
         self.summary = (

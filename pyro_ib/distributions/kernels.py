@@ -4,7 +4,7 @@ Each has a plain twin in torch operations, which runs everywhere else and is its
 """
 
 import math
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,37 +32,53 @@ def pays(like: Tensor, entries: int) -> bool:
 
 
 class LogSumExpOfProduct(torch.autograd.Function):
-    """``linear(rows, weight, bias).logsumexp(-1)``, without the tiny numbers that the CPU is slow on."""
+    """``linear(rows, weight, bias).logsumexp(-1)``, a block of rows at a time.
+
+    The gradients are taken while a block is in the cache, for an upstream gradient that is the same in
+    every row, as that of a rate is. Any other upstream gradient takes a second pass.
+    """
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        shares, totals, peaks = [], [], []
-        for block in rows.split(max(1, BLOCK // len(weight))):
-            scores = torch.addmm(bias[:, None], weight, block.T, beta=BITS, alpha=BITS)
-            peaks.append(scores.amax(0))
-            shares.append(scores.sub_(peaks[-1]).clamp_(min=-50).exp2_())
-            totals.append(shares[-1].sum(0))
-        ctx.save_for_backward(rows, weight, total := torch.cat(totals), *shares)
-        return total.log() + torch.cat(peaks) / BITS
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, learns: bool) -> Tensor:
+        found, *gradients = _log_sum_exp(rows, weight, bias, rows.new_ones(len(rows)) if learns else None)
+        ctx.save_for_backward(rows, weight, bias, *gradients)
+        return found
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        rows, weight, total, *shares = ctx.saved_tensors
-        scale, size = upstream / total, shares[0].shape[1]
-        for_rows, for_weight, for_bias = [], torch.zeros_like(weight), weight.new_zeros(len(weight))
-        for share, block, factor in zip(shares, rows.split(size), scale.split(size), strict=True):
-            for_rows.append(weight.T @ share)
-            for_weight.addmm_(share, block * factor[:, None])
-            for_bias.addmv_(share, factor)
-        return torch.cat(for_rows, 1).mul_(scale).T, for_weight, for_bias
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        low, high = upstream.aminmax()
+        if low == high:
+            return *(each * low for each in ctx.saved_tensors[3:]), None
+        return *_log_sum_exp(*ctx.saved_tensors[:3], upstream)[1:], None
+
+
+def _log_sum_exp(rows: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | None) -> list[Tensor]:
+    """Return the result and, given ``upstream``, the three gradients. Tiny numbers are slow, and are cut."""
+    size = max(1, BLOCK // 2 // len(weight))
+    totals, peaks = rows.new_empty(2, len(rows))
+    for_rows, for_weight, for_bias = torch.empty_like(rows), torch.zeros_like(weight), torch.zeros_like(bias)
+    scaled, offsets = BITS * weight, BITS * bias[:, None]
+    for start in range(0, len(rows), size):
+        block, total, peak = (each[start : start + size] for each in (rows, totals, peaks))
+        shares = torch.addmm(offsets, scaled, block.T)
+        shares.sub_(torch.amax(shares, 0, out=peak)).clamp_(min=-50).exp2_()
+        torch.sum(shares, 0, out=total)
+        if upstream is not None:
+            shares *= upstream[start : start + size] / total
+            torch.mm(shares.T, weight, out=for_rows[start : start + size])
+            for_weight.addmm_(shares, block)
+            for_bias += shares.sum(1)
+    return [totals.log_().add_(peaks, alpha=1 / BITS), for_rows, for_weight, for_bias]
 
 
 def uniform(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Return noise in (0, 1) from NumPy's quickest generator, which torch's own stream seeds."""
     stream, count = np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))), int(np.prod(shape))
     bits = torch.from_numpy(stream.random_raw((count + 1) // 2).view(np.int32))[:count]
-    return bits.bitwise_right_shift_(9).to(dtype).mul_(2.0**-23).add_(0.5 + 2.0**-24).view(shape)
+    # 23 random bits under the exponent of 1 are a float in [1, 2).
+    above = bits.bitwise_and_(0x7FFFFF).bitwise_or_(0x3F800000).view(torch.float32)
+    return above.sub_(1 - 2.0**-24).to(dtype).view(shape)
 
 
 class SoftDraws(torch.autograd.Function):
@@ -79,22 +95,40 @@ class SoftDraws(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, noise: Tensor, row: Tensor, starts: Tensor) -> Tensor:
         negated = (BITS * logits.T).contiguous().clamp_(min=-50).exp2_().neg_()
-        np.log(noise.numpy(), out=noise.numpy())
+        total, spare = torch.zeros_like(negated), torch.empty_like(negated)
         for draw in noise:
+            np.log(draw.numpy(), out=draw.numpy())
             torch.div(negated, draw, out=draw)
-            draw.div_(_node_totals(draw, row, starts))
-        ctx.save_for_backward(total := reduce(torch.add, noise), row, starts)
+            total += draw.mul_(_rows(_bags(draw, starts).reciprocal_(), row, spare))
+        ctx.save_for_backward(total, row, starts)
         ctx.draws = noise
-        return total.T.contiguous()
+        return total.T
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (total, row, starts), upstream = ctx.saved_tensors, upstream.T.contiguous()
-        gradient = upstream * total
+        (total, row, starts), upstream = ctx.saved_tensors, packed(upstream.T)
+        gradient, spare = upstream * total, torch.empty_like(total)
         for draw in ctx.draws:
-            gradient.addcmul_(draw, _node_totals(draw * upstream, row, starts), value=-1)
+            pulled = _bags(torch.mul(draw, upstream, out=spare), starts)
+            gradient.addcmul_(draw, _rows(pulled, row, spare), value=-1)
         return gradient.T, None, None, None
+
+
+class Divergence(torch.autograd.Function):
+    """``(own.exp() * (own - prior)).sum()`` for log-probabilities [candidates, heads] and a fixed prior."""
+
+    @staticmethod
+    def forward(ctx: Any, own: Tensor, prior: Tensor) -> Tensor:
+        chances = (BITS * own).exp2_()
+        shares = (own - prior).mul_(chances)
+        ctx.save_for_backward(chances.add_(shares))
+        return shares.sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0] * upstream, None
 
 
 class LogSoftmax(torch.autograd.Function):
@@ -158,15 +192,20 @@ def _bags(entries: Tensor, starts: Tensor, order: Tensor | None = None) -> Tenso
     )
 
 
-def _rows(table: Tensor, index: Tensor) -> Tensor:
-    return table.contiguous().squeeze(1).index_select(0, index).view(len(index), -1)
+def _rows(table: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """NumPy copies short rows three times as fast."""
+    given = packed(table).numpy()
+    return torch.from_numpy(given.take(index.numpy(), 0, None if out is None else out.numpy(), "clip"))
+
+
+def packed(values: Tensor) -> Tensor:
+    """Return ``values.contiguous()``, without a gradient. NumPy transposes a narrow array faster."""
+    values = values.detach()
+    if values.is_contiguous() or values.dtype == torch.bfloat16 or not pays(values, values.numel()):
+        return values.contiguous()
+    return torch.from_numpy(np.ascontiguousarray(values.numpy()))
 
 
 @lru_cache(4)
 def _counting(count: int) -> Tensor:
     return torch.arange(count, device="cpu")
-
-
-def _node_totals(entries: Tensor, row: Tensor, starts: Tensor) -> Tensor:
-    """Return, for each row of [candidates, heads], the sum over its node's rows."""
-    return _rows(_bags(entries, starts), row)

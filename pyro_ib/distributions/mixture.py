@@ -57,9 +57,9 @@ class GaussianMixture(TorchDistribution):
         weight = torch.cat([-0.5 * precision, loc * precision], -1)
         powers = torch.cat([z * z, z], -1)
         if z.ndim > 1 and kernels.pays(z, math.prod(z.shape[:-1]) * len(weight)):
-            density = kernels.LogSumExpOfProduct.apply(powers.flatten(0, -2), weight, constant).view(
-                z.shape[:-1]
-            )
+            parts = powers.flatten(0, -2), weight, constant
+            learns = any(each.requires_grad for each in parts)
+            density = kernels.LogSumExpOfProduct.apply(*parts, learns).view(z.shape[:-1])
         else:
             density = torch.nn.functional.linear(powers, weight, constant).logsumexp(-1)
         return density.expand(torch.broadcast_shapes(density.shape, self.batch_shape))

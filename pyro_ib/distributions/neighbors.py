@@ -195,7 +195,11 @@ class CategoricalNeighbors(Neighbors):
 @register_kl(CategoricalNeighbors, CategoricalNeighbors)
 def _kl(posterior: Neighbors, prior: Neighbors) -> Tensor:
     batch = torch.broadcast_shapes(posterior.batch_shape, prior.batch_shape)
-    shares, counted = posterior.divergences(prior), getattr(posterior.sets, "counted", None)
+    own, counted = posterior.logits, getattr(posterior.sets, "counted", None)
+    plain = counted is not None or own.ndim > 2 or prior.logits.ndim > 2 or prior.logits.requires_grad
+    if isinstance(posterior, CategoricalNeighbors) and not plain and kernels.pays(own, own.numel()):
+        return (posterior.draws * kernels.Divergence.apply(own.T, prior.logits.T)).expand(batch)
+    shares = posterior.divergences(prior)
     return (shares if counted is None else shares * counted).sum((-2, -1)).expand(batch)
 
 

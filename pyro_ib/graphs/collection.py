@@ -101,7 +101,7 @@ class Graphs(Ragged):
             self.edge_index.index_select(1, edges) - shift(NODES, EDGES),
             self.ends.index_select(1, bonds) - shift(NODES, BONDS),
             self.bond.index_select(0, edges) - shift(BONDS, EDGES),
-            None if self.edge_attr is None else self.edge_attr[edges],
+            None if self.edge_attr is None else self.edge_attr.index_select(0, edges),
             None if self.edge_weight is None else self.edge_weight[edges],
             None if self.y is None else self.y[torch.from_numpy(chosen).to(self.y.device)],
         )

@@ -44,14 +44,21 @@ def table_dib(spans: Mapping[str, slice], classes: int | None) -> DistributedIB:
     return DistributedIB(sum(map(len, groups.values())), classes, groups)
 
 
-def table_settings(pair: Any, rows: int) -> dict[str, Any]:
-    """Return arguments for ``fit``. A larger table gets larger batches and, for regression, a smaller β."""
+def table_settings(pair: Any, rows: int, early: bool = False) -> dict[str, Any]:
+    """Return arguments for ``fit``. A larger table gets larger batches and, for regression, a smaller β.
+
+    A larger batch has less noise, so it takes longer steps, fewer of them and fewer draws. An ``early`` run,
+    which release 0.1.0 began, goes on without that.
+    """
     if not _plain(pair):
         return {}
     batch_size = min(max(rows // 64, 64), 512)
+    growth = 1 if early else batch_size / 64
     settings: dict[str, Any] = {
         "batch_size": batch_size,
-        "epochs": min(max(math.ceil(2500 * batch_size / rows), 5), 80),
+        "epochs": min(max(math.ceil(2500 / growth ** (1 / 3) * batch_size / rows), 5), 80),
+        "learning_rate": pair.recipe.learning_rate * growth**0.5,
+        "particles": math.ceil(pair.recipe.particles / growth**0.5),
     }
     if pair._arguments["num_classes"] is None and pair._arguments["max_rate"] is None:
         settings["beta"] = round(min(max(100 / rows, 0.01), 0.1), 3)

@@ -81,7 +81,7 @@ class Pattern(Bundle):
         batch = torch.broadcast_shapes(entries.shape[:-1], dense.shape[:-2])
         entries = entries.expand(*batch, -1).reshape(batch.numel(), len(self))
         dense = dense.expand(*batch, -1, -1).flatten(0, -2)
-        product = _Product.apply(entries.contiguous(), dense.contiguous(), self)
+        product = _Product.apply(entries, dense.contiguous(), self)
         return product.view(*batch, len(self.row_starts), dense.shape[-1])
 
     def dots(self, left: Tensor, right: Tensor) -> Tensor:
@@ -102,6 +102,10 @@ def _tiled(index: Tensor, copies: int, stride: int) -> Tensor:
 
 def _bags(index: Tensor, starts: Tensor, entries: Tensor, dense: Tensor) -> Tensor:
     copies, count = entries.shape
+    if copies > 1 and kernels.pays(dense, count):  # One copy at a time stays in the cache.
+        return torch.cat(
+            [_bags(index, starts, a[None], b) for a, b in zip(entries, dense.chunk(copies), strict=True)]
+        )
     index, starts = _tiled(index, copies, len(dense) // copies), _tiled(starts, copies, count)
     # Detached, the bag skips the bookkeeping for its own backward pass.
     return nn.functional.embedding_bag(
@@ -111,7 +115,10 @@ def _bags(index: Tensor, starts: Tensor, entries: Tensor, dense: Tensor) -> Tens
 
 def _sampled_products(left: Tensor, right: Tensor, pattern: Pattern, copies: int) -> Tensor:
     """Return ``left @ right.T`` where the pattern has entries, [copies, entries]."""
-    if copies == 1 and (live := left.any(1)).sum() < len(left) / 4:
+    if copies > 1 and kernels.pays(left, len(pattern)):
+        pairs = zip(left.chunk(copies), right.chunk(copies), strict=True)
+        return torch.cat([_sampled_products(a, b, pattern, 1) for a, b in pairs])
+    if copies == 1 and (live := left.abs().sum(1) != 0).sum() < len(left) / 4:
         # In a last layer, only the labelled nodes have a gradient.
         some = live.index_select(0, pattern.row).nonzero()[:, 0]
         products = (left[pattern.row[some]] * right[pattern.column[some]]).sum(1)
@@ -136,7 +143,7 @@ def _sampled_products(left: Tensor, right: Tensor, pattern: Pattern, copies: int
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, entries: Tensor, dense: Tensor, pattern: Pattern) -> Tensor:
-        ctx.save_for_backward(entries, dense)
+        ctx.save_for_backward(entries := kernels.packed(entries), dense)
         ctx.pattern = pattern
         return _bags(pattern.column, pattern.row_starts, entries, dense)
 

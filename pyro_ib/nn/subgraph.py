@@ -36,12 +36,22 @@ class _Layer(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(2))
         self.norms[1].weight, self.norms[1].bias = self.norms[0].weight, self.norms[0].bias
 
-    def forward(self, state: Tensor, edges: Tensor, attr: Any, weight: Tensor | None, whole: bool) -> Tensor:
-        messages = state.index_select(0, edges[0])
-        if self.edge is not None:
-            messages = (messages + self.edge(attr)).relu_()
-        state = state.index_add(0, edges[1], messages if weight is None else messages * weight[:, None])
+    def messages(self, state: Tensor, edges: Tensor, bonds: Tensor | None) -> Tensor:
+        """Return what each edge would carry, given its own features as ``edge`` maps them."""
+        sent = state.index_select(0, edges[0])
+        return sent if bonds is None else sent.add_(bonds).relu_()
+
+    def forward(self, state: Tensor, edges: Tensor, messages: Tensor, whole: bool) -> Tensor:
+        state = state.index_add(0, edges[1], messages)
         return self.second(self.norms[-whole](self.first(state)).relu_()).relu_()
+
+
+class Start(NamedTuple):
+    """What both readings of a graph have in common, since nothing that is dropped changes it."""
+
+    state: Tensor
+    bonds: list[Tensor | None]
+    messages: Tensor
 
 
 class SumNetwork(nn.Module):
@@ -60,14 +70,24 @@ class SumNetwork(nn.Module):
             if unit is not None and len(values) and not 0.1 < values.abs().max() <= 1:
                 unit.adapt(values)
 
-    def forward(self, graphs: Any, kept: Kept | None = None) -> Tensor:
-        weight = graphs.edge_weight
-        if kept is not None:
-            weight = kept.edges if weight is None else kept.edges * weight
+    def start(self, graphs: Any) -> Start:
         state = self.embed(self.unit(graphs.x))
         attr = self.edge_unit and self.edge_unit(graphs.edge_attr)
-        for layer in self.layers:
-            state = layer(state, graphs.edge_index, attr, weight, kept is None)
+        layers: Any = self.layers
+        bonds = [layer.edge and layer.edge(attr) for layer in layers]
+        return Start(state, bonds, layers[0].messages(state, graphs.edge_index, bonds[0]))
+
+    def forward(self, graphs: Any, kept: Kept | None = None, start: Start | None = None) -> Tensor:
+        weight, edges = graphs.edge_weight, graphs.edge_index
+        if kept is not None:
+            weight = kept.edges if weight is None else kept.edges * weight
+        state, bonds, messages = start or self.start(graphs)
+        layer: Any
+        for depth, layer in enumerate(self.layers):
+            messages = layer.messages(state, edges, bonds[depth]) if depth else messages
+            state = layer(
+                state, edges, messages if weight is None else messages * weight[:, None], kept is None
+            )
         return state
 
 
@@ -103,7 +123,10 @@ class OwnNetwork(nn.Module):
     def adapt(self, graphs: Any) -> None:
         """It gets its features unscaled."""
 
-    def forward(self, graphs: Any, kept: Kept | None = None) -> Tensor:
+    def start(self, graphs: Any) -> None:
+        """Its two copies share nothing."""
+
+    def forward(self, graphs: Any, kept: Kept | None = None, start: None = None) -> Tensor:
         from torch_geometric.explain.algorithm.utils import clear_masks, set_masks  # Slow to import.
 
         parts, batch = (graphs.edge_attr, graphs.edge_weight), graphs.nodes.row

@@ -35,11 +35,25 @@ if TYPE_CHECKING:
 
 
 class Variable(NamedTuple):
-    """One pass's piece of an array. ``dims`` may start with "draw", and then go on with the pair's item.
+    """An array of your own for ``to_arviz``, which a subclass of ``Pair`` yields from ``variables``.
 
-    Attributes:
+    The data is exported in passes over some of the rows and draws, and this is one pass's piece.
+
+    Args:
         group: The ArviZ group that it goes to.
+        name: Its name there.
+        dims: The names of its axes. They may start with "draw", and then go on with the pair's ``item``.
+        values: The piece itself.
         averaged: Whether only its mean over the draws is kept.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> from sklearn.datasets import load_iris
+        >>> class WithSizes(ib.VIB):
+        ...     def variables(self, run):
+        ...         yield ib.Variable("constant_data", "size", ("row",), run.inputs[0].sum(1))
+        >>> ib.to_arviz(WithSizes(4, 3), load_iris(return_X_y=True), 2)["constant_data"]["size"].shape
+        (150,)
     """
 
     group: str
