@@ -2,13 +2,18 @@
 
 import argparse
 import json
-from collections.abc import Callable
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+
+ROOT = Path(__file__).parents[1]
 
 
 def options(description: str | None, seeds: int, data: bool = True) -> argparse.ArgumentParser:
@@ -25,6 +30,15 @@ def options(description: str | None, seeds: int, data: bool = True) -> argparse.
         help="where finished runs are kept and reused; empty it after changing the code",
     )
     return parser
+
+
+@contextmanager
+def released(commit: str) -> Iterator[Path]:
+    """Yield a folder with the code of an earlier commit."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        yield Path(folder)
 
 
 def remembered(folder: Path, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:

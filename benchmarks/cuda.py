@@ -4,6 +4,10 @@ It makes its own data, and needs only torch, Pyro, PyG, pandas and scikit-learn.
 """
 
 import copy
+import math
+import multiprocessing
+import os
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -48,6 +52,7 @@ def cases() -> dict[str, tuple[Any, Any]]:
         "DGI": (ib.DGI(8, 16, gaussian=True), data),
         "VDB": (ib.VDB(8, gradient_penalty=0.1), (x, y < 3)),
         "VGAN": (ib.VGAN(8, hidden=(16,)), x),
+        "own Pair": (ib.Pair(speed.Half(True), speed.Half(False)), (x.repeat(1, 8), y)),
         "DiscreteIB": (ib.DiscreteIB([[9, 1], [1, 9], [5, 5]]), None),
     }
 
@@ -70,42 +75,106 @@ def agreement(device: str) -> pd.DataFrame:
     return pd.DataFrame(rows).T
 
 
-def fast_paths(device: str) -> pd.DataFrame:
-    """Train in each way that a method can, and raise unless the final losses are finite and alike."""
+def ending(name: str, device: str, **way: Any) -> float:
+    """Return a method's last distortion. Even this short a run is recorded, unless ``way`` says no."""
+    torch.manual_seed(0)
+    pair, data = cases()[name]
+    with warnings.catch_warnings(), mock.patch("pyro_ib.inference.defaults.WORTH_RECORDING", 0):
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", "the step is replayed without a CUDA graph")
+        history = ib.fit(pair, data, epochs=20, seed=0, device=device, progress=False, **way)
+    return history["distortion"].tail(5).mean()
+
+
+def modes(device: str) -> pd.DataFrame:
+    """Train each method in each way that needs no compiler. A deterministic fit must repeat exactly."""
     rows: dict[str, dict[str, float]] = {}
     for name, (pair, data) in cases().items():
-        graph = hasattr(data, "edge_index")
-        ways = {"plain": {}, "compiled": {"compile": True}}
-        ways |= (
-            {"minibatches": {"batch_size": 300}}
-            if graph
-            else {}
-            if data is None or name == "DistributedIB"
-            else {"bfloat16": {"bfloat16": True}}
-        )
-        with warnings.catch_warnings(action="ignore"):
-            histories = {
-                k: ib.fit(copy.deepcopy(pair), data, epochs=20, seed=0, device=device, progress=False, **v)
-                for k, v in ways.items()
-            }
-        rows[name] = {way: history["distortion"].tail(5).mean() for way, history in histories.items()}
-        if not all(abs(value / rows[name]["plain"] - 1) < 0.35 for value in rows[name].values()):
-            raise AssertionError(f"{name} ends at different distortions: {rows[name]}")
-    return pd.DataFrame(rows).T.round(3)
+        ways: dict[str, Any] = {
+            "plain": {"replay": False},
+            "default": {},
+            "deterministic": {"deterministic": True},
+        }
+        if hasattr(data, "edge_index"):
+            ways["minibatches"] = {"batch_size": 300}
+        if any(isinstance(each, torch.nn.Sequential) for each in pair.guide.modules()):
+            ways["bfloat16"] = {"bfloat16": True}
+        rows[name] = {way: ending(name, device, **given) for way, given in ways.items()}
+        if ending(name, device, deterministic=True) != rows[name]["deterministic"]:
+            raise AssertionError(f"a deterministic fit of {name} does not repeat")
+    return pd.DataFrame(rows).T
+
+
+def compiled(device: str, seconds: float) -> pd.Series:
+    """Compile the methods side by side. One that is not done in time is left blank."""
+    deadline, found = time.monotonic() + seconds, {}
+    with multiprocessing.get_context("spawn").Pool(max(1, min(8, (os.cpu_count() or 1) // 2))) as pool:
+        names = [name for name in cases() if name != "SubgraphIB"]  # Its batches differ in shape.
+        runs = {name: pool.apply_async(ending, (name, device), {"compile": True}) for name in names}
+        for name, run in runs.items():
+            run.wait(max(0, deadline - time.monotonic()))
+            found[name] = run.get() if run.ready() else math.nan
+    return pd.Series(found)
+
+
+def require_alike(table: pd.DataFrame) -> None:
+    """Raise unless each way ends near the plain one. Their noise may differ."""
+    apart = table.div(table["plain"], axis=0).sub(1).abs().max(axis=1) >= 0.35
+    if apart.any():
+        raise AssertionError(f"these end at different distortions:\n{table[apart]}")
+
+
+def waits(device: str) -> pd.DataFrame:
+    """Count how often the host waits for the card in an epoch. More batches should add none."""
+
+    def counted(name: str, batch_size: int) -> int:
+        (pair, data), marks = cases()[name], []
+        with warnings.catch_warnings(record=True, action="always") as said:
+
+            def mark(_: Any) -> None:
+                marks.append(sum("synchroniz" in str(each.message) for each in said))
+                torch.cuda.set_sync_debug_mode("warn" if len(marks) == 1 else "default")
+
+            ib.fit(pair, data, epochs=2, batch_size=batch_size, device=device, progress=False, callback=mark)
+        return marks[1] - marks[0]
+
+    names = [name for name, (_, data) in cases().items() if isinstance(data, tuple | list | torch.Tensor)]
+    return pd.DataFrame({name: {f"batches of {n}": counted(name, n) for n in (150, 15)} for name in names}).T
 
 
 def main() -> None:
     parser = options(__doc__, seeds=1, data=False)
+    parser.add_argument("--minutes", type=float, default=9.5, help="compiling stops when these are over")
     parser.set_defaults(device="cuda")
-    device = parser.parse_args().device
-    if device.startswith("cuda") and not torch.cuda.is_available():
+    arguments, start = parser.parse_args(), time.monotonic()
+    device, on_card = arguments.device, arguments.device.startswith("cuda")
+    if on_card and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
-    card = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    card = torch.cuda.get_device_name(device) if on_card else device
     print_table(f"Agreement, {card}", agreement(device))
-    print_table("Final distortion", fast_paths(device))
+    print_table("Final distortion", (ends := modes(device)).round(3))
+    require_alike(ends)
+    if on_card:
+        print_table("Waits for the card in an epoch", waits(device))
+
     like_cora = graphs.generated(2708, 10_556, 1433)
     like_cora.x = (like_cora.x > 2.3).float()
-    speed.report(speed.row_cases(device) | speed.graph_cases(like_cora, device), f"One step, {card}")
+    small = graph_sets.ba_2motifs(Path())[0]
+    small = [graphs.changed(each, edge_attr=torch.ones(each.num_edges, 1)) for each in small]
+    timed = (
+        speed.row_cases(device) | speed.graph_cases(like_cora, device) | speed.subgraph_cases(small, device)
+    )
+    kept = {
+        name: case
+        for name, case in timed.items()
+        if "compiled" not in name or name == "VIB, compiled / by hand"
+    }
+    speed.report(kept, f"One step, {card}")
+
+    ends["compiled"] = compiled(device, 60 * arguments.minutes - (time.monotonic() - start))
+    print_table("Final distortion, compiled; a blank did not run", ends[["plain", "compiled"]].round(3))
+    require_alike(ends)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as f
 from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn import DeepGraphInfomax, GATConv, GCNConv, MessagePassing, global_max_pool
 from torch_geometric.nn.norm import InstanceNorm
-from torch_geometric.loader import DataLoader
 
 import pyro_ib as ib
 

@@ -4,7 +4,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -16,7 +15,7 @@ import torch
 
 import pyro_ib as ib
 from benchmarks import graphs
-from benchmarks.common import options, print_table
+from benchmarks.common import ROOT, options, print_table, released
 
 TURNS = 40
 CASES = (
@@ -100,15 +99,8 @@ def main() -> None:
         torch.set_num_threads(1)
         warnings.simplefilter("ignore")
         return work(arguments.work, arguments.data)
-    root = Path(__file__).parents[1]
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.run(
-            ["git", "archive", arguments.release], cwd=root, check=True, capture_output=True
-        )
-        subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
-        table = pd.DataFrame(
-            {case: race(case, [Path(old), root], arguments.data) for case in arguments.only}
-        ).T
+    with released(arguments.release) as old:
+        table = pd.DataFrame({case: race(case, [old, ROOT], arguments.data) for case in arguments.only}).T
     print_table(f"Beside {arguments.release}, one thread", table.round(2))
 
 

@@ -114,8 +114,6 @@ def row_cases(device: str) -> dict[str, Callable[[], dict[str, float]]]:
         cases[f"{name} / by hand"] = case
         cases[f"{name}, compiled / by hand"] = partial(case, compile=True)
     cases["MNIST network, compiled in bfloat16 / by hand"] = partial(mnist, compile=True, bfloat16=True)
-    if device.startswith("cuda"):
-        cases["VIB, compiled / stock SVI"] = partial(against_svi, compile=True)
     return cases
 
 

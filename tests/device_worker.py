@@ -4,6 +4,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+from unittest import mock
 
 import matplotlib
 import pyro
@@ -15,6 +16,7 @@ from torch import nn
 
 import pyro_ib as ib
 from pyro_ib import precision
+from pyro_ib.inference import defaults
 from pyro_ib.inputs import moved
 from tests import stand_in
 from tests.helpers import blobs, fit
@@ -70,6 +72,10 @@ def calls(name, pair, inputs):
     extra = {"validation": 0.3} if rows or name in ("mib", "subgraph") else {}
     yield "fit", lambda: fit(pair, data, epochs=2, device=DEVICE, **extra)
     yield "fit, data on the device", lambda: fit(pair, moved(data, DEVICE), epochs=1)
+    if inputs and not graph:
+        yield "no wait within an epoch", lambda: waits_grow_with_epochs_alone(pair, data)
+    if name == "vib":
+        yield "fit, replayed", lambda: waits_grow_with_epochs_alone(pair, data, replayed=True)
     if name in ("vib", "gib-bern", "subgraph"):
         yield "fit, weighted", lambda: fit(pair, data, epochs=1, class_weight="balanced")
     if name in ("gib-bern", "dgi"):
@@ -129,6 +135,23 @@ def calls(name, pair, inputs):
     )
     if not name.startswith("own"):
         yield "save and load", lambda: reloaded(pair).encode(*first)
+
+
+def waits_grow_with_epochs_alone(pair, data, replayed=False):
+    """An epoch of two batches reads as much back from the device as an epoch of one."""
+    counts = []
+    for batch_size in (60, 30 if len(pair._checked(data)[0]) == 60 else 6):
+        seen = []
+        with mock.patch.object(defaults, "WORTH_RECORDING", 0 if replayed else 400):
+            fit(
+                pair,
+                data,
+                epochs=2,
+                batch_size=batch_size,
+                callback=lambda _, seen=seen: seen.append(len(stand_in.waits)),
+            )
+        counts.append(seen[1] - seen[0])
+    assert counts[0] == counts[1] > 0, counts
 
 
 def reloaded(pair):

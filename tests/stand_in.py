@@ -66,7 +66,8 @@ def cloned(storage, clone=torch.UntypedStorage.clone):
 
 def run(op, *args, **kwargs):
     name, given = op.overloadpacket.__name__, tree_flatten((args, kwargs))[0]
-    if name in WAITS or (op in ACROSS and not ours(args[1])):
+    masked = name == "index" and any(each is not None and each.dtype == torch.bool for each in args[1])
+    if name in WAITS or masked or (op in ACROSS and not ours(args[1])):
         waits.append(name)
     if op in ACROSS:
         on_host(args[1]).copy_(on_host(args[0]))

@@ -159,6 +159,6 @@ def test_the_device_checks_need_only_the_core_libraries():
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
         "from benchmarks import cuda\n"
-        "assert len(cuda.agreement('cpu')) == 12"
+        "assert len(cuda.agreement('cpu')) == 13"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[1])

@@ -1,6 +1,7 @@
 """``fit`` and ``sweep``: train, compare with a control and a baseline, and fill the run's folder."""
 
 import os
+import pkgutil
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -14,10 +15,8 @@ import pandas as pd
 from pyro_ib import checks
 from pyro_ib.cli import folder, report
 from pyro_ib.cli.column_tasks import ColumnsTask, ForgettingTask
-from pyro_ib.cli.graph_tasks import EmbeddingTask, LabelTask
 from pyro_ib.cli.inputs import say
 from pyro_ib.cli.options import Job
-from pyro_ib.cli.subgraph_task import SubgraphTask
 from pyro_ib.cli.table_tasks import ConditionalTask, TableTask, ViewsTask
 from pyro_ib.cli.task import Task
 from pyro_ib.data.spelling import printable
@@ -29,15 +28,21 @@ from pyro_ib.inference.sweep import sweep
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.storage import save
 
+
+def _on_graphs(name: str) -> Any:
+    """PyG is slow to import, and a table has no use for it."""
+    return lambda job: pkgutil.resolve_name(f"pyro_ib.cli.{name}")(job)
+
+
 TASKS: dict[str, Any] = {
     "vib": TableTask,
     "ceb": ConditionalTask,
     "dib": ColumnsTask,
-    "subgraph": SubgraphTask,
+    "subgraph": _on_graphs("subgraph_task:SubgraphTask"),
     "mib": ViewsTask,
-    "gib-bern": LabelTask,
-    "gib-cat": LabelTask,
-    "dgi": EmbeddingTask,
+    "gib-bern": _on_graphs("graph_tasks:LabelTask"),
+    "gib-cat": _on_graphs("graph_tasks:LabelTask"),
+    "dgi": _on_graphs("graph_tasks:EmbeddingTask"),
 }
 OURS, CONTROL = "this model", "β = 0"
 POSTERIOR_BYTES = 5e7

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work late, so that ``--help`` is quick."""
 
+import gc
 import inspect
 import io
 import sys
@@ -170,3 +171,12 @@ def demo(
 
     with plain_errors():
         run(out)
+
+
+def main() -> None:
+    """Run the command. Imports make a million lasting objects, which the collector need not keep walking."""
+    gc.set_threshold(100_000)
+    try:
+        app()
+    finally:
+        gc.freeze()

@@ -1,0 +1,70 @@
+"""Whole runs by the clock: the command beside an earlier release, and a sweep on several cores."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import pandas as pd
+import torch
+from sklearn.datasets import load_digits
+
+import pyro_ib as ib
+from benchmarks.common import ROOT, options, print_table, released, summary
+
+COMMAND = "from pyro_ib.cli import main; getattr(main, 'main', main.app)()"
+
+
+def fitted(root: Path, arguments: Namespace, seed: int) -> tuple[float, float]:
+    """Return the seconds of ``pyro-ib fit vib`` with the code in ``root``, and its R² on the test rows."""
+    table, threads = arguments.data.absolute() / "tables" / "diamonds.csv", str(arguments.threads)
+    with tempfile.TemporaryDirectory() as out:
+        call = [sys.executable, "-c", COMMAND, "fit", "vib", table, "--target", "price", "--out", out]
+        start, env = time.perf_counter(), {**os.environ, "OMP_NUM_THREADS": threads}
+        subprocess.run([*call, "--seed", str(seed)], cwd=root, env=env, check=True, capture_output=True)
+        return time.perf_counter() - start, json.loads(Path(out, "metrics.json").read_text())["r2"]
+
+
+def command(arguments: Namespace) -> None:
+    rows = []
+    with released(arguments.release) as old:
+        subprocess.run([sys.executable, "-m", "compileall", "-q", old], check=True)
+        for seed in arguments.seeds:
+            (before, was), (now, score) = (fitted(root, arguments, seed) for root in (old, ROOT))
+            rows.append({"seconds": now, "times as fast": before / now, "R²": score, "the release's R²": was})
+    table = pd.DataFrame(rows).agg(lambda column: summary(column, 4)).to_frame("diamonds").T
+    print_table(f"Beside {arguments.release}, {arguments.threads} threads, seeds {arguments.seeds}", table)
+
+
+def sweep(arguments: Namespace) -> None:
+    data, rows, runs = load_digits(return_X_y=True), {}, []
+    for jobs in (1, arguments.jobs):
+        start = time.perf_counter()
+        runs.append(ib.sweep(ib.VIB(64, 10), data, seeds=arguments.seeds, n_jobs=jobs, progress=False).runs)
+        rows[f"n_jobs={jobs}"] = {"seconds": time.perf_counter() - start}
+    table = pd.DataFrame(rows).T
+    table["times as fast"] = table["seconds"].iloc[0] / table["seconds"]
+    table["largest difference (nats)"] = [(each - runs[0]).abs().max().max() for each in runs]
+    print_table(f"A sweep of {len(runs[0])} fits on digits", table.round(6))
+
+
+PARTS = {"command": command, "sweep": sweep}
+
+
+def main() -> None:
+    parser = options(__doc__, seeds=2)
+    parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
+    parser.add_argument("--release", default="8e050f7", help="the commit to compare with")
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    for part in arguments.parts:
+        PARTS[part](arguments)
+
+
+if __name__ == "__main__":
+    main()
