@@ -131,7 +131,7 @@ def sweep(
         each = built(seed)
         each._columns = each._columns or columns
         policy = reaching(each.recipe.beta, beta)
-        settings = {
+        settings: dict[str, Any] = {
             "beta": policy if term is None else {**others, term: policy},
             "checkpoint": None
             if checkpoint is None

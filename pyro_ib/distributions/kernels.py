@@ -47,10 +47,10 @@ class LogSumExpOfProduct(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        low, high = upstream.aminmax()
+        (rows, weight, bias, *gradients), (low, high) = ctx.saved_tensors, upstream.aminmax()
         if low == high:
-            return *(each * low for each in ctx.saved_tensors[3:]), None
-        return *_log_sum_exp(*ctx.saved_tensors[:3], upstream)[1:], None
+            return *(each * low for each in gradients), None
+        return *_log_sum_exp(rows, weight, bias, upstream)[1:], None
 
 
 def _log_sum_exp(rows: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | None) -> list[Tensor]:

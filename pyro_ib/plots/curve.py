@@ -42,7 +42,7 @@ def plot_curve(curve: Sweep | pd.DataFrame, ax: Axes | None = None) -> Axes:
             label="out of reach",
         )
         ax.set(xlabel="rate (nats)", ylabel="relevance (nats)")
-    ax.legend(frameon=False, loc="lower right")
+    ax.legend(loc="lower right", edgecolor="none", framealpha=0.9)
     return ax
 
 
