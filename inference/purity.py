@@ -28,6 +28,8 @@ EFFECTS = {
 }
 """Names with which code acts, or reads, outside the tensor operations of its step."""
 PLAIN = (str, int, float, type(None), Number, bytes, slice, range, np.ufunc, torch.dtype, torch.device)
+METHODS = (FunctionType, property, staticmethod, classmethod)
+MOST_MARKS = 100_000
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 HELD = ("_parameters", "_buffers", "_modules")
 PASSED_OVER = {"plates", "prototype_trace", "_pyro_context", *vars(nn.Module())} - {"training", *HELD}
@@ -39,16 +41,21 @@ class Reach:
 
     def __init__(self, pair: Any) -> None:
         self.names = {"forward", "__call__", "__getattr__", "__getitem__", "backward"}
-        self.names |= {"against_rival", "rival_loss", "rsample", "sample", "log_prob", "expand"}
+        self.names |= {"against_rival", "rival_loss", "marginal"}
         self.pair, self.opaque, known = pair, False, 0
         self.state = {id(each) for each in (*pair.parameters(), *pair.buffers())}
         # Which methods can run depends on the names in those found so far.
         while known < len(self.names):
             known, self.seen, self.marks = len(self.names), {}, []  # type: ignore[var-annotated]
-            self._visit(tuple(vars(pair)[name] for name in HELD) if _known(type(pair).__module__) else pair)
-            self._visit((pair.model, pair.guide))
+            whole = tuple(vars(pair)[name] for name in HELD) if _known(type(pair).__module__) else pair
+            try:
+                self._visit((whole, pair.model, pair.guide))
+            except RecursionError:
+                self.opaque = True
 
     def _visit(self, value: Any) -> None:
+        if len(self.marks) > MOST_MARKS:
+            raise RecursionError("there is too much to compare at every epoch")
         if isinstance(value, PLAIN):
             self.marks.append(repr(value))
         elif isinstance(value, Tensor):
@@ -86,11 +93,13 @@ class Reach:
         elif isinstance(value, type):
             own = [each for each in value.__mro__ if not _known(each.__module__) and each is not object]
             yield from (part for each in own for part in self._named(vars(each)))
+            if not issubclass(value, nn.Module):  # Pyro may call any method of a law or a transform.
+                yield from (part for each in own for part in vars(each).values() if isinstance(part, METHODS))
             self.opaque |= any(not each.__flags__ & 1 << 9 for each in own)  # Written in C.
         elif isinstance(value, nn.Module):
             yield from self._of_module(value)
         elif isinstance(value, Messenger):
-            yield getattr(value, "fn", None)
+            yield vars(value)
         elif not _known(getattr(value, "__module__", None) or ""):
             self.opaque |= not hasattr(value, "__dict__")
             yield from (type(value), getattr(value, "__dict__", None))
@@ -119,8 +128,11 @@ class Reach:
         yield from (*cells, function.__defaults__, function.__kwdefaults__, vars(function))
         for step in _instructions(function.__code__):
             if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-                self.opaque |= step.argval in EFFECTS and step.argval in vars(builtins)
-                yield function.__globals__.get(step.argval)
+                found = function.__globals__.get(step.argval)
+                self.opaque |= step.argval in EFFECTS and callable(
+                    found if found is not None else vars(builtins).get(step.argval)
+                )
+                yield found
             elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "LOAD_SUPER_ATTR"):
                 self.opaque |= step.argval in EFFECTS
                 self.names.add(step.argval)

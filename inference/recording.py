@@ -23,6 +23,8 @@ from pyro_ib.rng import seeded
 
 aten = torch.ops.aten
 LEAVES_TORCH = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__}
+MOST_ENTRIES = 10**8
+"""Laying out a tape holds all of a step's results at once. A larger step would gain nothing."""
 
 
 def replayer(
@@ -43,7 +45,10 @@ def replayer(
     if _device(owner).type == "cuda":
         with rehearsal(owner):
             return captured(whole, example, _device(owner))
-    return (_device(owner).type == "cpu" and _taped(graph, example, owner)) or whole
+    sizes = [value.numel() for node in graph.graph.nodes if isinstance(value := node.meta.get("val"), Tensor)]
+    return (
+        _device(owner).type == "cpu" and sum(sizes) <= MOST_ENTRIES and _taped(graph, example, owner)
+    ) or whole
 
 
 def _taped(graph: GraphModule, example: list[Tensor], owner: nn.Module) -> Tape | None:
@@ -99,14 +104,14 @@ def _fixed_shapes(graph: GraphModule) -> bool:
 
 @contextmanager
 def rehearsal(owner: nn.Module) -> Iterator[None]:
-    """Run a step that does not count: the random stream and any running statistics are put back."""
-    buffers = [(buffer, buffer.clone()) for buffer in owner.buffers()]
+    """Run a step that does not count: the random stream, and any tensor that it writes into, are put back."""
+    held = [(each, each.detach().clone()) for each in (*owner.parameters(), *owner.buffers())]
     try:
         with seeded(_device(owner), 0):
             yield
     finally:
-        for buffer, before in buffers:
-            buffer.copy_(before)
+        for tensor, before in held:
+            tensor.detach().copy_(before)
 
 
 def _device(owner: nn.Module) -> torch.device:

@@ -42,7 +42,7 @@ def assert_same(found, serial):
     assert found.history.attrs == serial.history.attrs
 
 
-@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize("name", ["vib", "own", pytest.param("graph", marks=pytest.mark.slow)])
 def test_two_processes_give_the_serial_result(name):
     with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
         assert_same(swept(name, n_jobs=2), swept(name))

@@ -13,6 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyro import distributions as dist
+from pyro import set_rng_seed
 from pyro.infer.autoguide import AutoNormal
 from pyro.nn import PyroModule, PyroSample
 from torch import nn
@@ -116,7 +117,21 @@ def imports_its_noise(self, x):
     return x + random()
 
 
+class Jittery(dist.Normal):
+    def log_prob(self, value):
+        return super().log_prob(value) + random.random()
+
+
+def reseeds(self, x):
+    set_rng_seed(0)
+    return x
+
+
+LONG = list(range(200_000))
 IMPURE = [
+    reseeds,
+    lambda self, x: x + len(LONG) * 0,
+    lambda self, x: x + Jittery(x, 1.0).mean,
     counts_on_itself,
     counts_in_an_attribute,
     counts_in_a_global,
@@ -166,6 +181,20 @@ def test_python_that_only_reads_settings_is_replayed_until_a_callback_changes_th
         states.append(snapshot(pair))
     torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
     assert len(replays) == 1 + 4
+
+
+def test_recording_does_not_move_what_a_step_writes_into(replays):
+    class Counting(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 4)
+            self.steps = nn.Parameter(torch.zeros(()), requires_grad=False)
+
+        def forward(self, x):
+            self.steps.add_(self.training)
+            return super().forward(x)
+
+    fit(small_vib(encoder=(encoder := Counting())), blobs(), epochs=5)
+    assert (encoder.steps.item(), len(replays)) == (5, 1 + 5)
 
 
 def test_a_tape_that_disagrees_with_its_graph_is_not_used(replays, monkeypatch):
