@@ -1,6 +1,7 @@
 """The encoder side of Deep Graph Infomax."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -8,63 +9,20 @@ import torch
 from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib.distributions import kernels
-from pyro_ib.graphs import reading
+from pyro_ib.graphs.patch_encoders import PatchEncoder
 from pyro_ib.graphs.patches import Patches, PatchPreparation, normalised
 from pyro_ib.guides.encoders import gaussian_code
-from pyro_ib.nn.graph_layers import NodeLinear
-from pyro_ib.nn.sparse import SparseRows
+from pyro_ib.nn.spherical import SphericalHead
 from pyro_ib.program import Program
 
 Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-class GCNEncoder(nn.Module):
-    """PReLU(ÂXW + b), in two halves, so that XW can be shuffled instead of made twice.
-
-    The mean features of a node's edges join its own.
-    """
-
-    row_sums_to_one: Tensor
-
-    def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
-        super().__init__()
-        self.linear, self.activation = NodeLinear(inputs, latent, dropout), nn.PReLU()
-        self.bias = nn.Parameter(torch.zeros(latent))
-        self.register_buffer("row_sums_to_one", torch.tensor(False))
-        self.edge_linear = NodeLinear(edge_features, latent, dropout) if edge_features else None
-
-    def adapt(self, x: Tensor | SparseRows, edge_means: Any) -> None:
-        """Take sparse counts as shares of their row, as the paper does, and standardise anything else."""
-        values = x if isinstance(x, Tensor) else x.values
-        few = not isinstance(x, Tensor) or x.count_nonzero() < reading.SPARSE_BELOW * x.numel()
-        self.row_sums_to_one.fill_(bool(few and (values >= 0).all()))
-        if not self.row_sums_to_one:
-            self.linear.adapt(x)
-        if self.edge_linear is not None:
-            self.edge_linear.adapt(edge_means)
-
-    def messages(self, x: Tensor | SparseRows, edge_means: Tensor | None) -> Tensor:
-        sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
-        sums = sums.where(self.row_sums_to_one & (sums > 0), 1)
-        own = self.linear(
-            x / sums[:, None]
-            if isinstance(x, Tensor)
-            else SparseRows(x.pattern, x.values / sums[x.pattern.row])
-        )
-        return own if self.edge_linear is None else own + self.edge_linear(edge_means)
-
-    def gather(self, messages: Tensor, links: SparseRows) -> Tensor:
-        state = links.pattern.times(links.values, messages) + self.bias
-        if kernels.pays(state, state.numel()):
-            return kernels.PReLU.apply(state, self.activation.weight)
-        return self.activation(state)
-
-
 class DGIGuide(Program):
     """Encodes the graph as ``z``, and a corruption of it as ``z_corrupted``.
 
-    Given a ``deviation`` layer both are Gaussian, each at half weight in the rate ``patches``.
+    Given a ``deviation`` layer both are Gaussian, each at half weight in the rate ``patches``. Given
+    ``stranger_dropout``, a node's corrupted patch is one of another graph of the batch, under that dropout.
     """
 
     like: Tensor
@@ -75,10 +33,12 @@ class DGIGuide(Program):
         encoder: nn.Module,
         corruption: Corruption | None,
         deviation: nn.Module | None,
+        stranger_dropout: float | None = None,
     ) -> None:
         super().__init__()
         self.prepare, self.encoder, self.corruption, self.deviation = prepare, encoder, corruption, deviation
-        self.register_buffer("like", torch.zeros(()), persistent=False)
+        self.stranger_dropout = stranger_dropout
+        self.register_buffer("like", torch.zeros((), device=torch.get_default_device()), persistent=False)
 
     def forward(self, data: Any) -> None:
         graph = self.prepare(data, self.like)
@@ -97,21 +57,25 @@ class DGIGuide(Program):
         """Return each node's posterior, which is a point unless the patches are Gaussian."""
         if self.deviation is None:
             return Delta(patches, event_dim=1, validate_args=False)
+        if isinstance(self.deviation, SphericalHead):
+            return self.deviation(patches)
         return gaussian_code(patches, self.deviation(patches))
 
     def patches(self, graph: Patches) -> Tensor:
         """Return the clean patches, or their means."""
-        if isinstance(self.encoder, GCNEncoder):
-            return self.encoder.gather(self.encoder.messages(graph.x, graph.edge_means), graph.links)
+        if isinstance(self.encoder, PatchEncoder):
+            return self.encoder.gather(self.encoder.messages(graph.x, graph.edge_means), graph)
         return graph.kept(self.encoder(graph.x, graph.edge_index, **graph.edge_values()))
 
     def _both(self, graph: Patches) -> list[Tensor]:
         encoder, x = self.encoder, graph.x
-        count = len(graph.links.pattern.column_starts)
+        if isinstance(encoder, PatchEncoder) and self.stranger_dropout is not None and graph.graphs > 1:
+            dropped = encoder.gather(encoder.messages(x, graph.edge_means, self.stranger_dropout), graph)
+            return [self.patches(graph), dropped.index_select(0, graph.strangers())]
+        count = len(x if isinstance(x, Tensor) else x.pattern.row_starts)
         order = torch.randperm(count, device=self.like.device)
-        if isinstance(encoder, GCNEncoder) and self.corruption is None:
-            messages = encoder.messages(x, graph.edge_means)
-            return [encoder.gather(each, graph.links) for each in (messages, messages.index_select(0, order))]
+        if isinstance(encoder, PatchEncoder) and self.corruption is None:
+            return encoder.clean_and_shuffled(graph, order)
         assert isinstance(x, Tensor)
         x, edges = (
             (x[order], graph.edge_index)
@@ -125,10 +89,10 @@ class DGIGuide(Program):
             raise ValueError(
                 "a corruption that changes the edges cannot be used with edge_weight or edge_attr"
             )
-        if not isinstance(encoder, GCNEncoder):
+        if not isinstance(encoder, PatchEncoder):
             return [self.patches(graph), graph.kept(encoder(x, edges, **graph.edge_values()))]
         links = (
             graph.links if same else normalised(edges.cpu().numpy(), None, len(x), x.dtype)[0].to(x.device)
         )
-        corrupted = encoder.gather(encoder.messages(x, graph.edge_means), links)
+        corrupted = encoder.gather(encoder.messages(x, graph.edge_means), replace(graph, links=links))
         return [self.patches(graph), corrupted if same else graph.kept(corrupted)]

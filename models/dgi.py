@@ -8,9 +8,11 @@ import pyro
 import torch
 from torch import Tensor, nn
 
+from pyro_ib.distributions import kernels
 from pyro_ib.distributions.codes import code_law
 from pyro_ib.graphs.patches import PatchPreparation
 from pyro_ib.models.critic import jensen_shannon
+from pyro_ib.nn.infomax_kernels import AgainstSummary
 from pyro_ib.program import Program
 
 
@@ -34,7 +36,7 @@ class DGIModel(Program):
         super().__init__()
         self.prepare, self.prior, self.stochastic, self.readout = prepare, prior, stochastic, readout
         self.discriminator = Bilinear(latent) if discriminator is None else discriminator
-        self.register_buffer("like", torch.zeros(()), persistent=False)
+        self.register_buffer("like", torch.zeros((), device=torch.get_default_device()), persistent=False)
 
     def forward(self, data: Any) -> Tensor:
         graph = self.prepare(data, self.like)
@@ -49,16 +51,20 @@ class DGIModel(Program):
 
     def logits(self, clean: Tensor, corrupted: Tensor, graph: Any) -> list[Tensor]:
         """Score both kinds of patch, [..., nodes, latent], against the summary of the node's own graph."""
+        critic, alone = self.discriminator, graph.graphs == 1 and clean.ndim == corrupted.ndim == 2
+        quick = alone and all(kernels.pays(each, each.numel()) for each in (clean, corrupted))
+        if quick and self.readout is None and isinstance(critic, Bilinear):
+            return [each + critic.bias for each in AgainstSummary.apply(clean, corrupted, critic.weight)]
         if self.readout is not None:
             summaries = _for_each_particle(lambda each: self.readout(each, graph.batch), clean)  # type: ignore[misc]
         else:
             summaries = graph.members.times(
                 1 / graph.members.row_sizes().to(clean)[graph.members.row], clean
             ).sigmoid()
-        if isinstance(self.discriminator, Bilinear):
-            return [self.discriminator(patches, summaries, graph.batch) for patches in (clean, corrupted)]
+        if isinstance(critic, Bilinear):
+            return [critic(patches, summaries, graph.batch) for patches in (clean, corrupted)]
         own = summaries.index_select(-2, graph.batch)
-        scores = (_for_each_particle(self.discriminator, patches, own) for patches in (clean, corrupted))
+        scores = (_for_each_particle(critic, patches, own) for patches in (clean, corrupted))
         return [each.reshape(clean.shape[:-1]) for each in scores]
 
 
@@ -74,7 +80,8 @@ class Bilinear(nn.Module):
 
     def __init__(self, latent: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.empty(latent, latent)), nn.Parameter(torch.empty(()))
+        self.weight = nn.Parameter(torch.empty(latent, latent, device=torch.get_default_device()))
+        self.bias = nn.Parameter(self.weight.new_empty(()))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

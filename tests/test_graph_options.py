@@ -44,6 +44,7 @@ BUILT = {
     "GIB.paper": SHARED | {"neighbors": "bernoulli", "hops": 1, "hard": True},
     "DGI": {
         "latent": 3,
+        "preset": "large_graph",
         "edge_features": 1,
         "dropout": 0.5,
         "gaussian": True,
@@ -66,7 +67,12 @@ OF_GIB = {
     "sampler": {"held_out": (True, {"fanout": None})},
 }
 OF_DGI = {
-    "encode": {"smooth": 1, "batch_size": (2, {"fanout": (1,)}), "fanout": ((1,), CUT)},
+    "encode": {
+        "smooth": 1,
+        "restart": (0.2, {"smooth": 1}),
+        "batch_size": (2, {"fanout": (1,)}),
+        "fanout": ((1,), CUT),
+    },
     "bounds": {"draws": 2, "seed": 1},
     "sampler": {"held_out": (True, {"fanout": None})},
 }

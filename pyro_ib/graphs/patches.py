@@ -15,7 +15,7 @@ from pyro_ib.nn.sparse import Bundle, Pattern, SparseRows
 
 @dataclass(frozen=True, eq=False)
 class Patches(Bundle):
-    """``links`` holds the entries of D^-½ (A + I) D^-½, and row g of ``members`` the nodes of graph g."""
+    """``links`` holds the entries of A + I, normalised, and row g of ``members`` the nodes of graph g."""
 
     nodes: int
     x: Tensor | SparseRows
@@ -31,6 +31,33 @@ class Patches(Bundle):
     """Each node's weighted mean of the features of the edges into it."""
     own: Tensor | None = None
     """In a minibatch, the rows of ``x`` that are its ``nodes``. The others are their surroundings."""
+    outer: tuple[SparseRows, ...] = ()
+    """In a minibatch that is sampled layer by layer, the links of the layers before the last.
+
+    A layer's targets are the first of its sources.
+    """
+
+    @property
+    def graphs(self) -> int:
+        return len(self.members.row_starts)
+
+    def strangers(self) -> Tensor:
+        """Draw another graph for each graph, and for each of its nodes one of that graph's."""
+        count, members, device = self.graphs, self.members, self.batch.device
+        other = (
+            torch.arange(count, device=device) + torch.randint(1, count, (count,), device=device)
+        ) % count
+        other, draws = other[self.batch], torch.randint(2**31 - 1, (self.nodes,), device=device)
+        return members.column[members.row_starts[other] + draws % members.row_sizes()[other]]
+
+    def smoothed(self, patches: Tensor, steps: int, restart: float | None) -> Tensor:
+        """Return H + Â^steps H or, given a ``restart``, the personalised PageRank of H's directions."""
+        links = self.links
+        state = start = patches if restart is None else _directions(patches)
+        for _ in range(steps):
+            state = links.pattern.times(links.values, state)
+            state = state if restart is None else state.lerp(start, restart)
+        return start + state if restart is None else _directions(state)
 
     def kept(self, rows: Tensor) -> Tensor:
         return rows if self.own is None else rows[self.own]
@@ -50,6 +77,8 @@ class PatchPreparation:
     edge_features: int
     weighted: bool
     """Whether the encoder takes weights."""
+    pooled: bool = False
+    """Whether the links take a mean, D⁻¹ (A + I), in place of a GCN's D^-½ (A + I) D^-½."""
 
     def __call__(self, data: Any, like: Tensor) -> Patches:
         """Return ``data`` on the device and in the dtype of ``like``. Labels are never read."""
@@ -76,22 +105,25 @@ class PatchPreparation:
         x = reading.positions(reading.adjacency(edges, nodes), batch) if x is None else x
         x = x.toarray() if self.dense and not isinstance(x, np.ndarray) else x
         members = Pattern.of(sparse.csr_array((np.ones(nodes), (batch, np.arange(nodes)))))
-        links, origin = normalised(edges, weights, nodes, dtype)
+        links, origin = normalised(edges, weights, nodes, dtype, self.pooled)
         means = None
         if attr is not None:
             shares = links.values * (origin >= 0)
             shares = shares / links.pattern.row_sums(shares).clamp(min=1e-30)[links.pattern.row]
             means = links.pattern.row_sums(shares * torch.nn.functional.pad(attr, (0, 0, 0, 1))[origin].T).T
-        features, owner = reading.as_features(x, dtype), torch.tensor(batch)
-        return Patches(
-            nodes, features, torch.tensor(edges), links, owner, members, weights, attr, origin, means
-        )
+        features, owner = reading.as_features(x, dtype), torch.tensor(batch, device="cpu")
+        ends = torch.tensor(edges, device="cpu")
+        return Patches(nodes, features, ends, links, owner, members, weights, attr, origin, means)
+
+
+def _directions(rows: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(rows - rows.mean(0))
 
 
 def normalised(
-    edges: np.ndarray, weights: Tensor | None, nodes: int, dtype: torch.dtype
+    edges: np.ndarray, weights: Tensor | None, nodes: int, dtype: torch.dtype, pooled: bool = False
 ) -> tuple[SparseRows, Tensor]:
-    """Return a GCN layer's matrix, and each entry's edge. A repeated edge counts once."""
+    """Return a GCN layer's matrix, or that of a mean, and each entry's edge. A repeated edge counts once."""
     keys, chosen = reading.distinct(edges, weights, nodes)
     order = np.argsort(keys := np.r_[keys, np.arange(nodes) * (nodes + 1)])
     values = np.r_[np.ones(len(chosen)) if weights is None else weights.numpy()[chosen], np.ones(nodes)][
@@ -99,7 +131,6 @@ def normalised(
     ]
     (row, column), origin = np.divmod(keys[order], nodes), np.r_[chosen, np.full(nodes, -1)][order]
     scaling = np.bincount(row, values) ** -0.5
-    pattern = Pattern.of_sorted(torch.tensor(row), torch.tensor(column), nodes, nodes)
-    return SparseRows(
-        pattern, torch.tensor(scaling[row] * values * scaling[column], dtype=dtype)
-    ), torch.tensor(origin)
+    values = scaling[row] * values * scaling[row if pooled else column]
+    pattern = Pattern.of_sorted(torch.from_numpy(row), torch.from_numpy(column), nodes, nodes)
+    return SparseRows(pattern, torch.from_numpy(values).to(dtype)), torch.from_numpy(origin)

@@ -30,9 +30,9 @@ class Rows:
         sizes = self.sizes[rows]
         taken = sizes if most is None else sizes.clamp(max=most)
         owner = torch.repeat_interleave(taken)
-        rank = torch.arange(len(owner)) - (taken.cumsum(0) - taken)[owner]
+        rank = torch.arange(len(owner), device="cpu") - (taken.cumsum(0) - taken)[owner]
         if most is not None:
-            start = (torch.rand(len(rows), dtype=torch.float64) * sizes).long()
+            start = (torch.rand(len(rows), dtype=torch.float64, device="cpu") * sizes).long()
             rank = (rank * sizes[owner] + start[owner]) // taken[owner]
         return owner, self.pattern.row_starts[rows][owner] + rank
 
@@ -48,7 +48,7 @@ class Sampler(ABC):
         self.fanout = [None if most is None else checks.count("each fanout", most) for most in fanout]
         self.graph, self.links = graph, [Rows(pattern) for pattern in patterns]
         self.features = Rows(graph.x.pattern) if isinstance(graph.x, SparseRows) else None
-        self.places = torch.empty(graph.nodes, dtype=torch.long)
+        self.places = torch.empty(graph.nodes, dtype=torch.long, device="cpu")
 
     @abstractmethod
     def batch(self, seeds: Tensor) -> Any:
@@ -56,7 +56,7 @@ class Sampler(ABC):
 
     def ranges(self, batch_size: int) -> Iterator[Tensor]:
         """Yield all the nodes in order."""
-        yield from torch.arange(self.graph.nodes).split(checks.count("batch_size", batch_size))
+        yield from torch.arange(self.graph.nodes, device="cpu").split(checks.count("batch_size", batch_size))
 
     def _around(self, seeds: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the nodes reached, in order, and each pattern's entries. ``places`` numbers them."""
@@ -70,7 +70,7 @@ class Sampler(ABC):
             new = torch.cat(reached).unique()
             frontier = new[nodes[torch.searchsorted(nodes, new).clamp(max=len(nodes) - 1)] != new]
             nodes = torch.cat([nodes, frontier]).sort().values
-        self.places[nodes] = torch.arange(len(nodes))
+        self.places[nodes] = torch.arange(len(nodes), device="cpu")
         return nodes, [torch.cat(entries) for entries in found]
 
     def _features(self, nodes: Tensor) -> Tensor | SparseRows:
@@ -90,19 +90,21 @@ class CandidateSampler(Sampler):
     def __init__(self, graph: Graph, fanout: Sequence[int | None]) -> None:
         super().__init__(graph, graph.hops, fanout)
         self.seeds = (
-            torch.zeros(0, dtype=torch.long)
+            torch.zeros(0, dtype=torch.long, device="cpu")
             if graph.y is None
             else reading.has_target(graph.y).nonzero()[:, 0]
         )
         self.loops = [(hop.kind == SELF).nonzero()[:, 0] for hop in graph.hops]
 
     def batch(self, seeds: Tensor) -> Graph:
-        return self.around(seeds, torch.randint(self.graph.nodes, seeds.shape).unique())
+        return self.around(seeds, torch.randint(self.graph.nodes, seeds.shape, device="cpu").unique())
 
     def around(self, seeds: Tensor, measured: Tensor) -> Graph:
         graph = self.graph
         nodes, found = self._around(torch.cat([seeds, measured]))
-        counted = torch.zeros(len(nodes), dtype=torch.bool).index_fill_(0, self.places[measured], True)
+        counted = torch.zeros(len(nodes), dtype=torch.bool, device="cpu").index_fill_(
+            0, self.places[measured], True
+        )
         hops, origin = [], Origin(graph, [])
         for hop, entries, loops in zip(graph.hops, found, self.loops, strict=True):
             entries = (torch.cat([entries, loops[nodes]]) if len(loops) else entries).unique()
@@ -138,7 +140,7 @@ class PatchSampler(Sampler):
 
     def __init__(self, graph: Patches, fanout: Sequence[int | None]) -> None:
         super().__init__(graph, [graph.links.pattern], fanout)
-        self.seeds = torch.arange(graph.nodes)
+        self.seeds = torch.arange(graph.nodes, device="cpu")
 
     def batch(self, seeds: Tensor) -> Patches:
         graph, (rows,) = self.graph, self.links
@@ -146,15 +148,50 @@ class PatchSampler(Sampler):
         edges = self.places[torch.stack([rows.pattern.column[entries], rows.pattern.row[entries]])]
         owner, own = rows.entries(seeds)
         pattern = Pattern.of_sorted(owner, self.places[rows.pattern.column[own]], len(seeds), len(nodes))
-        graphs, batch = graph.batch[seeds].unique(return_inverse=True)
-        ordered, order = batch.sort(stable=True)
-        members = Pattern.of_sorted(ordered, order, len(graphs), len(seeds))
         links = SparseRows(pattern, graph.links.values[own])
         origin = graph.origin[entries]
         edges, origin = edges[:, origin >= 0], origin[origin >= 0]
         values = _picked(graph.edge_weight, origin), _picked(graph.edge_attr, origin), graph.origin[own]
         x, means = self._features(nodes), _picked(graph.edge_means, nodes)
-        return Patches(len(seeds), x, edges, links, batch, members, *values, means, self.places[seeds])
+        return Patches(len(seeds), x, edges, links, *self._members(seeds), *values, means, self.places[seeds])
+
+    def _members(self, seeds: Tensor) -> tuple[Tensor, Pattern]:
+        """Return each seed's graph, numbered afresh, and each graph's seeds."""
+        graphs, batch = self.graph.batch[seeds].unique(return_inverse=True)
+        ordered, order = batch.sort(stable=True)
+        return batch, Pattern.of_sorted(ordered, order, len(graphs), len(seeds))
+
+
+class LayerSampler(PatchSampler):
+    """For DGI's mean-pooling encoders. Each layer, from the last, draws the neighbours of the nodes it needs.
+
+    So here the first ``fanout`` is that of the seeds themselves. A mean is taken over what was drawn.
+    """
+
+    def __init__(self, graph: Patches, fanout: Sequence[int | None], depth: int) -> None:
+        super().__init__(graph, fanout)
+        if len(fanout) != depth:
+            raise ValueError(
+                f"fanout needs a number for each of the encoder's {depth} layers, not {fanout!r}"
+            )
+
+    def batch(self, seeds: Tensor) -> Patches:
+        graph, (rows,), nodes, layers = self.graph, self.links, seeds, []
+        for most in self.fanout:
+            owner, entries = rows.entries(nodes, most)
+            sources, targets = rows.pattern.column[entries], len(nodes)
+            reached = sources.unique()
+            nodes = torch.cat([nodes, reached[~torch.isin(reached, nodes)]])
+            self.places[nodes] = torch.arange(len(nodes), device="cpu")
+            pattern = Pattern.of_sorted(owner, self.places[sources], targets, len(nodes))
+            shares = graph.links.values[entries]
+            layers.append(SparseRows(pattern, shares / pattern.row_sums(shares)[owner]))
+        # These encoders read the links alone, so the batch lists no edge.
+        x, edges, means = self._features(nodes), graph.edge_index[:, :0], _picked(graph.edge_means, nodes)
+        values = None, None, graph.origin[:0], means
+        return Patches(
+            len(seeds), x, edges, layers[0], *self._members(seeds), *values, outer=(*layers[:0:-1],)
+        )
 
 
 def _picked(values: Tensor | None, places: Tensor) -> Tensor | None:

@@ -9,8 +9,6 @@ These are the sites ``joint`` and ``shuffled``; the paper's loss is half their s
 patches, the sites ``z`` and ``z_corrupted`` add β times their mean KL from a prior.
 """
 
-import copy
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,16 +19,19 @@ from torch import Tensor, nn
 
 from pyro_ib import checks
 from pyro_ib.distributions.codes import code_law
+from pyro_ib.graphs.patch_encoders import DEPTH, GCNEncoder, PatchEncoder
 from pyro_ib.graphs.patches import PatchPreparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
-from pyro_ib.graphs.sampling import PatchSampler
-from pyro_ib.guides.dgi import Corruption, DGIGuide, GCNEncoder
+from pyro_ib.graphs.sampling import LayerSampler, PatchSampler
+from pyro_ib.guides.dgi import Corruption, DGIGuide
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
 from pyro_ib.information.brackets import bracketed
 from pyro_ib.inputs import Inputs
+from pyro_ib.methods.dgi_encoders import FANOUT, chosen_preset, patch_width, takes
 from pyro_ib.models.critic import CHANCE, critic_finding, critic_gain, warn_at_chance
 from pyro_ib.models.dgi import DGIModel
 from pyro_ib.models.priors import NormalPrior
+from pyro_ib.nn.spherical import SphericalHead, SphericalPrior
 from pyro_ib.pair import Pair
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe
@@ -40,23 +41,39 @@ from pyro_ib.tracing.sites import traced
 
 
 class DGI(Pair):
-    """Node embeddings learnt without labels. The defaults are the paper's.
+    """Node embeddings learnt without labels, by Deep Graph Infomax. The defaults are the paper's.
 
-    ``model`` and ``guide`` take one ``torch_geometric`` ``Data`` or ``Batch``.
+    An encoder sums up each node's surroundings as a vector, its patch. It learns by making the patches of the
+    real graph easy to tell from those of a corrupted one. ``model`` and ``guide`` take one
+    ``torch_geometric`` ``Data`` or ``Batch``.
 
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
-        latent: The width of a patch: 512, or that of your encoder's.
+        latent: The width of a patch: 512, or 1024 with the preset ``"tuned"``, or that of your encoder's.
+        preset: Another recipe than the paper's for one small graph. ``"tuned"`` gives each node a Gaussian
+            posterior, and the best embeddings of citation graphs. ``"large_graph"`` is the paper's encoder
+            for minibatches of sampled neighbours, and ``"many_graphs"`` its recipe for a set of graphs.
         edge_features: The width of ``data.edge_attr``, if it is to be read. ``edge_weight`` always is.
-        dropout: The chance that the default encoder drops each feature in training.
-        gaussian: Whether patches are Gaussian, which gives a rate, a β and a posterior.
-        prior: A module that returns their prior; by default the standard Normal.
+        dropout: The chance that the library's encoders drop each feature in training.
+        gaussian: Whether patches are Gaussian, which gives a rate, a β and a posterior. Those of the
+            preset ``"tuned"`` always are.
+        prior: A module that returns their prior; by default a Normal around 0.
         encoder: Your own ``module(x, edge_index)``, giving [nodes, latent]. It is never reset.
             It gets ``edge_weight`` and ``edge_attr`` under those names.
         corruption: ``function(x, edge_index)``, giving a changed ``(x, edge_index)`` with as many nodes.
-        readout: ``function(patches, batch)``, giving [graphs, width].
+        readout: ``function(patches, batch)``, giving each graph's summary, [graphs, width].
         discriminator: ``module(patches, summaries)``, giving a logit for each node. A node's row of
             ``summaries`` is that of its own graph.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> from torch_geometric.data import Data
+        >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
+        >>> pair = ib.DGI(4, latent=8)
+        >>> history = ib.fit(pair, data, epochs=5, progress=False)
+        >>> pair.encode(data).shape
+        torch.Size([20, 8])
     """
 
     model: DGIModel
@@ -69,6 +86,7 @@ class DGI(Pair):
         in_features: int,
         latent: int | None = None,
         *,
+        preset: str | None = None,
         edge_features: int = 0,
         dropout: float = 0.0,
         gaussian: bool = False,
@@ -80,32 +98,50 @@ class DGI(Pair):
     ) -> None:
         arguments = dict(locals())
         width = checks.count("in_features", in_features, least=0) or POSITION_WIDTH
+        chosen = chosen_preset(preset, encoder=encoder, corruption=corruption)
+        gaussian = bool(gaussian) or chosen.unit is not None
         if prior is not None and not gaussian:
             raise ValueError("a prior needs gaussian=True: patches that are points have no rate")
         edge_features, dense = (
             checks.count("edge_features", edge_features, least=0),
             (encoder, corruption) != (None, None),
         )
+        weighted = encoder is None or takes(encoder, "edge_weight")
         prepare = PatchPreparation(
-            in_features, dense, edge_features, encoder is None or _takes(encoder, "edge_weight")
+            in_features, dense, edge_features, weighted, chosen.encoder is not GCNEncoder
         )
         if encoder is None:
-            latent = checks.count("latent", 512 if latent is None else latent)
-            encoder = GCNEncoder(width, latent, checks.number("dropout", dropout, below=1), edge_features)
+            latent = checks.count("latent", chosen.latent if latent is None else latent)
+            encoder = chosen.encoder(width, latent, checks.number("dropout", dropout, below=1), edge_features)
         else:
             checks.unused("beside your own encoder", dropout=bool(dropout))
-            latent = _patch_width(encoder, width, edge_features, latent)
-        prior = NormalPrior(latent) if prior is None else prior
+            latent = patch_width(encoder, width, edge_features, latent)
+        if prior is None:
+            prior = SphericalPrior(latent, chosen.unit) if chosen.unit else NormalPrior(latent)
         if (found := code_law(prior(), "prior").event_shape[0]) != latent:
             raise ValueError(f"the prior has width {found}, but the patches have {latent}")
-        guide = DGIGuide(prepare, encoder, corruption, nn.Linear(latent, latent) if gaussian else None)
-        model = DGIModel(prepare, latent, prior, bool(gaussian), readout, discriminator)
-        recipe = Recipe(1e-4 if gaussian else 0.0, 1e-3, 10_000, cosine=False, until_flat=20, patience=0.002)
-        super().__init__(model, guide, recipe)
+        deviation: nn.Module | None = None
+        if gaussian:
+            deviation = SphericalHead(latent, chosen.unit) if chosen.unit else nn.Linear(latent, latent)
+        guide = DGIGuide(prepare, encoder, corruption, deviation, chosen.stranger_dropout)
+        model = DGIModel(prepare, latent, prior, gaussian, readout, discriminator)
+        super().__init__(model, guide, chosen.recipe if gaussian else replace(chosen.recipe, beta=0.0))
         self._built_from(arguments, latent=latent)
 
     def posterior(self, data: Any) -> TorchDistribution:
-        """Return each node's posterior: a point, unless the pair is ``gaussian``. Any graph will do."""
+        """Return each node's posterior over its patch, which is a point unless the patches are Gaussian.
+
+        Args:
+            data: A graph or a batch of graphs, which need not be the one trained on.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> from torch_geometric.data import Data
+            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
+            >>> ib.DGI(4, 8, gaussian=True).posterior(data).stddev.shape
+            torch.Size([20, 8])
+        """
         graph = self.prepare(data)[0]
         with self._evaluating():
             return self.guide.law(self.guide.patches(graph))
@@ -115,37 +151,66 @@ class DGI(Pair):
         data: Any,
         smooth: int = 0,
         *,
+        restart: float | None = None,
         batch_size: int | None = None,
         fanout: Sequence[int | None] | None = None,
     ) -> Tensor:
-        """Return the patches H, or their means, [nodes, latent].
+        """Return the nodes' embeddings, [nodes, latent]: the patches H, or their posterior means.
 
         Args:
-            smooth: If it is k > 0, return H + Â^k H, which helps where linked nodes are alike.
+            data: A graph or a batch of graphs, which need not be the one trained on.
+            smooth: If it is k > 0, return H + Â^k H, where Â averages over a node's neighbourhood. That helps
+                where linked nodes are alike.
+            restart: Smooth by personalised PageRank instead: at each of the ``smooth`` steps, a node takes
+                this share from its own patch and the rest from its neighbourhood. Before and after, rows are
+                centred on their mean over ``data`` and scaled to length 1.
             batch_size: Encode this many nodes at a time, as ``fit`` does, and return the result on the CPU.
+            fanout: With ``batch_size``, the neighbours to draw at each step outwards, as in ``fit``.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> from torch_geometric.data import Data
+            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
+            >>> ib.DGI(4, 8).encode(data, smooth=10, restart=0.2).shape
+            torch.Size([20, 8])
         """
+        smooth = checks.count("smooth", smooth, least=0)
+        if restart is not None:
+            restart = checks.number("restart", restart, below=1)
+            if not smooth:
+                raise ValueError("restart needs steps to restart from; give smooth too, such as smooth=10")
         if batch_size is None:
             checks.unused("without a batch_size", fanout=fanout is not None)
             graph = self.prepare(data)[0]
             patches = self.posterior(graph).mean
         else:
             sampler = self.sampler(data, fanout)
-            graph, patches = (
-                sampler.graph,
-                torch.empty(len(sampler.seeds), self._arguments["latent"], dtype=self._dtype),
-            )
+            graph = sampler.graph
+            patches = torch.empty(graph.nodes, self._arguments["latent"], dtype=self._dtype, device="cpu")
             with self._evaluating():
                 for nodes in sampler.ranges(batch_size):
                     patches[nodes] = self.guide.patches(sampler.batch(nodes).to(self._device)).cpu()
-        spread = patches
-        for _ in range(checks.count("smooth", smooth, least=0)):
-            spread = graph.links.pattern.times(graph.links.values, spread)
-        return patches + spread if smooth else patches
+        return graph.smoothed(patches, smooth, restart) if smooth else patches
 
     def bounds(  # type: ignore[override]
         self, data: Any, draws: int = 16, *, seed: int = 0
     ) -> Bounds:
-        """Return an upper bound on what a node's Gaussian patch keeps of its surroundings."""
+        """Return an upper bound on what a node's Gaussian patch keeps of its surroundings.
+
+        Args:
+            data: A graph or a batch of graphs.
+            draws: The draws that estimate the rate, if its KL from the prior has no closed form.
+            seed: Decides those draws.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> from torch_geometric.data import Data
+            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
+            >>> ib.DGI(4, 8, gaussian=True).bounds(data).rate.unit
+            'nats per node'
+        """
         if not self.model.stochastic:
             raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
         law, draws = self.posterior(data), checks.count("draws", draws)
@@ -155,6 +220,19 @@ class DGI(Pair):
         return bracketed(found, law.mean, law.stddev, seed)
 
     def measure(self, data: Any) -> Bounds:
+        """Return the rate and the relevance by which ``sweep`` compares fits.
+
+        Args:
+            data: A graph or a batch of graphs.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> from torch_geometric.data import Data
+            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
+            >>> ib.DGI(4, 8, gaussian=True).measure(data).relevance.unit
+            'nats per node'
+        """
         bounds, graph = self.bounds(data), self.prepare(data)[0]
         with self._evaluating():
             sites = traced(self.model, self.guide, graph)[1]
@@ -168,7 +246,19 @@ class DGI(Pair):
         return torch.stack([divergence(law, prior, law.sample()) for _ in range(draws)]).mean(0)
 
     def prepare(self, data: Any) -> Inputs:
-        """Return a graph with its links normalised."""
+        """Check a graph and normalise its links, and return it as the arguments of model and guide.
+
+        Args:
+            data: A graph or a batch of graphs.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> from torch_geometric.data import Data
+            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
+            >>> ib.DGI(4, 8).prepare(data)[0].nodes
+            20
+        """
         return (self.guide.prepare(data[0] if isinstance(data, tuple) else data, self.guide.like),)
 
     def screened(self, data: Any, training: bool) -> Any:
@@ -176,9 +266,14 @@ class DGI(Pair):
         return tamed_graph(data, self._dtype) if hasattr(data, "num_nodes") else data
 
     def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
+        if held_out:
+            return None
+        graph = self.guide.prepare(data, self.guide.like.cpu())
+        if self.guide.prepare.pooled:
+            return LayerSampler(graph, FANOUT if fanout is None else fanout, DEPTH)
         if fanout is None:
-            fanout = () if isinstance(self.guide.encoder, GCNEncoder) else (10,)
-        return None if held_out else PatchSampler(self.guide.prepare(data, self.guide.like.cpu()), fanout)
+            fanout = () if isinstance(self.guide.encoder, PatchEncoder) else (10,)
+        return PatchSampler(graph, fanout)
 
     def labelled(self, *inputs: Any) -> int:
         return inputs[0].nodes
@@ -188,9 +283,14 @@ class DGI(Pair):
             raise ValueError(
                 "beta weighs a rate, and patches that are points have none; build with gaussian=True"
             )
+        if self.guide.stranger_dropout is not None and graph.graphs < 2:
+            raise ValueError(
+                "the preset 'many_graphs' takes its negatives from another graph; "
+                "give a Batch, or a DataLoader whose batch_size is at least 2"
+            )
 
     def adapt(self, graph: Any) -> None:
-        if isinstance(self.guide.encoder, GCNEncoder):
+        if isinstance(self.guide.encoder, PatchEncoder):
             self.guide.encoder.adapt(graph.x, graph.edge_means)
 
     def review(self, row: Mapping[str, float], *sample: Any) -> None:
@@ -207,31 +307,3 @@ class DGI(Pair):
                 rate: Any = run.rate(exact)
                 yield Variable(group, "rate", rate.dims, 2 * rate.values, averaged=exact)
             yield Variable(CHAINS, "probability", rate.dims, run.model["joint"]["fn"].probs[None])
-
-
-def _takes(encoder: nn.Module, name: str) -> bool:
-    return name in inspect.signature(encoder.forward).parameters
-
-
-def _patch_width(encoder: nn.Module, features: int, edge_features: int, latent: int | None) -> int:
-    """Run a user's encoder on two nodes. A copy does it, since a layer may cache the graph it sees."""
-    if any(map(nn.parameter.is_lazy, encoder.parameters())):
-        raise ValueError("the encoder has lazy layers; give their sizes, or run it once first")
-    like = next(encoder.parameters(), torch.empty(0))
-    edges = torch.tensor([[0, 1], [1, 0]], device=like.device)
-    if edge_features and not _takes(encoder, "edge_attr"):
-        raise ValueError("with edge_features, the encoder's forward needs an argument named edge_attr")
-    values = {"edge_weight": like.new_ones(2)} if _takes(encoder, "edge_weight") else {}
-    values |= {"edge_attr": like.new_zeros(2, edge_features)} if edge_features else {}
-    try:
-        with torch.no_grad():
-            found = copy.deepcopy(encoder).eval()(like.new_zeros(2, features), edges, **values).shape[-1]
-    except (TypeError, AttributeError) as error:
-        hint = "; if it needs edge_attr, give edge_features=" * (not edge_features)
-        raise ValueError(f"the encoder cannot be called on x and edge_index{hint} ({error})") from error
-    except RuntimeError as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"the encoder cannot take {features} features a node: {reason}") from error
-    if latent not in (None, found):
-        raise ValueError(f"latent is {latent}, but the encoder gives {found} numbers a node")
-    return found

@@ -1,0 +1,150 @@
+"""The three encoders of the Deep Graph Infomax paper.
+
+Each works in two halves. ``messages`` maps every node's own features, and ``gather`` passes the results along
+the links. A shuffle of the nodes can then be applied to the messages, which need not be made twice.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pyro_ib import checks
+from pyro_ib.distributions import kernels
+from pyro_ib.graphs import reading
+from pyro_ib.graphs.patches import Patches
+from pyro_ib.nn.graph_layers import NodeLinear
+from pyro_ib.nn.infomax_kernels import CleanAndShuffled
+from pyro_ib.nn.sparse import SparseRows, dropout
+
+DEPTH = 3
+"""The layers of a mean-pooling encoder."""
+
+
+class PatchEncoder(nn.Module, ABC):
+    """A message is a linear map of a node's features, plus one of the mean features of its edges."""
+
+    row_sums_to_one: Tensor
+
+    def __init__(self, inputs: int, width: int, dropout: float, edge_features: int, blocks: int = 1) -> None:
+        super().__init__()
+        self.linear, self.activation = NodeLinear(inputs, blocks * width, dropout, blocks), nn.PReLU()
+        self.register_buffer("row_sums_to_one", torch.tensor(False, device=self.linear.weight.device))
+        self.edge_linear = (
+            NodeLinear(edge_features, blocks * width, dropout, blocks) if edge_features else None
+        )
+
+    def adapt(self, x: Tensor | SparseRows, edge_means: Any) -> None:
+        """Take sparse counts as shares of their row, as the paper does, and standardise anything else."""
+        values = x if isinstance(x, Tensor) else x.values
+        few = not isinstance(x, Tensor) or x.count_nonzero() < reading.SPARSE_BELOW * x.numel()
+        self.row_sums_to_one.fill_(bool(few and (values >= 0).all()))
+        if not self.row_sums_to_one:
+            self.linear.adapt(x)
+        if self.edge_linear is not None:
+            self.edge_linear.adapt(edge_means)
+
+    def messages(self, x: Tensor | SparseRows, edge_means: Tensor | None, dropped: float = 0.0) -> Tensor:
+        """Return what each node sends. ``dropped`` is a dropout of its features that evaluation keeps."""
+        own = self.linear(self._scaled(x, dropped))
+        return own if self.edge_linear is None else own + self.edge_linear(edge_means)
+
+    @abstractmethod
+    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+        """Return the patches of the graph's ``nodes``."""
+
+    def clean_and_shuffled(self, graph: Patches, order: Tensor) -> list[Tensor]:
+        """Return the graph's patches, and those of the graph whose features are taken in ``order``."""
+        messages = self.messages(graph.x, graph.edge_means)
+        return [self.gather(each, graph) for each in (messages, messages.index_select(0, order))]
+
+    def _scaled(self, x: Any, dropped: float) -> Any:
+        sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
+        sums = sums.where(self.row_sums_to_one & (sums > 0), 1)
+        if isinstance(x, Tensor):
+            return dropout(x / sums[:, None], dropped)
+        return SparseRows(x.pattern, dropout(x.values / sums.index_select(0, x.pattern.row), dropped))
+
+
+class GCNEncoder(PatchEncoder):
+    """PReLU(ÂXW + b)."""
+
+    def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
+        super().__init__(inputs, latent, dropout, edge_features)
+        self.bias = nn.Parameter(self.linear.weight.new_zeros(latent))
+
+    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+        return _activated(self.activation, _spread(graph.links, messages) + self.bias)
+
+    def clean_and_shuffled(self, graph: Patches, order: Tensor) -> list[Tensor]:
+        linear = self.linear
+        quick = (
+            isinstance(graph.x, SparseRows)
+            and self.edge_linear is None
+            and kernels.pays(linear.weight, graph.nodes * len(self.bias))
+            and not linear.loc.any()
+        )
+        if not quick:
+            return super().clean_and_shuffled(graph, order)
+        x = self._scaled(graph.x, linear.dropout if linear.training else 0.0)
+        weight = linear.weight if (linear.gain == 1).all() else linear.gain * linear.weight
+        return list(CleanAndShuffled.apply(weight, self.bias, self.activation.weight, x, graph.links, order))
+
+
+class JoinedPooling(PatchEncoder):
+    """Three layers PReLU(HΘ' ‖ MP(H)), where MP(H) is a linear map of the mean over a node's neighbourhood.
+
+    Each of the two parts takes half of a layer's width.
+    """
+
+    def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
+        super().__init__(inputs, checks.count("latent", latent, least=2), dropout, edge_features)
+        self.halves = [latent // 2, latent - latent // 2]
+        self.own, self.pooled = (_maps(latent, half) for half in self.halves)
+        self.activations = nn.ModuleList(nn.PReLU() for _ in self.own)
+
+    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+        (first, *later), (kept, sent) = _layers(graph), messages.split(self.halves, -1)
+        state = _activated(self.activation, torch.cat([_targets(first, kept), _spread(first, sent)], -1))
+        for links, own, pooled, unit in zip(later, self.own, self.pooled, self.activations, strict=True):
+            parts = [own(_targets(links, state)), pooled(_spread(links, state))]
+            state = _activated(unit, torch.cat(parts, -1))
+        return state
+
+
+class SkipPooling(PatchEncoder):
+    """Three layers PReLU(MP(·)). The first takes X, and each other XW plus the outputs of all before it."""
+
+    def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
+        super().__init__(inputs, latent, dropout, edge_features, blocks=2)
+        self.pooled = _maps(latent, latent)
+        self.activations = nn.ModuleList(nn.PReLU() for _ in self.pooled)
+
+    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+        (first, *later), (total, sent) = _layers(graph), messages.chunk(2, -1)
+        state = _activated(self.activation, _spread(first, sent))
+        for links, pooled, unit in zip(later, self.pooled, self.activations, strict=True):
+            total = total[: len(state)] + state
+            state = _activated(unit, pooled(_spread(links, total)))
+        return state
+
+
+def _maps(inputs: int, outputs: int) -> nn.ModuleList:
+    return nn.ModuleList(NodeLinear(inputs, outputs, 0.0) for _ in range(DEPTH - 1))
+
+
+def _layers(graph: Patches) -> list[SparseRows]:
+    return [*(graph.outer or [graph.links] * (DEPTH - 1)), graph.links]
+
+
+def _spread(links: SparseRows, rows: Tensor) -> Tensor:
+    return links.pattern.times(links.values, rows)
+
+
+def _targets(links: SparseRows, rows: Tensor) -> Tensor:
+    return rows[: len(links.pattern.row_starts)]
+
+
+def _activated(unit: Any, state: Tensor) -> Tensor:
+    return kernels.PReLU.apply(state, unit.weight) if kernels.pays(state, state.numel()) else unit(state)
