@@ -1,0 +1,57 @@
+"""The preset "tuned" on the citation graphs, beside its controls, under a probe with a chosen weight decay.
+
+The setting was chosen on the labels of training and validation nodes, with seeds 10 to 12.
+"""
+
+from argparse import Namespace
+
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+from torch_geometric.data import Data
+
+import pyro_ib as ib
+from benchmarks import graphs
+from benchmarks.dgi_probe import report
+
+BATCH, EPOCHS = 4096, 50
+CONTROLLED = 3
+"""The seeds below this are also fitted at β = 0."""
+DIFFUSION = {"smooth": 10, "restart": 0.2}
+STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+"""scikit-learn's C, the inverse of the weight decay."""
+
+
+def probe(codes: Tensor, data: Data, mask: Tensor) -> float:
+    """Fit logistic regressions to the training nodes, and score the one that is best on validation nodes."""
+    x, y = codes.cpu().double().numpy(), data.y.numpy()
+    train, validation, scored = ((x[part], y[part]) for part in (data.train_mask, data.val_mask, mask))
+    fitted = [LogisticRegression(C=strength, max_iter=1000).fit(*train) for strength in STRENGTHS]
+    return 100 * max(fitted, key=lambda each: each.score(*validation)).score(*scored)
+
+
+def measure(arguments: Namespace, graph: str, mask: str, seed: int) -> dict[str, float]:
+    data = graphs.load(arguments.data, graph)
+    torch.manual_seed(seed)
+    untrained = ib.DGI(data.num_features, preset="tuned")
+    (prepared,) = untrained.prepare(data)
+    codes = {
+        "raw features, diffused": prepared.smoothed(data.x, *DIFFUSION.values()),
+        "untrained encoder, diffused": untrained.encode(data, **DIFFUSION),
+    }
+    rates = {}
+    for name, beta in [("tuned", None)] + [("β = 0", 0.0)] * (seed < CONTROLLED):
+        pair = ib.DGI(data.num_features, preset="tuned")
+        history = ib.fit(
+            pair, data, beta, EPOCHS, batch_size=BATCH, seed=seed, device=arguments.device, progress=False
+        )
+        codes[f"{name}, diffused"] = pair.encode(data, **DIFFUSION)
+        rates[f"{name}: rate (nats per node)"] = history["rate"].iloc[-1]
+        if beta is None:
+            means = pair.encode(data)
+            codes[f"{name}, not diffused"] = torch.nn.functional.normalize(means - means.mean(0))
+    return {name: probe(each, data, data[mask]) for name, each in codes.items()} | rates
+
+
+if __name__ == "__main__":
+    report(__doc__, "dgi_tuned", measure)
