@@ -51,7 +51,7 @@ class DGI(Pair):
         in_features: The width of ``data.x``, or 0 for a graph without features.
         latent: The width of a patch: 512, or 1024 with the preset ``"tuned"``, or that of your encoder's.
         preset: Another recipe than the paper's for one small graph. ``"tuned"`` gives each node a Gaussian
-            posterior, and the best embeddings of citation graphs. ``"large_graph"`` is the paper's encoder
+            posterior that suits sparse features. ``"large_graph"`` is the paper's encoder
             for minibatches of sampled neighbours, and ``"many_graphs"`` its recipe for a set of graphs.
         edge_features: The width of ``data.edge_attr``, if it is to be read. ``edge_weight`` always is.
         dropout: The chance that the library's encoders drop each feature in training.
@@ -220,19 +220,7 @@ class DGI(Pair):
         return bracketed(found, law.mean, law.stddev, seed)
 
     def measure(self, data: Any) -> Bounds:
-        """Return the rate and the relevance by which ``sweep`` compares fits.
-
-        Args:
-            data: A graph or a batch of graphs.
-
-        Example:
-            >>> import torch
-            >>> import pyro_ib as ib
-            >>> from torch_geometric.data import Data
-            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
-            >>> ib.DGI(4, 8, gaussian=True).measure(data).relevance.unit
-            'nats per node'
-        """
+        """Return the rate and the relevance by which ``sweep`` compares fits."""
         bounds, graph = self.bounds(data), self.prepare(data)[0]
         with self._evaluating():
             sites = traced(self.model, self.guide, graph)[1]
@@ -246,19 +234,7 @@ class DGI(Pair):
         return torch.stack([divergence(law, prior, law.sample()) for _ in range(draws)]).mean(0)
 
     def prepare(self, data: Any) -> Inputs:
-        """Check a graph and normalise its links, and return it as the arguments of model and guide.
-
-        Args:
-            data: A graph or a batch of graphs.
-
-        Example:
-            >>> import torch
-            >>> import pyro_ib as ib
-            >>> from torch_geometric.data import Data
-            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
-            >>> ib.DGI(4, 8).prepare(data)[0].nodes
-            20
-        """
+        """Check a graph and normalise its links, and return it as the arguments of model and guide."""
         return (self.guide.prepare(data[0] if isinstance(data, tuple) else data, self.guide.like),)
 
     def screened(self, data: Any, training: bool) -> Any:

@@ -1,4 +1,4 @@
-"""Gaussians with one deviation for all the entries of a vector, whose draws and KL take few passes over it."""
+"""Gaussians with one deviation for all the entries of a vector. Their draws and KL take few passes."""
 
 from typing import Any
 
