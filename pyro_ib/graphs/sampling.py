@@ -153,7 +153,8 @@ class PatchSampler(Sampler):
         edges, origin = edges[:, origin >= 0], origin[origin >= 0]
         values = _picked(graph.edge_weight, origin), _picked(graph.edge_attr, origin), graph.origin[own]
         x, means = self._features(nodes), _picked(graph.edge_means, nodes)
-        return Patches(len(seeds), x, edges, links, *self._members(seeds), *values, means, self.places[seeds])
+        batch, members = self._members(seeds)
+        return Patches(len(seeds), x, edges, links, batch, members, *values, means, self.places[seeds])
 
     def _members(self, seeds: Tensor) -> tuple[Tensor, Pattern]:
         """Return each seed's graph, numbered afresh, and each graph's seeds."""
@@ -189,9 +190,8 @@ class LayerSampler(PatchSampler):
         # These encoders read the links alone, so the batch lists no edge.
         x, edges, means = self._features(nodes), graph.edge_index[:, :0], _picked(graph.edge_means, nodes)
         values = None, None, graph.origin[:0], means
-        return Patches(
-            len(seeds), x, edges, layers[0], *self._members(seeds), *values, outer=(*layers[:0:-1],)
-        )
+        batch, members = self._members(seeds)
+        return Patches(len(seeds), x, edges, layers[0], batch, members, *values, outer=(*layers[:0:-1],))
 
 
 def _picked(values: Tensor | None, places: Tensor) -> Tensor | None:

@@ -207,8 +207,8 @@ class DGI(Pair):
             >>> import torch
             >>> import pyro_ib as ib
             >>> from torch_geometric.data import Data
-            >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
-            >>> ib.DGI(4, 8, gaussian=True).bounds(data).rate.unit
+            >>> pair = ib.DGI(4, 8, gaussian=True)
+            >>> pair.bounds(Data(torch.randn(20, 4), torch.randint(20, (2, 60)))).rate.unit
             'nats per node'
         """
         if not self.model.stochastic:
