@@ -1,6 +1,7 @@
 """Demonstrations: recording them, and checking a file of them against an environment's spaces."""
 
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,11 +19,26 @@ SIMPLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 def record(
     env: gym.Env[Any, Any], policy: Callable[[Any], Any], episodes: int, *, seed: int = 0
 ) -> dict[str, np.ndarray]:
-    """Run ``policy``, a function from an observation to an action, for ``np.savez(path, **result)``.
+    """Run a policy and keep what it did, to make demonstrations or to score a learner.
+
+    Args:
+        env: The environment to run it in.
+        policy: A function from one observation to an action, such as a learner's ``predict``.
+        episodes: The number of episodes, each run to its end.
+        seed: The first episode's seed; each later one has the next.
 
     Returns:
-        ``observations``, ``actions`` and ``next_observations``, a row for each step; and for each
-        episode its ``returns``, and ``successes``, the last step's ``info["is_success"]`` or NaN.
+        A dict for a learner, or for ``np.savez(path, **result)``. ``observations``, ``actions``,
+        ``next_observations`` and ``terminated`` (whether the step ended the episode, a time limit aside)
+        have a row for each step. ``returns`` and ``successes`` (the last step's ``info["is_success"]``,
+        or NaN) have one for each episode.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> maze = ib.imitation.PointMaze()
+        >>> shown = ib.imitation.record(maze, maze.expert, episodes=3)
+        >>> shown["observations"].shape, shown["returns"].shape
+        ((300, 2), (3,))
     """
     space = env.observation_space
     steps, returns, successes = [], [], []
@@ -35,34 +51,65 @@ def record(
         while not over:
             before, action = kept(observation), policy(observation)
             observation, reward, terminated, truncated, info = env.step(action)
-            steps.append((before, np.array(action), kept(observation)))
+            steps.append((before, np.array(action), kept(observation), bool(terminated)))
             total, over = total + float(reward), terminated or truncated
         returns.append(total)
         successes.append(float(info.get("is_success", np.nan)))
-    names = ("observations", "actions", "next_observations", "returns", "successes")
+    names = ("observations", "actions", "next_observations", "terminated", "returns", "successes")
     return dict(zip(names, map(np.array, (*zip(*steps, strict=True), returns, successes)), strict=True))
 
 
-def read(source: Demonstrations, names: Sequence[str], env: gym.Env[Any, Any]) -> dict[str, np.ndarray]:
+def read(
+    source: Demonstrations, names: Sequence[str], env: gym.Env[Any, Any], unclipped: bool = False
+) -> dict[str, np.ndarray]:
     """Return the named arrays, each of which fits its space. Observations come back flattened."""
-    if not isinstance(source, Mapping):
-        try:
-            with np.load(source) as stored:
-                source = {name: stored[name] if name in names else None for name in stored}
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{source} is not an .npz file of plain arrays, as np.savez writes") from error
-    if missing := [name for name in names if name not in source]:
+    source = _named(source, names)
+    if missing := [name for name in names if name not in source and name != "terminated"]:
         raise ValueError(f"the demonstrations lack {', '.join(missing)}; they hold {list(source)}")
-    arrays = {}
-    for name in names:
-        space = env.action_space if name == "actions" else env.observation_space
-        space = space if isinstance(space, SIMPLE) else spaces.flatten_space(space)
-        values = _fitted(name, checks.tensor(name, source[name]).detach().cpu().numpy(), space)
-        arrays[name] = values if name == "actions" else flattened(space, values)
+    actions = env.action_space
+    if unclipped:
+        if not isinstance(actions, spaces.Box):
+            raise ValueError(f"unclipped=True is for continuous actions, not for {actions}")
+        actions = spaces.Box(-np.inf, np.inf, actions.shape)
+    seen = env.observation_space
+    seen = seen if isinstance(seen, SIMPLE) else spaces.flatten_space(seen)
+    given = {
+        name: checks.tensor(name, source[name]).detach().cpu().numpy() for name in names if name in source
+    }
+    layout, arrays = given["observations"].shape, {}
+    # Where an observation is a bare number, episodes could not be told from one-hot rows.
+    by_episode = len(layout) > 2 and layout[2:] == seen.shape and layout[1] > 1
+    for name, values in given.items():
+        if by_episode and values.shape[:2] == layout[:2]:
+            values = values.reshape(layout[0] * layout[1], *values.shape[2:])
+        values = _fitted(name, values, {"actions": actions, "terminated": spaces.Discrete(2)}.get(name, seen))
+        arrays[name] = flattened(seen, values) if name.endswith("observations") else values
     if len({len(values) for values in arrays.values()}) > 1:
         lengths = ", ".join(f"{len(values)} {name}" for name, values in arrays.items())
         raise ValueError(f"the demonstrations need a row of each array for every step, but have {lengths}")
+    if "terminated" in names and "terminated" not in arrays:
+        warnings.warn(
+            "the demonstrations lack `terminated`, so their episodes are taken to end only by a time limit",
+            stacklevel=4,
+        )
+        arrays["terminated"] = np.zeros(len(arrays["observations"]), bool)
     return arrays
+
+
+def _named(source: Demonstrations, names: Sequence[str]) -> dict[str, Any]:
+    """Return the source's entries, with a singular name made plural. Those not in ``names`` are not read."""
+
+    def entries(stored: Mapping[str, Any]) -> dict[str, Any]:
+        plural = {key: f"{key}s" if f"{key}s" in names and f"{key}s" not in stored else key for key in stored}
+        return {name: stored[key] if name in names else None for key, name in plural.items()}
+
+    if isinstance(source, Mapping):
+        return entries(source)
+    try:
+        with np.load(source) as stored:
+            return entries(stored)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{source} is not an .npz file of plain arrays, as np.savez writes") from error
 
 
 def flattened(space: spaces.Space[Any], values: np.ndarray) -> np.ndarray:
@@ -92,5 +139,7 @@ def _fitted(name: str, values: np.ndarray, space: spaces.Space[Any]) -> np.ndarr
         text = (
             f"the demonstrations' {name}[{step}] is {values[step]}, outside the environment's space {space}"
         )
+        if name == "actions" and isinstance(space, spaces.Box) and np.isfinite(values).all():
+            text += "; if the environment clipped them, give unclipped=True"
         raise ValueError(" ".join(text.split()))
     return values.astype(space.dtype)

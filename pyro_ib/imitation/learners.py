@@ -1,150 +1,59 @@
-"""VAIL and VAIRL. After each of PPO's rollouts, a discriminator learns to tell it from the demonstrations."""
+"""VAIL and VAIRL: what each one's discriminator sees, and what it pays the policy."""
 
-import os
-from abc import ABC, abstractmethod
-from collections import deque
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import pandas as pd
-import safetensors.torch
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from pyro_ib import checks, storage
-from pyro_ib.buildable import describe
-from pyro_ib.files import pack, write_atomically
-from pyro_ib.imitation.agent import PPO_DEFAULTS, Agent, Environment, Steps, copies
-from pyro_ib.imitation.demonstrations import Demonstrations, flattened, read
-from pyro_ib.inference.history import Means, entries_of
-from pyro_ib.methods.discriminator import Discriminator
+from pyro_ib import checks
+from pyro_ib.imitation.actions import first
+from pyro_ib.imitation.adversarial import Learner
+from pyro_ib.imitation.agent import Environment, Steps
+from pyro_ib.imitation.demonstrations import Demonstrations, flattened
 from pyro_ib.methods.vairl import LearntReward
 from pyro_ib.methods.vdb import VDB
 
-UPDATES, BATCH, LEARNING_RATE = 20, 128, 1e-3
-"""The discriminator's steps after a rollout, and its rows of each kind in a step."""
-REPLAYED = 100
-"""The rollouts that it draws the policy's rows from."""
-FAR_SIGHTED = {"gamma": 0.99, "gae_lambda": 1.0}
-"""A new agent needs a long horizon, or it settles on a lesser peak of the reward along the expert's way."""
-POLICY = "policy.safetensors"
-
-
-class Learner(Agent, ABC):
-    discriminator: Discriminator
-
-    def __init__(
-        self,
-        env: Environment,
-        demonstrations: Demonstrations,
-        names: list[str],
-        seed: int,
-        ppo: dict[str, Any] | None,
-    ) -> None:
-        envs = copies(env)
-        self._shown = read(demonstrations, names, envs[0])
-        self._recent: deque[Steps] = deque(maxlen=REPLAYED)
-        self._ppo_settings = dict(ppo or {})
-        super().__init__(envs, self._reward, checks.count("seed", seed, least=0), self._ppo_settings)
-
-    def _play_against(self, discriminator: Discriminator) -> None:
-        self.discriminator = discriminator.to(self.ppo.device)
-        self._optimizer = torch.optim.Adam(discriminator.parameters(), LEARNING_RATE, fused=True)
-
-    @abstractmethod
-    def _rows(self, steps: Steps) -> np.ndarray:
-        """Return steps as the discriminator's rows."""
-
-    @abstractmethod
-    def _reward(self, steps: Steps) -> Tensor:
-        """Return what the policy is paid for each step."""
-
-    def learn(self, steps: int, *, progress: bool = True) -> pd.DataFrame:
-        """Train for ``steps`` more steps of the environment, rounded up to whole rollouts.
-
-        Returns:
-            A row for each rollout: ``steps`` so far, ``distortion``, ``rate`` and ``beta``.
-        """
-        rows = []
-        with tqdm(total=checks.count("steps", steps), disable=not progress, unit="step") as bar:
-
-            def on_rollout(taken: Steps) -> None:
-                rows.append({"steps": self.ppo.num_timesteps, **self._discriminate(taken)})
-                bar.update(min(len(taken["actions"]), steps - bar.n))
-
-            self._train(steps, on_rollout)
-        return pd.DataFrame(rows)
-
-    def train_new(
-        self,
-        env: Environment,
-        steps: int,
-        *,
-        seed: int = 0,
-        progress: bool = True,
-        ppo: dict[str, Any] | None = None,
-    ) -> Agent:
-        """Return a new agent, trained in ``env`` on the learnt reward alone, which stays as it is."""
-        envs = copies(env)
-        shapes = [(gym.spaces.flatdim(e.observation_space), e.action_space.shape) for e in (self, envs[0])]
-        if shapes[0] != shapes[1]:
-            raise ValueError(
-                f"the reward was learnt for observations and actions {shapes[0]}, not {shapes[1]}"
-            )
-        agent = Agent(envs, self._reward, seed, {**FAR_SIGHTED, **self._ppo_settings, **(ppo or {})})
-        with tqdm(total=checks.count("steps", steps), disable=not progress, unit="step") as bar:
-            agent._train(steps, lambda taken: bar.update(min(len(taken["actions"]), steps - bar.n)))
-        return agent
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Save the discriminator with its β, as ``ib.save`` does, and the policy's weights beside it."""
-        storage.save(self.discriminator, folder)
-        write_atomically(Path(folder) / POLICY, pack(self.ppo.policy.state_dict()))
-
-    def restore(self, folder: str | os.PathLike[str]) -> None:
-        """Take up what ``save`` wrote for a learner with the same arguments. Adam starts afresh."""
-        saved = storage.load(folder)
-        if describe(saved) != describe(self.discriminator):
-            raise ValueError(f"the learner saved in {folder} had other arguments or other spaces")
-        try:
-            self.ppo.policy.load_state_dict(safetensors.torch.load_file(Path(folder) / POLICY))
-        except (RuntimeError, safetensors.SafetensorError) as error:
-            raise ValueError(f"{POLICY} in {folder} is damaged, or is of another network") from error
-        self._play_against(saved)
-
-    def _discriminate(self, taken: Steps) -> dict[str, float]:
-        self._recent.append(taken)
-        replay = {name: np.concatenate([each[name] for each in self._recent]) for name in taken}
-        real, generated = (torch.tensor(self._rows(_drawn(steps))) for steps in (self._shown, replay))
-        pair, means = self.discriminator.train(), Means()
-        if not pair._trained:
-            pair.adapt(torch.cat([real, generated]))  # type: ignore[operator]
-        for batch in zip(real.split(BATCH), generated.split(BATCH), strict=True):
-            terms = pair._terms(*batch)
-            self._optimizer.zero_grad()
-            terms.loss.backward()
-            self._optimizer.step()
-            means.add(entries_of(terms, batch))
-        return {**means.read(), "beta": pair.beta["z"]}
-
-
-def _drawn(steps: Steps) -> Steps:
-    rows = torch.randint(len(steps["observations"]), (UPDATES * BATCH,)).numpy()
-    return {name: values[rows] for name, values in steps.items()}
+DUAL_PACE = 0.005
+"""β's step when the rate is twice the budget. ``DualAscent``'s own needs more steps than a short run has."""
 
 
 class VAIL(Learner):
-    """Imitation: the policy is paid −log(1 − D), by a ``VDB``.
+    """Imitation: learn to act as an expert does, from its demonstrations and with no reward.
+
+    A ``VDB`` learns to tell the expert's steps from the policy's, and PPO pays the policy −log(1 − D) for
+    steps that pass as the expert's. The environment's own reward is never read.
 
     Args:
         env: An ``Env``, or for 16 side by side, which is faster, its id or a function that makes one.
-        demonstrations: An .npz file or a dict, with ``observations`` and, unless ``state_only``, ``actions``.
-        max_rate: The budget in nats per step; ``None`` keeps β at 0, which is GAIL.
+        demonstrations: An .npz file or a dict, as from ``record``, with ``observations`` and, unless
+            ``state_only``, ``actions``. The names may be singular, and the arrays [steps, ...] or
+            [episodes, steps, ...].
+        max_rate: The most nats that the discriminator may keep of a step; ``None`` keeps β at 0, which is
+            GAIL.
+        state_only: Whether the discriminator sees observations alone, for demonstrations with no actions.
+        gradient_penalty: The weight of the penalty that keeps the discriminator smooth, as in ``VDB``.
         seed: As PPO does, this seeds the global random streams of Python, NumPy and torch.
         ppo: Arguments for stable-baselines3's ``PPO``.
+        updates: The discriminator's steps after each rollout.
+        replay: The number of latest rollouts that it draws the policy's steps from.
+        standardize: Whether the policy sees observations shifted and scaled by the demonstrations' mean
+            and deviation. Use it where their units differ, as angles and speeds do.
+        unclipped: Whether the demonstrated actions are as the expert gave them, before the environment
+            clipped them to its bounds. Cloning fits them as they are; the discriminator sees them clipped.
+        absorbing: Whether the end of an episode is a state whose reward is learnt like any other. Without
+            it every reward is positive, so the policy is paid to last, whatever the expert did. It reads
+            the demonstrations' ``terminated``.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> maze = ib.imitation.PointMaze()
+        >>> shown = ib.imitation.record(maze, maze.expert, episodes=2)
+        >>> learner = ib.imitation.VAIL(maze, shown, ppo={"n_steps": 32, "batch_size": 32})
+        >>> history = learner.learn(32, progress=False)
+        >>> learner.predict(maze.reset()[0]).shape
+        (2,)
     """
 
     discriminator: VDB
@@ -159,29 +68,98 @@ class VAIL(Learner):
         gradient_penalty: float = 0.1,
         seed: int = 0,
         ppo: dict[str, Any] | None = None,
+        updates: int = 20,
+        replay: int = 100,
+        standardize: bool = False,
+        unclipped: bool = False,
+        absorbing: bool = False,
     ) -> None:
-        names = ["observations"] if state_only else ["observations", "actions"]
+        checks.unused("with state_only", unclipped=unclipped and state_only)
+        names = ["observations"] + ["actions"] * (not state_only) + ["terminated"] * bool(absorbing)
         # At a constant learning rate the two players circle, and the last policy is a matter of luck.
-        super().__init__(
-            env, demonstrations, names, seed, {"learning_rate": lambda left: 1e-3 * left, **(ppo or {})}
+        ppo = {"learning_rate": lambda left: 1e-3 * left, **(ppo or {})}
+        super().__init__(env, demonstrations, names, seed, ppo, updates, replay, standardize, unclipped)
+        if absorbing and self.ppo.gamma >= 1:
+            raise ValueError(f"absorbing=True needs a gamma below 1, not {self.ppo.gamma}")
+        self._absorbing = absorbing
+        rows = self._rows(self._shown)
+        # The row of the state after an episode's end: an average one but for its flag, the last column.
+        self._end = np.append(rows.mean(0)[:-1], np.float32(1))[None]
+        self._play_against(
+            VDB(
+                rows.shape[1],
+                max_rate,
+                hidden=(64, 64),
+                gradient_penalty=gradient_penalty,
+                step_size=_step_size(max_rate),
+            )
         )
-        width = self._rows(self._shown).shape[1]
-        self._play_against(VDB(width, max_rate, hidden=(64, 64), gradient_penalty=gradient_penalty))
 
     def _rows(self, steps: Steps) -> np.ndarray:
-        actions = [flattened(self.action_space, steps["actions"])] if "actions" in self._shown else []
-        return np.concatenate([steps["observations"], *actions], 1, dtype=np.float32)
+        parts = [steps["observations"]]
+        if "actions" in self._shown:
+            parts.append(flattened(self.action_space, steps["actions"]))
+        if self._absorbing:
+            parts.append(np.zeros((len(parts[0]), 1)))
+        return np.concatenate(parts, 1, dtype=np.float32)
+
+    def _drawn(self, steps: Steps) -> np.ndarray:
+        rows = super()._drawn(steps)
+        if self._absorbing and (ends := steps["terminated"].mean()):
+            # An ended episode stays ended, which the discount makes worth 1 / (1 − γ) steps.
+            share = ends / (ends + 1 - self.ppo.gamma)
+            rows[torch.rand(len(rows), device="cpu").numpy() < share] = self._end
+        return rows
+
+    def _adapt(self, rows: Tensor) -> None:
+        # The flag needs a unit even if no episode has ended yet.
+        super()._adapt(torch.cat([rows, rows.new_tensor(self._end)]) if self._absorbing else rows)
 
     def _reward(self, steps: Steps) -> Tensor:
         # Without actions, a step is paid for the state that it leads to.
-        paid = steps if "actions" in self._shown else {"observations": steps["next_observations"]}
-        return self.discriminator.reward(self._rows(paid))
+        rows = self._rows(steps if "actions" in self._shown else {"observations": steps["next_observations"]})
+        if not self._absorbing:
+            return self.discriminator.reward(rows)
+        # PPO pays 0 after an episode's end. To take the end's reward off every step is to pay it for ever.
+        paid = self.discriminator.reward(np.concatenate([rows, self._end]))
+        return paid[:-1] - paid[-1]
+
+    def _check_alike(self, env: gym.Env[Any, Any]) -> None:
+        super()._check_alike(env)
+        known, new = self.action_space, env.action_space
+        if "actions" in self._shown and isinstance(known, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            last = first(new) + getattr(new, "nvec", getattr(new, "n", 1)) - 1
+            if not (known.contains(first(new)) and known.contains(last)):
+                raise ValueError(f"the reward was learnt for actions in {known}, not in {new}")
 
 
 class VAIRL(Learner):
-    """Inverse RL: the policy is paid g(s), which ``train_new`` reuses under other dynamics.
+    """Inverse RL: learn from demonstrations a reward that still holds when the dynamics change.
 
-    The arguments are those of ``VAIL``. The demonstrations also hold ``next_observations``.
+    The discriminator splits what it learns into a reward of the state, g(s), and a term that absorbs the
+    dynamics. The policy is paid g(s), and ``train_new`` trains another policy on it elsewhere.
+
+    Args:
+        env: An ``Env``, or for 16 side by side, which is faster, its id or a function that makes one.
+        demonstrations: As for ``VAIL``, with ``observations``, ``actions`` and ``next_observations``.
+        max_rate: The most nats that the discriminator's three codes together may keep of a step; ``None``
+            keeps β at 0, which is AIRL.
+        gradient_penalty: The weight of the penalty that keeps the discriminator smooth, as in ``VDB``.
+        seed: As PPO does, this seeds the global random streams of Python, NumPy and torch.
+        ppo: Arguments for stable-baselines3's ``PPO``. Its ``gamma`` is the discriminator's discount too.
+        updates: The discriminator's steps after each rollout.
+        replay: The number of latest rollouts that it draws the policy's steps from.
+        standardize: Whether the policy sees standardised observations, as for ``VAIL``.
+        unclipped: Whether the demonstrated actions may lie outside their bounds, as for ``VAIL``.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> maze = ib.imitation.PointMaze()
+        >>> shown = ib.imitation.record(maze, maze.expert, episodes=2)
+        >>> learner = ib.imitation.VAIRL(maze, shown, ppo={"n_steps": 32, "batch_size": 32})
+        >>> history = learner.learn(32, progress=False)
+        >>> learner.discriminator.reward(shown["observations"]).shape
+        torch.Size([200])
     """
 
     discriminator: LearntReward
@@ -195,15 +173,21 @@ class VAIRL(Learner):
         gradient_penalty: float = 0.01,
         seed: int = 0,
         ppo: dict[str, Any] | None = None,
+        updates: int = 20,
+        replay: int = 100,
+        standardize: bool = False,
+        unclipped: bool = False,
     ) -> None:
-        ppo = {"ent_coef": 0.05, **(ppo or {})}
-        super().__init__(env, demonstrations, ["observations", "actions", "next_observations"], seed, ppo)
-        width, discount = (
-            self._shown["observations"].shape[1],
-            {**PPO_DEFAULTS, **self._ppo_settings}["gamma"],
-        )
+        names, ppo = ["observations", "actions", "next_observations"], {"ent_coef": 0.05, **(ppo or {})}
+        super().__init__(env, demonstrations, names, seed, ppo, updates, replay, standardize, unclipped)
         self._play_against(
-            LearntReward(width, max_rate, discount=discount, gradient_penalty=gradient_penalty)
+            LearntReward(
+                self._shown["observations"].shape[1],
+                max_rate,
+                discount=self.ppo.gamma,
+                gradient_penalty=gradient_penalty,
+                step_size=_step_size(max_rate),
+            )
         )
 
     def _rows(self, steps: Steps) -> np.ndarray:
@@ -212,3 +196,7 @@ class VAIRL(Learner):
 
     def _reward(self, steps: Steps) -> Tensor:
         return self.discriminator.reward(steps["observations"])
+
+
+def _step_size(max_rate: float | None) -> float | None:
+    return None if max_rate is None else DUAL_PACE / checks.number("max_rate", max_rate, positive=True)
