@@ -236,13 +236,13 @@ def exported_piece(**options):
     return ib.to_arviz(Mine(Half(True), Half(False)), DATA, 2)["constant_data"]["mine"].dims
 
 
-def learner(kind, **options):
+def learner(kind, expert=None, **options):
     env = PointMaze()
-    return kind(env, record(env, env.expert, 1), **{"ppo": PPO, **options})
+    return kind(env, record(env, expert or env.expert, 1), **{"ppo": PPO, **options})
 
 
-def learnt(kind):
-    return lambda **options: learner(kind, **options).learn(8, progress=False)
+def learnt(kind, steps=8):
+    return lambda **options: learner(kind, **options).learn(steps, progress=False)
 
 
 def retrained(name, **options):
@@ -452,6 +452,12 @@ CHANGES = [
         for names, y, more in ((("Pair", "VIB"), Y, {"entropy": 2.0}), (("VDB", "VGAN"), Y == 0, {}))
         for name in names
     ],
+    (
+        "VGAN.paper",
+        trained(partial(ib.VGAN.paper, (1, 8, 8)), data=IMAGES, width=2),
+        {"max_rate": None, "noise": 3, "width": 3, "gradient_penalty": 1e6},
+    ),
+    ("VGAN.paper", refusal(ib.VGAN.paper), {"in_features": (3, 7, 7)}),
     ("VGAN.sample", lambda seed=0: built("VGAN").sample(2, seed=seed), {"seed": 1}),
     (
         "fit",
@@ -606,7 +612,7 @@ CHANGES = [
     ("plots.plot_neighborhood", refusal(on(ib.plots.plot_neighborhood, "GIB", GRAPH, 0)), {"layer": 99}),
     *[
         row
-        for kind, more in ((VAIL, {"state_only": True}), (VAIRL, {}))
+        for kind, more in ((VAIL, {"state_only": True, "absorbing": True}), (VAIRL, {}))
         for name in [f"imitation.{kind.__name__}"]
         for row in (
             (
@@ -617,6 +623,15 @@ CHANGES = [
             (
                 f"{name}.learn",
                 printed(lambda kind=kind, **o: learner(kind).learn(8, **o)),
+                {"progress": False},
+            ),
+            (name, learnt(kind, 24), {"updates": 1, "replay": 1, "standardize": True}),
+            (name, refusal(partial(learner, kind, lambda _: np.full(2, 3.0))), {"unclipped": True}),
+            (f"{name}.learn", lambda kind=kind, **o: learner(kind).learn(16, **o), {"cloning": 1.0}),
+            (f"{name}.clone", lambda kind=kind, **o: learner(kind).clone(**{"steps": 1, **o}), {"steps": 2}),
+            (
+                f"{name}.clone",
+                printed(lambda kind=kind, **o: learner(kind).clone(1, **o)),
                 {"progress": False},
             ),
             (f"{name}.predict", method(name, "predict", np.zeros(2)), {"deterministic": False}),

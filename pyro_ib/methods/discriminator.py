@@ -37,11 +37,12 @@ class Discriminator(CodedRows):
         encoder: nn.Module,
         latent: int,
         head: nn.Module,
+        **ascent: float,
     ) -> None:
         max_rate, step_size = arguments["max_rate"], arguments["step_size"]
         checks.unused("without a max_rate", step_size=max_rate is None and step_size is not None)
         penalty = checks.number("gradient_penalty", arguments["gradient_penalty"])
-        dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size)).float()
+        dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size, **ascent)).float()
         recipe = Recipe(dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4)
         model = VDBModel(latent, head, penalty, self._logits)
         super().__init__(model, VDBGuide(encoder, shape), recipe, max_rate=max_rate)
@@ -58,23 +59,65 @@ class Discriminator(CodedRows):
             self.dual.value.fill_(betas["z"])
 
     def loss(self, real: Any, generated: Any) -> Tensor:
-        """Return the discriminator's loss. With gradients on, this also takes β's step.
+        """Return the loss that trains the discriminator in a loop of your own.
 
-        No gradient reaches whatever made the rows.
+        With gradients on, this also takes β's step. No gradient reaches whatever made the rows.
+
+        Args:
+            real: A batch of real rows.
+            generated: A batch of generated rows, of any length.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> pair = ib.VDB(4)
+            >>> loss = pair.loss(torch.randn(16, 4) + 1, torch.randn(8, 4))
+            >>> loss.backward()
+            >>> loss.shape
+            torch.Size([])
         """
         return self._terms(real, generated).loss
 
     def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
-        """Return the probabilities of generated and of real, [rows, 2], averaged over draws of the code."""
+        """Return the probabilities that each row is generated and that it is real, [rows, 2].
+
+        Args:
+            x: The rows to judge.
+            draws: The number of codes drawn for each row, over which the probabilities are averaged.
+            seed: The seed of those draws.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> pair, x = ib.VDB(4), torch.randn(64, 4)
+            >>> history = ib.fit(pair, (x, x[:, 0] > 0), epochs=2, progress=False)
+            >>> pair.predict(x).shape
+            torch.Size([64, 2])
+        """
         real = super().predict(x, draws, seed=seed)
         return torch.stack([1 - real, real], -1)
 
     def bounds(  # type: ignore[override]
         self, x: Any, y: Any = None, draws: int = 64, *, seed: int = 0
     ) -> Bounds:
-        """Return bounds on I(X;Z) and I(Z;Y) under an equal mix of real and generated rows.
+        """Measure how much the code keeps of a row, I(X;Z), and of whether it is real, I(Z;Y).
 
-        The second is also a lower bound on the Jensen-Shannon divergence between the two.
+        Both are under an equal mix of real and generated rows. The bound on the second is also a lower
+        bound on the Jensen-Shannon divergence between the two.
+
+        Args:
+            x: Real and generated rows together.
+            y: 1 for a real row and 0 for a generated one. Without it, only the rate is measured.
+            draws: The number of codes drawn for each row.
+            seed: The seed of those draws.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> pair, x = ib.VDB(4), torch.randn(64, 4)
+            >>> history = ib.fit(pair, (x, x[:, 0] > 0), epochs=2, progress=False)
+            >>> pair.bounds(x, x[:, 0] > 0).rate.value > 0
+            True
         """
         inputs = self._given(x, y)
         if inputs[1] is None:
@@ -120,7 +163,11 @@ class Discriminator(CodedRows):
             return self.model.head(self.guide.posterior(x).mean, x)
 
     def prepare(self, data: Any) -> Inputs:
-        """Check ``x`` or ``(x, y)``."""
+        """Return data as the arguments of model and guide, having checked it.
+
+        Args:
+            data: Rows ``x``, or ``(x, y)`` with y = 1 for a real row and 0 for a generated one.
+        """
         parts = data if isinstance(data, tuple | list) else (data,)
         if len(parts) not in (1, 2):
             raise ValueError(f"a discriminator takes its data as (x, y), not {len(parts)} arrays")
@@ -128,9 +175,22 @@ class Discriminator(CodedRows):
         return x, None if y is None else sources(y, len(x)).to(x.dtype)
 
     def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor | None) -> None:
+        """Refuse data that lacks one kind of row. ``fit`` calls this before it trains.
+
+        Args:
+            recipe: The run's settings.
+            x: A sample of the training rows.
+            y: Their labels.
+        """
         _require_both(y)
 
     def findings(self, x: Tensor, y: Tensor | None) -> Iterator[Finding]:
+        """Tell ``diagnose`` whether the discriminator can tell the two kinds of row apart.
+
+        Args:
+            x: Real and generated rows.
+            y: Their labels. Without them there is no finding.
+        """
         if y is not None:
             advice = "Against a generator that is the goal. Otherwise raise max_rate, and check the labels."
             yield critic_finding(2 * self.bounds(x, y).relevance.value, self.beta, advice)  # type: ignore[union-attr]

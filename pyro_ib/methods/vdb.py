@@ -28,16 +28,32 @@ HIDDEN = (128, 128)
 
 
 class VDB(Discriminator):
-    """A discriminator between real and generated rows, held to a budget by dual ascent.
+    """A discriminator between real and generated rows, for a GAN or an imitation learner.
+
+    A discriminator that is never wrong gives its opponent nothing to learn from. This one sees only a noisy
+    code of each row, and β rises or falls until the code keeps ``max_rate`` nats, which limits how sure
+    it can be.
 
     Args:
         in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder.
-        max_rate: I_c, in nats per row; ``None`` keeps β at 0.
+        max_rate: The budget I_c, in nats per row; ``None`` keeps β at 0.
         latent: The width of the code.
         hidden: The widths of the default encoder's dense layers.
         encoder: Your own module, as for ``VIB``. If it returns a law, that sets the code's width.
-        gradient_penalty: The weight of the logit's mean squared gradient on real rows.
-        step_size: α; by default as in ``DualAscent``, which settles within a few hundred steps.
+        gradient_penalty: The weight of the logit's mean squared gradient on real rows, which keeps the
+            discriminator smooth.
+        step_size: How far β moves in a step for each nat over the budget; by default as in ``DualAscent``,
+            which settles within a few hundred steps.
+
+    Example:
+        >>> import torch
+        >>> import pyro_ib as ib
+        >>> real, generated = torch.randn(32, 4) + 1, torch.randn(32, 4)
+        >>> x, is_real = torch.cat([real, generated]), torch.arange(64) < 32
+        >>> pair = ib.VDB(4, max_rate=0.5)
+        >>> history = ib.fit(pair, (x, is_real), epochs=2, progress=False)
+        >>> pair.reward(generated).shape
+        torch.Size([32])
     """
 
     def __init__(
@@ -71,12 +87,38 @@ class VDB(Discriminator):
         super().__init__(arguments, shape, body, latent, LinearHead(latent))
 
     def generator_loss(self, generated: Any) -> Tensor:
-        """Return the mean of −log D at the code's mean. It trains only what made the rows."""
+        """Return the loss that trains a generator to pass for real: the mean of −log D at the code's mean.
+
+        No gradient reaches the discriminator.
+
+        Args:
+            generated: A batch of rows, still attached to the network that made them.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> generator = torch.nn.Linear(2, 4)
+            >>> ib.VDB(4).generator_loss(generator(torch.randn(8, 2))).backward()
+            >>> generator.weight.grad.shape
+            torch.Size([4, 2])
+        """
         with self._frozen():
             return nn.functional.softplus(-self._logits(self._rows(generated, "generated"))).mean()
 
     def reward(self, x: Any) -> Tensor:
-        """Return −log(1 − D) at the code's mean, [rows]: positive, and higher for rows that look real."""
+        """Return a reward for each row, [rows], which is positive, and higher for rows that look real.
+
+        It is −log(1 − D) at the code's mean, and has no gradient.
+
+        Args:
+            x: The rows to pay for.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> ib.VDB(4).reward(torch.randn(8, 4)).shape
+            torch.Size([8])
+        """
         with torch.no_grad(), self._frozen():
             logits = torch.cat([self._logits(rows) for rows in self._rows(x, "x").split(BATCH_ROWS)])
         return nn.functional.softplus(logits)
@@ -101,5 +143,11 @@ class VDB(Discriminator):
             switch(True)
 
     def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
+        """Take the default encoder's shift and scale from the data. ``fit`` calls this before its first step.
+
+        Args:
+            x: A sample of the training rows.
+            y: Their labels, which the scaling does not depend on.
+        """
         if self._arguments["encoder"] is None:
             self.guide.standardize.adapt(x)
