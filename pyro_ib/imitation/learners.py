@@ -15,8 +15,11 @@ from pyro_ib.imitation.demonstrations import Demonstrations, flattened
 from pyro_ib.methods.vairl import LearntReward
 from pyro_ib.methods.vdb import VDB
 
-DUAL_PACE = 0.005
-"""β's step when the rate is twice the budget. ``DualAscent``'s own needs more steps than a short run has."""
+VAIL_PACE, VAIRL_PACE = 0.005, 0.02
+"""β's step when the rate is twice the budget. ``DualAscent``'s own needs more steps than a short run has.
+
+VAIRL's three codes share a budget, and its β has further to go.
+"""
 
 
 class VAIL(Learner):
@@ -91,7 +94,7 @@ class VAIL(Learner):
                 max_rate,
                 hidden=(64, 64),
                 gradient_penalty=gradient_penalty,
-                step_size=_step_size(max_rate),
+                step_size=_step_size(VAIL_PACE, max_rate),
             )
         )
 
@@ -186,7 +189,7 @@ class VAIRL(Learner):
                 max_rate,
                 discount=self.ppo.gamma,
                 gradient_penalty=gradient_penalty,
-                step_size=_step_size(max_rate),
+                step_size=_step_size(VAIRL_PACE, max_rate),
             )
         )
 
@@ -198,5 +201,5 @@ class VAIRL(Learner):
         return self.discriminator.reward(steps["observations"])
 
 
-def _step_size(max_rate: float | None) -> float | None:
-    return None if max_rate is None else DUAL_PACE / checks.number("max_rate", max_rate, positive=True)
+def _step_size(pace: float, max_rate: float | None) -> float | None:
+    return None if max_rate is None else pace / checks.number("max_rate", max_rate, positive=True)
