@@ -50,6 +50,8 @@ def cases() -> dict[str, tuple[Any, Any]]:
         "GIB.paper Cat": (ib.GIB.paper(8, 7, heads=2, components=5), data),
         "MIB": (ib.MIB(4, 4, hidden=(16,), dropout=0.0), (x[:, :4], x[:, 4:])),
         "DGI": (ib.DGI(8, 16, gaussian=True), data),
+        "DGI, tuned": (ib.DGI(8, 16, preset="tuned"), data),
+        "DGI, large graph": (ib.DGI(8, 16, preset="large_graph"), data),
         "VDB": (ib.VDB(8, gradient_penalty=0.1), (x, y < 3)),
         "VGAN": (ib.VGAN(8, hidden=(16,)), x),
         "own Pair": (ib.Pair(speed.Half(True), speed.Half(False)), (x.repeat(1, 8), y)),

@@ -13,6 +13,7 @@ from matplotlib import pyplot as plt
 from pyro import distributions as dist
 from pyro.infer import SVI
 from torch import nn
+from torch_geometric.data import Batch
 
 import pyro_ib as ib
 from pyro_ib import precision
@@ -20,7 +21,7 @@ from pyro_ib.inference import defaults
 from pyro_ib.inputs import moved
 from tests import stand_in
 from tests.helpers import blobs, fit
-from tests.test_contract import CASES, Case, as_data
+from tests.test_contract import CASES, Case, as_data, graph
 from tests.test_options import JOINT
 
 DEVICE = stand_in.DEVICE
@@ -47,6 +48,15 @@ PAIRS = {name: case for name, case in CASES.items() if name not in LEFT_OUT} | {
     "own": Case(lambda: ib.Pair(Half(True), Half(False)), blobs),
     "own-encoder": Case(lambda: ib.VIB(4, 3, encoder=nn.Linear(4, 5).to(DEVICE)), blobs),
     "vgan": Case(lambda: ib.VGAN(4, hidden=(8,)), lambda: blobs()[:1]),
+    "vgan-paper": Case(
+        lambda: ib.VGAN.paper((1, 8, 8), noise=2, width=2), lambda: (torch.rand(60, 1, 8, 8),)
+    ),
+    "dgi-tuned": Case(lambda: ib.DGI(4, 6, preset="tuned"), graph),
+    "dgi-large": Case(lambda: ib.DGI(4, 6, preset="large_graph", gaussian=True), graph),
+    "dgi-many": Case(
+        lambda: ib.DGI(4, 6, preset="many_graphs", gaussian=True),
+        lambda: (Batch.from_data_list(2 * [*graph()]),),
+    ),
     "discrete": Case(lambda: ib.DiscreteIB(JOINT), tuple),
 }
 
@@ -58,7 +68,7 @@ def calls(name, pair, inputs):
         inputs[:1],
         name.startswith(("vib", "ceb", "own", "dis")),
     )
-    rows, graph = rows and bool(inputs), name.startswith(("gib", "dgi"))
+    rows, on_graph = rows and bool(inputs), name.startswith(("gib", "dgi"))
     coded = bool(inputs) and name != "dgi"
     if name == "own-encoder":
         yield (
@@ -72,17 +82,17 @@ def calls(name, pair, inputs):
     extra = {"validation": 0.3} if rows or name in ("mib", "subgraph") else {}
     yield "fit", lambda: fit(pair, data, epochs=2, device=DEVICE, **extra)
     yield "fit, data on the device", lambda: fit(pair, moved(data, DEVICE), epochs=1)
-    if inputs and not graph:
+    if inputs and not on_graph:
         yield "no wait within an epoch", lambda: waits_grow_with_epochs_alone(pair, data)
     if name == "vib":
         yield "fit, replayed", lambda: waits_grow_with_epochs_alone(pair, data, replayed=True)
     if name in ("vib", "gib-bern", "subgraph"):
         yield "fit, weighted", lambda: fit(pair, data, epochs=1, class_weight="balanced")
-    if name in ("gib-bern", "dgi"):
+    if name in ("gib-bern", "dgi", "dgi-large"):
         yield "fit, minibatches", lambda: fit(pair, data, epochs=1, batch_size=20)
-    if name != "vgan":
+    if not name.startswith("vgan"):
         yield "SVI", lambda: SVI(pair.model, pair.guide, pyro.optim.Adam({}), ib.BetaELBO(0.1)).step(*inputs)
-    if name == "vgan":
+    if name.startswith("vgan"):
         yield "sample", lambda: pair.sample(3)
     for call in (
         "predict",
@@ -99,7 +109,7 @@ def calls(name, pair, inputs):
         yield "rates", lambda: pair.rates(inputs if name.startswith("mib") else inputs[0], 2)
         yield "bounds", lambda: pair.bounds(*(inputs if name.startswith("mib") else inputs[:2]))
         yield "plot_codes", lambda: ib.plots.plot_codes(pair, data)
-    if inputs and not graph:
+    if inputs and not on_graph:
         yield "novelty", lambda: pair.novelty(inputs[0])
     if name in ("gib-bern", "gib-cat"):
         yield "link_probabilities", lambda: pair.link_probabilities(data, [[0], [5]])

@@ -33,6 +33,7 @@ from pyro_ib.models.dgi import DGIModel
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.spherical import SphericalHead, SphericalPrior
 from pyro_ib.pair import Pair
+from pyro_ib.precision import widened
 from pyro_ib.protocols import CHAINS, Finding
 from pyro_ib.recipe import Recipe
 from pyro_ib.screening import tamed_graph
@@ -225,7 +226,7 @@ class DGI(Pair):
         with self._evaluating():
             sites = traced(self.model, self.guide, graph)[1]
             joint, shuffled = self.model.logits(sites["z"]["value"], sites["z_corrupted"]["value"], graph)
-        value, error = mean_and_error(joint.double() + 1 - shuffled.double().exp())
+        value, error = mean_and_error(widened(joint) + 1 - widened(shuffled).exp())
         name = "KL(clean ‖ corrupted patches) by NWJ"
         return replace(bounds, relevance=Figure(name, value, "lower bound", error, unit=bounds.rate.unit))
 
