@@ -23,14 +23,17 @@ def against_embo(arguments: Namespace, shape: tuple[int, int], seed: int) -> dic
     joint = np.random.default_rng(seed).dirichlet(np.full(np.prod(shape), 0.5)).reshape(shape)
     row = {}
     for name, settings in EMBO.items():
-        start = time.perf_counter()
-        peer = embo.InformationBottleneck(
-            pxy=joint, minbeta=1, maxbeta=30, numbeta=50, ensure_monotonic_bound=False, **settings
-        )
-        rate, relevance, _, inverse = map(np.array, peer.get_bottleneck())
-        middle = time.perf_counter()
-        ours = ib.discrete_ib(joint, 1 / inverse)
-        row[f"{name}: time over ours"] = (middle - start) / (time.perf_counter() - middle)
+        ratios = []
+        for _ in range(3):
+            start = time.perf_counter()
+            peer = embo.InformationBottleneck(
+                pxy=joint, minbeta=1, maxbeta=30, numbeta=50, ensure_monotonic_bound=False, **settings
+            )
+            rate, relevance, _, inverse = map(np.array, peer.get_bottleneck())
+            middle = time.perf_counter()
+            ours = ib.discrete_ib(joint, 1 / inverse)
+            ratios.append((middle - start) / (time.perf_counter() - middle))
+        row[f"{name}: time over ours"] = np.median(ratios)
         lead = 1000 * (np.log(2) * (rate / inverse - relevance) - ours.objective)
         row |= {f"{name}: our least lead (millinats)": lead.min(), f"{name}: our greatest": lead.max()}
     return row

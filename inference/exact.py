@@ -20,10 +20,10 @@ from pyro_ib.information.tables import normalised
 MOST_ENTRIES = 250_000
 """The limit on the size of an encoder, values of x times clusters."""
 BLOCK, TINY = 1 << 17, 1e-250
-SEARCHED, ON_A_CURVE, ALONE = 1e-7, 1e-9, 1e-14
+SEARCHED, ON_A_CURVE, ALONE = 1e-7, 1e-8, 1e-14
 """The gain in nats at which a start is left, and the best one: among many values of β, or among a few.
 
-The last digits take most of a curve's time. Without them its objective is within about 1e-6 nats.
+The last digits take most of a curve's time. Without them its objective is within 1e-5 nats.
 """
 FEW = 8
 
@@ -67,7 +67,8 @@ def discrete_ib(
 
     Args:
         joint: Probabilities or counts, [values of x, values of y].
-        beta: A number, or a sequence to solve together. It is the reciprocal of Tishby's β.
+        beta: A number, or a sequence to solve together. It is the reciprocal of Tishby's β. More than
+            eight are solved less finely: to 1e-5 nats of the objective, and about 0.003 of the rate.
         clusters: The values that T may take; by default as many as X has.
         restarts: The random starts for a β, beside an annealed one and one with x's own clusters.
         seed: Decides those starts.

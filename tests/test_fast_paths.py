@@ -120,19 +120,32 @@ def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
         inputs = [communities(x=x.abs(), train_mask=torch.arange(60) < 6)]
 
     def noise(shape, dtype):
-        if len(shape) != 3:
-            return torch.rand(shape, dtype=dtype)
-        return torch.rand(shape[0], shape[2], shape[1], dtype=dtype).mT.contiguous()
+        return torch.rand(shape[::-1], dtype=dtype).T.contiguous()
+
+    def coins(shape, chance, dtype):
+        return torch.rand(shape, dtype=dtype).ge_(1 - chance)
 
     results = []
     for least in (10**9, 0):
         monkeypatch.setattr(kernels, "LEAST", least)
         monkeypatch.setattr(kernels, "BLOCK", 64)
         monkeypatch.setattr(kernels, "uniform", noise)
+        monkeypatch.setattr(kernels, "coins", coins)
         torch.manual_seed(0)
         loss = ib.BetaELBO(0.3).differentiable_loss(pair.model, pair.guide, *inputs)
         results.append([loss, *torch.autograd.grad(loss, list(pair.parameters()))])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("chance", [0.001, 0.4, 0.95])
+def test_the_quick_noise_has_its_law(chance):
+    torch.manual_seed(0)
+    shape, error = (999, 501), (chance * (1 - chance) / 500_000) ** 0.5
+    coins, noise = kernels.coins(shape, chance, torch.float32), kernels.uniform(shape, torch.float32)
+    assert coins.unique().tolist() == [0, 1]
+    assert 0 < noise.min() < noise.max() < 1
+    for hits in (coins, (noise < chance).float()):
+        assert hits.mean().item() == pytest.approx(chance, abs=4 * error)
 
 
 @pytest.mark.parametrize("weights", [torch.ones(50), torch.arange(50.0)], ids=["even", "uneven"])

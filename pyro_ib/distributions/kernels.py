@@ -4,7 +4,7 @@ Each has a plain twin in torch operations, which runs everywhere else and is its
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -55,53 +55,60 @@ class LogSumExpOfProduct(torch.autograd.Function):
 
 def _log_sum_exp(rows: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | None) -> list[Tensor]:
     """Return the result and, given ``upstream``, the three gradients. Tiny numbers are slow, and are cut."""
-    size = max(1, BLOCK // 2 // len(weight))
+    size = max(1, BLOCK // len(weight))
     totals, peaks = rows.new_empty(2, len(rows))
     for_rows, for_weight, for_bias = torch.empty_like(rows), torch.zeros_like(weight), torch.zeros_like(bias)
     scaled, offsets = BITS * weight, BITS * bias[:, None]
-    for start in range(0, len(rows), size):
-        block, total, peak = (each[start : start + size] for each in (rows, totals, peaks))
+    parts = rows, totals, peaks, for_rows, totals if upstream is None else upstream
+    for block, total, peak, gradient, pull in zip(*(each.split(size) for each in parts), strict=True):
         shares = torch.addmm(offsets, scaled, block.T)
         shares.sub_(torch.amax(shares, 0, out=peak)).clamp_(min=-50).exp2_()
         torch.sum(shares, 0, out=total)
         if upstream is not None:
-            shares *= upstream[start : start + size] / total
-            torch.mm(shares.T, weight, out=for_rows[start : start + size])
+            shares *= pull / total
+            torch.mm(shares.T, weight, out=gradient)
             for_weight.addmm_(shares, block)
             for_bias += shares.sum(1)
     return [totals.log_().add_(peaks, alpha=1 / BITS), for_rows, for_weight, for_bias]
 
 
 def uniform(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Return noise in (0, 1) from NumPy's quickest generator, which torch's own stream seeds."""
-    stream, count = np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))), int(np.prod(shape))
-    bits = torch.from_numpy(stream.random_raw((count + 1) // 2).view(np.int32))[:count]
+    """Return noise in (0, 1)."""
     # 23 random bits under the exponent of 1 are a float in [1, 2).
-    above = bits.bitwise_and_(0x7FFFFF).bitwise_or_(0x3F800000).view(torch.float32)
-    return above.sub_(1 - 2.0**-24).to(dtype).view(shape)
+    above = _bits(shape, torch.int32).bitwise_and_(0x7FFFFF).bitwise_or_(0x3F800000).view(torch.float32)
+    return above.sub_(1 - 2.0**-24).to(dtype)
+
+
+def coins(shape: tuple[int, ...], chance: float, dtype: torch.dtype) -> Tensor:
+    """Return ones with ``chance``, to within 2⁻¹⁶, and otherwise zeros."""
+    return _bits(shape, torch.int16).float().lt_((chance - 0.5) * 2**16).to(dtype)
+
+
+def _bits(shape: tuple[int, ...], kind: torch.dtype) -> Tensor:
+    """Return random integers from NumPy's quickest generator, which torch's own stream seeds."""
+    stream, count = np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))), math.prod(shape)
+    words = stream.random_raw(count * kind.itemsize // 8 + 1).view(np.int64)
+    return torch.from_numpy(words).view(kind)[:count].view(shape)
 
 
 class SoftDraws(torch.autograd.Function):
     """The sum of Gumbel-softmax draws at temperature 1, within each node's candidates.
 
     There a draw is p / E over its node's total, for exponential noise E. With heads as the last axis,
-    totals are embedding bags.
-
-    Args:
-        logits: Log-probabilities, [heads, candidates].
-        noise: Uniform, [draws, candidates, heads]. It is overwritten with the draws.
+    totals are embedding bags. ``logits`` are log-probabilities, [heads, candidates].
     """
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, noise: Tensor, row: Tensor, starts: Tensor) -> Tensor:
-        negated = (BITS * logits.T).contiguous().clamp_(min=-50).exp2_().neg_()
-        total, spare = torch.zeros_like(negated), torch.empty_like(negated)
-        for draw in noise:
-            np.log(draw.numpy(), out=draw.numpy())
-            torch.div(negated, draw, out=draw)
-            total += draw.mul_(_rows(_bags(draw, starts).reciprocal_(), row, spare))
+    def forward(ctx: Any, logits: Tensor, count: int, row: Tensor, starts: Tensor) -> Tensor:
+        chances = (BITS * logits.T).contiguous().clamp_(min=-50).exp2_()
+        spare, ctx.draws = torch.empty_like(chances), []
+        for _ in range(count):
+            draw = uniform(chances.shape, chances.dtype)
+            np.log(draw.numpy(), out=draw.numpy())  # This is −E, whose sign cancels.
+            torch.div(chances, draw, out=draw)
+            ctx.draws.append(draw.mul_(_rows(_bags(draw, starts).reciprocal_(), row, spare)))
+        total = reduce(Tensor.add_, ctx.draws[1:], chances.copy_(ctx.draws[0]))
         ctx.save_for_backward(total, row, starts)
-        ctx.draws = noise
         return total.T
 
     @staticmethod

@@ -130,8 +130,10 @@ class KeptMembers(BernoulliNeighbors):
 class CategoricalNeighbors(Neighbors):
     """``draws`` draws with replacement from each node's candidates. A node with none draws nothing."""
 
-    def __init__(self, logits: Tensor, sets: Ragged, draws: int, temperature: float | None) -> None:
-        super().__init__(_log_softmax(logits, sets), sets, temperature)
+    def __init__(
+        self, logits: Tensor, sets: Ragged, draws: int, temperature: float | None, normalised: bool = False
+    ) -> None:
+        super().__init__(logits if normalised else _log_softmax(logits, sets), sets, temperature)
         self.draws = draws
 
     @property
@@ -153,10 +155,8 @@ class CategoricalNeighbors(Neighbors):
             and len(shape) == 2
             and kernels.pays(self.logits, self.draws * shape.numel())
         ):
-            noise = kernels.uniform((self.draws, shape[1], shape[0]), self.logits.dtype)
-            return kernels.SoftDraws.apply(
-                self.logits.expand(shape), noise, self.sets.row, self.sets.row_starts
-            )
+            sets = self.sets
+            return kernels.SoftDraws.apply(self.logits.expand(shape), self.draws, sets.row, sets.row_starts)
         if self.temperature is not None:
             gumbel = self._uniform((self.draws, *shape)).clamp_(min=1e-20).log_().neg_().log_().neg_()
             return _softmax((self.logits + gumbel) / self.temperature, self.sets).sum(0)
@@ -238,7 +238,12 @@ class Sampling:
 
     def prior(self, heads: int, sets: Ragged, like: Tensor) -> Neighbors:
         """Return Bernoulli(α) for each candidate, or the uniform law over each node's candidates."""
-        logits = like.new_full((1, len(sets.row)), math.log(self.alpha / (1 - self.alpha)))
-        law = self.posterior(logits, sets)
+        law: Neighbors
+        if self.draws is None:
+            odds = like.new_full((1, len(sets.row)), math.log(self.alpha / (1 - self.alpha)))
+            law = BernoulliNeighbors(odds, sets, self.temperature)
+        else:
+            chances = -sets.row_sizes().to(like).log().index_select(0, sets.row)[None]
+            law = CategoricalNeighbors(chances, sets, self.draws, self.temperature, normalised=True)
         law._event_shape = torch.Size([heads, len(sets.row)])
         return law

@@ -164,7 +164,7 @@ class _Product(torch.autograd.Function):
                 0,
             ).view_as(entries)
         if ctx.needs_input_grad[1]:
-            transposed = torch.stack([each.index_select(0, pattern.by_column) for each in entries])
+            transposed = entries.gather(1, pattern.by_column.expand_as(entries))
             for_dense = _bags(pattern.rows_by_column, pattern.column_starts, transposed, upstream)
         return for_entries, for_dense, None
 
@@ -213,6 +213,6 @@ def dropout(values: Tensor, share: float) -> Tensor:
     """Dropout by uniform noise, which the CPU draws several times faster than Bernoulli noise."""
     if not share:
         return values
-    large = kernels.pays(values, values.numel() // 10)
-    noise = kernels.uniform(values.shape, values.dtype) if large else torch.rand_like(values)
-    return values * noise.ge_(share).div_(1 - share)
+    if kernels.pays(values, values.numel() // 10):
+        return values * kernels.coins(values.shape, 1 - share, values.dtype).div_(1 - share)
+    return values * torch.rand_like(values).ge_(share).div_(1 - share)
