@@ -1,6 +1,6 @@
 """The preset "tuned" on the citation graphs, beside its controls, under a probe with a chosen weight decay.
 
-The setting was chosen on the labels of training and validation nodes, with seeds 10 to 12.
+The setting was chosen on the labels of nodes outside the test set, with seeds 10 to 12.
 """
 
 from argparse import Namespace
@@ -14,8 +14,8 @@ import pyro_ib as ib
 from benchmarks import graphs
 from benchmarks.dgi_probe import report
 
-BATCH, EPOCHS = 4096, 50
-CONTROLLED = 3
+BATCH, EPOCHS = 4096, 120
+CONTROLLED = 2
 """The seeds below this are also fitted at β = 0."""
 DIFFUSION = {"smooth": 10, "restart": 0.2}
 STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
