@@ -1,4 +1,4 @@
-"""VAIL on Pendulum, and VAIRL's reward carried from a maze to its mirror image."""
+"""VAIL on Pendulum, also against too strong a discriminator, and VAIRL's reward carried to a mirrored maze."""
 
 from argparse import Namespace
 from functools import partial
@@ -35,15 +35,18 @@ def pendulum_demonstrations(folder: Path) -> dict[str, np.ndarray]:
     return dict(np.load(path))
 
 
-def pendulum(arguments: Namespace, settings: dict, seed: int) -> dict[str, float]:
+def pendulum(
+    arguments: Namespace, settings: dict, seed: int, kept: slice = slice(None), steps: int = 200_000
+) -> dict[str, float]:
     shown = pendulum_demonstrations(arguments.results / "imitation")
-    learner = VAIL(PENDULUM, shown, seed=seed, **settings)
-    last = learner.learn(200_000, progress=False).tail(10).mean()
+    learner = VAIL(PENDULUM, {k: shown[k][kept] for k in ("observations", "actions")}, seed=seed, **settings)
+    last = learner.learn(steps, progress=False).tail(10).mean()
     score = record(gym.make(PENDULUM), learner.predict, EPISODES, seed=JUDGING_SEED)["returns"].mean()
     share = (score - shown["random"]) / (shown["expert"] - shown["random"])
     return {
         "return": score,
         "from random to expert (%)": 100 * share,
+        "distortion": last["distortion"],
         "rate": last["rate"],
         "β": last["beta"],
     }
@@ -64,6 +67,11 @@ def maze(arguments: Namespace, settings: dict, seed: int) -> dict[str, float]:
 VAIL_AS_VAIRL = {"method": VAIL, "gradient_penalty": 0.01, "ppo": {"ent_coef": 0.05}}
 TASKS = {
     "pendulum": (pendulum, variants("VAIL", "GAIL", 0.1)),
+    # Every fourth step of one episode, and five times the discriminator's steps.
+    "strong": (
+        partial(pendulum, kept=slice(0, 200, 4), steps=120_000),
+        {name: {**case, "updates": 100} for name, case in variants("VAIL", "GAIL", 0.1).items()},
+    ),
     "maze": (maze, {**variants("VAIRL", "AIRL", 0.01), "VAIL-GP": VAIL_AS_VAIRL}),
 }
 

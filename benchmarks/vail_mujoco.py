@@ -33,8 +33,6 @@ CASES = {
     "constant reward until a fall": {**CONSTANT, "absorbing": False},
     **variants("VAIL", "GAIL", 0.1),
 }
-STRONG = {f"{name}-strong": {**CASES[name], "updates": 50} for name in ("GAIL", "VAIL")}
-"""Discriminators with five times the steps and no penalty, to see what the budget does by itself."""
 
 
 def demonstrations(path: Path, every: int) -> tuple[dict[str, np.ndarray], float]:
@@ -74,7 +72,7 @@ def measure(task: str, arguments: Namespace, case: dict | None, seed: int) -> di
 def main() -> None:
     parser = options(__doc__, seeds=3)
     parser.add_argument("--tasks", nargs="+", default=["Hopper", "HalfCheetah"])
-    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=CASES | STRONG)
+    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=CASES)
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--every", type=int, default=1, help="keep one demonstrated step in so many")
     arguments = parser.parse_args()
@@ -82,7 +80,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", ".*out of date")  # The demonstrations are of the v4 environments.
     for task in arguments.tasks:
         # HalfCheetah's episodes have one length, so its two constant rewards are one.
-        cases = {k: (CASES | STRONG)[k] for k in arguments.cases if task != "HalfCheetah" or "fall" not in k}
+        cases = {k: CASES[k] for k in arguments.cases if task != "HalfCheetah" or "fall" not in k}
         title = f"{task}, 1 demonstrated step in {arguments.every}, {arguments.steps} steps"
         by_case(arguments, "vail_mujoco", title, partial(measure, task), cases)
 
