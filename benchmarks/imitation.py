@@ -1,4 +1,4 @@
-"""VAIL on Pendulum, also against too strong a discriminator, and VAIRL's reward carried to a mirrored maze."""
+"""VAIL on Pendulum, also against too strong a discriminator, and VAIRL in a maze and its mirror image."""
 
 from argparse import Namespace
 from functools import partial

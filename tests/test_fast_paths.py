@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import pyro_ib as ib
 from pyro_ib.distributions import kernels
 from pyro_ib.inference import gradients as steps
-from tests.helpers import blobs, communities, fit, one_line_error, small_vib, snapshot
+from tests.helpers import blobs, communities, fit, one_line_error, plain_coins, small_vib, snapshot
 from tests.test_contract import CASES, Case, as_data
 from tests.test_pair import ceb
 
@@ -122,15 +122,12 @@ def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
     def noise(shape, dtype):
         return torch.rand(shape[::-1], dtype=dtype).T.contiguous()
 
-    def coins(shape, chance, dtype):
-        return torch.rand(shape, dtype=dtype).ge_(1 - chance)
-
     results = []
     for least in (10**9, 0):
         monkeypatch.setattr(kernels, "LEAST", least)
         monkeypatch.setattr(kernels, "BLOCK", 64)
         monkeypatch.setattr(kernels, "uniform", noise)
-        monkeypatch.setattr(kernels, "coins", coins)
+        monkeypatch.setattr(kernels, "coins", plain_coins)
         torch.manual_seed(0)
         loss = ib.BetaELBO(0.3).differentiable_loss(pair.model, pair.guide, *inputs)
         results.append([loss, *torch.autograd.grad(loss, list(pair.parameters()))])
@@ -172,6 +169,6 @@ def test_the_device_checks_need_only_the_core_libraries():
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
         "from benchmarks import cuda\n"
-        "assert len(cuda.agreement('cpu')) == 13"
+        "assert len(cuda.agreement('cpu')) == len(cuda.cases()) > 12"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[1])
