@@ -11,7 +11,7 @@ import pyro_ib as ib
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = """
-    columns command-line diagnostics gib information mib objective own-pairs saved-models subgraph
+    columns command-line dgi diagnostics gib information mib objective own-pairs saved-models subgraph
     training vib
 """
 
