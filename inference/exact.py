@@ -68,7 +68,7 @@ def discrete_ib(
     Args:
         joint: Probabilities or counts, [values of x, values of y].
         beta: A number, or a sequence to solve together. It is the reciprocal of Tishby's β. More than
-            eight are solved less finely: to 1e-5 nats of the objective, and about 0.003 of the rate.
+            eight are solved less finely: to 1e-5 nats of the objective, and about 0.005 of the rate.
         clusters: The values that T may take; by default as many as X has.
         restarts: The random starts for a β, beside an annealed one and one with x's own clusters.
         seed: Decides those starts.
@@ -118,24 +118,23 @@ class _Problem:
         Where each value of x can start in a cluster of its own, that start is seldom beaten. The others are
         then tried at a few β first, and at the rest only if they win there.
         """
-        found = self.settled(self.own(len(betas)), betas, SEARCHED, 100)
-        rate, relevance = self.measured(found, betas)[1:]
-        order = np.argsort(betas)
-        sampled = len(betas) > FEW and self.clusters >= np.count_nonzero(self.px)
-        few = order[[len(betas) // 4, 3 * len(betas) // 4]] if sampled else order
-        for tried in (few, np.setdiff1d(order, few)):
-            if not len(tried):
-                break
-            starts = np.concatenate(
-                [self.annealed(betas[tried], rng), self.drawn(len(tried) * restarts, rng)], 1
-            )
-            others = self.settled(starts, their := np.tile(betas[tried], restarts + 1), SEARCHED, 100)
-            known = (their[:, None] * rate - relevance).min(1)
-            more = self.measured(others, their)[1:]
-            found = np.concatenate([found, others], 1)
-            rate, relevance = np.r_[rate, more[0]], np.r_[relevance, more[1]]
-            if (their * more[0] - more[1] > known - 100 * SEARCHED).all():
-                break
+        order, count = np.argsort(betas), len(betas)
+        sampled = count > FEW and self.clusters >= np.count_nonzero(self.px)
+        few = order[[count // 4, 3 * count // 4]] if sampled else order
+
+        def others(tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            starts = self.annealed(betas[tried], rng), self.drawn(len(tried) * restarts, rng)
+            return np.concatenate(starts, 1), np.tile(betas[tried], restarts + 1)
+
+        starts, their = others(few)
+        found = self.settled(np.concatenate([self.own(count), starts], 1), np.r_[betas, their], SEARCHED, 100)
+        rate, relevance = self.measured(found, np.r_[betas, their])[1:]
+        objectives = their[:, None] * rate - relevance
+        if sampled and (objectives.min(1) < objectives[:, :count].min(1) - 100 * SEARCHED).any():
+            starts, their = others(np.setdiff1d(order, few))
+            more = self.measured(starts := self.settled(starts, their, SEARCHED, 100), their)
+            found = np.concatenate([found, starts], 1)
+            rate, relevance = np.r_[rate, more[1]], np.r_[relevance, more[2]]
         # The objective is linear in β, so every run's result is a candidate at every β.
         best = found[:, (betas[:, None] * rate - relevance).argmin(1)]
         return self.measured(
@@ -147,7 +146,7 @@ class _Problem:
         log_t = np.log(_times(np.exp(state), self.ones))[..., None]
         encoder = _times((state - log_t) / beta[:, None] + log_t, self.conditional)
         encoder -= (top := np.maximum.reduce(encoder))
-        np.exp(np.maximum(encoder, -500, out=encoder), out=encoder)
+        np.exp(_floored(encoder), out=encoder)
         encoder *= (share := 1 / np.add.reduce(encoder))
         return _times(encoder, self.joint) + TINY, beta * ((np.log(share) - top) @ self.px), encoder
 
@@ -223,7 +222,12 @@ def _times(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.dot(stack.reshape(-1, stack.shape[2]), matrix).reshape(*stack.shape[:2], *matrix.shape[1:])
 
 
+def _floored(logs: np.ndarray) -> np.ndarray:
+    """Keep their exponentials above 0. To look is five times as quick as to clip, which is seldom needed."""
+    return logs if logs.min() > -500 else logs.clip(-500, None)
+
+
 def _shifted(state: np.ndarray) -> np.ndarray:
     """Make each run's table sum to 1."""
-    state = np.maximum(state - state.max(0).max(1)[:, None], -500)
+    state = _floored(state - state.max(0).max(1)[:, None])
     return state - np.log(np.exp(state).sum(0).sum(1))[:, None]
