@@ -83,8 +83,3 @@ def marked_graphs(count=40, seed=0, edge_features=False):
         truth = colours[edges].prod(0) > 0
         graphs.append(Data(torch.eye(3)[colours], edges, attr, torch.tensor(number % 2), truth=truth))
     return graphs
-
-
-def plain_coins(shape, chance, dtype):
-    """The coins that plain dropout would toss, to hand to the kernels."""
-    return torch.rand(shape, dtype=dtype).ge_(1 - chance)

@@ -9,7 +9,7 @@ from pyro_ib.distributions import kernels
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.nn import infomax_kernels
 from pyro_ib.nn.spherical import Spherical
-from tests.helpers import communities, plain_coins, snapshot
+from tests.helpers import communities, snapshot
 from tests.test_contract import train
 
 
@@ -18,7 +18,7 @@ def used(monkeypatch):
     """The names of the kernels that have run."""
     names = set()
     monkeypatch.setattr(infomax_kernels, "COLUMNS", 4)
-    monkeypatch.setattr(kernels, "coins", plain_coins)
+    monkeypatch.setattr(kernels, "uniform", lambda shape, dtype: torch.rand(shape, dtype=dtype))
     for kind in (infomax_kernels.CleanAndShuffled, infomax_kernels.AgainstSummary):
 
         def forward(*arguments, name=kind.__name__, original=kind.forward):

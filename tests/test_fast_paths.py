@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import pyro_ib as ib
 from pyro_ib.distributions import kernels
 from pyro_ib.inference import gradients as steps
-from tests.helpers import blobs, communities, fit, one_line_error, plain_coins, small_vib, snapshot
+from tests.helpers import blobs, communities, fit, one_line_error, small_vib, snapshot
 from tests.test_contract import CASES, Case, as_data
 from tests.test_pair import ceb
 
@@ -120,14 +120,13 @@ def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
         inputs = [communities(x=x.abs(), train_mask=torch.arange(60) < 6)]
 
     def noise(shape, dtype):
-        return torch.rand(shape[::-1], dtype=dtype).T.contiguous()
+        return torch.rand(shape[::-1], dtype=dtype).t().contiguous()
 
     results = []
     for least in (10**9, 0):
         monkeypatch.setattr(kernels, "LEAST", least)
         monkeypatch.setattr(kernels, "BLOCK", 64)
         monkeypatch.setattr(kernels, "uniform", noise)
-        monkeypatch.setattr(kernels, "coins", plain_coins)
         torch.manual_seed(0)
         loss = ib.BetaELBO(0.3).differentiable_loss(pair.model, pair.guide, *inputs)
         results.append([loss, *torch.autograd.grad(loss, list(pair.parameters()))])
@@ -135,14 +134,11 @@ def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
 
 
 @pytest.mark.parametrize("chance", [0.001, 0.4, 0.95])
-def test_the_quick_noise_has_its_law(chance):
+def test_the_quick_noise_is_uniform(chance):
     torch.manual_seed(0)
-    shape, error = (999, 501), (chance * (1 - chance) / 500_000) ** 0.5
-    coins, noise = kernels.coins(shape, chance, torch.float32), kernels.uniform(shape, torch.float32)
-    assert coins.unique().tolist() == [0, 1]
+    noise, error = kernels.uniform((999, 501), torch.float32), (chance * (1 - chance) / 500_000) ** 0.5
     assert 0 < noise.min() < noise.max() < 1
-    for hits in (coins, (noise < chance).float()):
-        assert hits.mean().item() == pytest.approx(chance, abs=4 * error)
+    assert (noise < chance).float().mean().item() == pytest.approx(chance, abs=4 * error)
 
 
 @pytest.mark.parametrize("weights", [torch.ones(50), torch.arange(50.0)], ids=["even", "uneven"])

@@ -73,22 +73,12 @@ def _log_sum_exp(rows: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | 
 
 
 def uniform(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Return noise in (0, 1)."""
-    # 23 random bits under the exponent of 1 are a float in [1, 2).
-    above = _bits(shape, torch.int32).bitwise_and_(0x7FFFFF).bitwise_or_(0x3F800000).view(torch.float32)
-    return above.sub_(1 - 2.0**-24).to(dtype)
-
-
-def coins(shape: tuple[int, ...], chance: float, dtype: torch.dtype) -> Tensor:
-    """Return ones with ``chance``, to within 2⁻¹⁶, and otherwise zeros."""
-    return _bits(shape, torch.int16).float().lt_((chance - 0.5) * 2**16).to(dtype)
-
-
-def _bits(shape: tuple[int, ...], kind: torch.dtype) -> Tensor:
-    """Return random integers from NumPy's quickest generator, which torch's own stream seeds."""
+    """Return noise in (0, 1) from NumPy's quickest generator, which torch's own stream seeds."""
     stream, count = np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))), math.prod(shape)
-    words = stream.random_raw(count * kind.itemsize // 8 + 1).view(np.int64)
-    return torch.from_numpy(words).view(kind)[:count].view(shape)
+    bits = torch.from_numpy(stream.random_raw((count + 1) // 2).view(np.int32))[:count]
+    # 23 random bits under the exponent of 1 are a float in [1, 2).
+    above = bits.bitwise_and_(0x7FFFFF).bitwise_or_(0x3F800000).view(torch.float32)
+    return above.sub_(1 - 2.0**-24).to(dtype).view(shape)
 
 
 class SoftDraws(torch.autograd.Function):

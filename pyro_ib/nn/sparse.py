@@ -213,6 +213,6 @@ def dropout(values: Tensor, share: float) -> Tensor:
     """Dropout by uniform noise, which the CPU draws several times faster than Bernoulli noise."""
     if not share:
         return values
-    if kernels.pays(values, values.numel() // 10):
-        return values * kernels.coins(values.shape, 1 - share, values.dtype).div_(1 - share)
-    return values * torch.rand_like(values).ge_(share).div_(1 - share)
+    large = kernels.pays(values, values.numel() // 10)
+    noise = kernels.uniform((values.numel(),), values.dtype) if large else torch.rand_like(values)
+    return values * noise.view_as(values).ge_(share).div_(1 - share)
