@@ -224,7 +224,7 @@ def _times(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _floored(logs: np.ndarray) -> np.ndarray:
     """Keep their exponentials above 0. To look is five times as quick as to clip, which is seldom needed."""
-    return logs if logs.min() > -500 else logs.clip(-500, None)
+    return logs if logs.min(initial=0) > -500 else logs.clip(-500, None)
 
 
 def _shifted(state: np.ndarray) -> np.ndarray:
