@@ -78,12 +78,6 @@ def gaussian(arguments: Namespace) -> None:
     print_table("A VIB sweep on Gaussian data", curve.round(3))
 
 
-def digits(arguments: Namespace) -> None:
-    start = time.perf_counter()
-    result = ib.sweep(ib.VIB(64, 10), load_digits(return_X_y=True), seeds=arguments.seeds, progress=False)
-    print(f"\n{result}\n{len(result.runs)} fits in {time.perf_counter() - start:.0f} s")
-
-
 def estimators(arguments: Namespace) -> None:
     y, rows = torch.arange(50_000) % 10, {}
     t = (0.05 * torch.randn(len(y), 32) + 3 * torch.randn(10, 32).sign()[y]).tanh()
@@ -107,7 +101,6 @@ PARTS = {
     "svi": partial(cases, "DiscreteIB by clusters", by_svi, {count: count for count in (2, 3, 8)}),
     "budgets": partial(cases, "budgets", budget, {f"{name} {nats}": (name, nats) for name, nats in BUDGETS}),
     "gaussian": gaussian,
-    "digits": digits,
 }
 
 
