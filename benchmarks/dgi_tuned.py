@@ -1,6 +1,7 @@
 """The preset "tuned" on the citation graphs, beside its controls, under a probe with a chosen weight decay.
 
-The setting was chosen on the labels of nodes outside the test set, with seeds 10 to 12.
+The setting was chosen on the labels of nodes outside the test set, with seeds 10 to 12. Embeddings are
+diffused and whitened, unless their row says otherwise.
 """
 
 from argparse import Namespace
@@ -11,12 +12,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 import pyro_ib as ib
-from benchmarks import graphs
+from benchmarks import cca_ssg, graphs
 from benchmarks.dgi_probe import report
+from pyro_ib.graphs.smoothing import smoothed, whitened
 
-BATCH, EPOCHS = 4096, 120
+BATCH, EPOCHS = 1024, 30
 CONTROLLED = 2
-"""The seeds below this are also fitted at β = 0."""
+"""The seeds below this are also fitted at β = 0, and by CCA-SSG."""
 DIFFUSION = {"smooth": 10, "restart": 0.2}
 STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 """scikit-learn's C, the inverse of the weight decay."""
@@ -34,22 +36,28 @@ def measure(arguments: Namespace, graph: str, mask: str, seed: int) -> dict[str,
     data = graphs.load(arguments.data, graph)
     torch.manual_seed(seed)
     untrained = ib.DGI(data.num_features, preset="tuned")
-    (prepared,) = untrained.prepare(data)
-    codes = {
-        "raw features, diffused": prepared.smoothed(data.x, *DIFFUSION.values()),
-        "untrained encoder, diffused": untrained.encode(data, **DIFFUSION),
-    }
+    links = untrained.prepare(data)[0].links
+
+    def finished(rows: Tensor) -> Tensor:
+        return whitened(smoothed(rows, links, *DIFFUSION.values()), links)
+
+    codes = {"raw features": finished(data.x), "untrained encoder": finished(untrained.encode(data))}
     rates = {}
     for name, beta in [("tuned", None)] + [("β = 0", 0.0)] * (seed < CONTROLLED):
         pair = ib.DGI(data.num_features, preset="tuned")
         history = ib.fit(
             pair, data, beta, EPOCHS, batch_size=BATCH, seed=seed, device=arguments.device, progress=False
         )
-        codes[f"{name}, diffused"] = pair.encode(data, **DIFFUSION)
+        codes[name] = pair.encode(data, **DIFFUSION, whiten=True)
         rates[f"{name}: rate (nats per node)"] = history["rate"].iloc[-1]
         if beta is None:
             means = pair.encode(data)
-            codes[f"{name}, not diffused"] = torch.nn.functional.normalize(means - means.mean(0))
+            codes[f"{name}, not whitened"] = pair.encode(data, **DIFFUSION)
+            codes[f"{name}, the means alone"] = torch.nn.functional.normalize(means - means.mean(0))
+    if seed < CONTROLLED:
+        peer = cca_ssg.embeddings(data, cca_ssg.SETTINGS[graph])
+        codes["CCA-SSG alone"] = torch.nn.functional.normalize(peer - peer.mean(0))
+        codes["CCA-SSG"] = finished(peer)
     return {name: probe(each, data, data[mask]) for name, each in codes.items()} | rates
 
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.linalg import sqrtm
 from torch import nn
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
@@ -109,10 +110,27 @@ def test_tuned_patches_of_word_counts_are_not_drowned_by_their_noise():
     assert pairs[1].bounds(data).rate.value == pytest.approx(exact, rel=1e-4)
 
 
-def test_a_restart_gives_the_personalised_pagerank_of_the_patches_directions():
-    def directions(rows):
-        return nn.functional.normalize(rows - rows.mean(0))
+def directions(rows):
+    return nn.functional.normalize(rows - rows.mean(0))
 
+
+def test_whitening_divides_by_the_root_of_the_scatter_across_links():
+    pair, (data, links) = ib.DGI(4, 6, preset="large_graph"), weighted()
+    rows = directions(pair.encode(data, 2))
+    gaps = rows[:, None] - rows
+    scatter = torch.einsum("uv,uvi,uvj->ij", links, gaps, gaps)
+    ridged = scatter / torch.linalg.matrix_norm(scatter, 2) + 0.3 * torch.eye(6)
+    expected = directions(torch.linalg.solve(torch.tensor(sqrtm(ridged)).float(), rows.T).T)
+    for options in ({}, {"batch_size": 16, "fanout": [None] * 3}):
+        torch.testing.assert_close(pair.encode(data, 2, whiten=True, **options), expected)
+
+
+def test_without_links_whitening_only_centres_and_scales():
+    pair, data = ib.DGI(4, 6), communities(edge_index=torch.zeros(2, 0, dtype=torch.long))
+    torch.testing.assert_close(pair.encode(data, whiten=True), directions(directions(pair.encode(data))))
+
+
+def test_a_restart_gives_the_personalised_pagerank_of_the_patches_directions():
     pair, data = ib.DGI(4, 6), communities()
     expected = directions(APPNP(4, 0.3)(directions(pair.encode(data)), data.edge_index))
     for options in ({}, {"batch_size": 16}):

@@ -70,6 +70,7 @@ OF_DGI = {
     "encode": {
         "smooth": 1,
         "restart": (0.2, {"smooth": 1}),
+        "whiten": True,
         "batch_size": (2, {"fanout": (1,)}),
         "fanout": ((1,), CUT),
     },

@@ -50,15 +50,6 @@ class Patches(Bundle):
         other, draws = other[self.batch], torch.randint(2**31 - 1, (self.nodes,), device=device)
         return members.column[members.row_starts[other] + draws % members.row_sizes()[other]]
 
-    def smoothed(self, patches: Tensor, steps: int, restart: float | None) -> Tensor:
-        """Return H + Â^steps H or, given a ``restart``, the personalised PageRank of H's directions."""
-        links = self.links
-        state = start = patches if restart is None else _directions(patches)
-        for _ in range(steps):
-            state = links.pattern.times(links.values, state)
-            state = state if restart is None else state.lerp(start, restart)
-        return start + state if restart is None else _directions(state)
-
     def kept(self, rows: Tensor) -> Tensor:
         return rows if self.own is None else rows[self.own]
 
@@ -114,10 +105,6 @@ class PatchPreparation:
         features, owner = reading.as_features(x, dtype), torch.tensor(batch, device="cpu")
         ends = torch.tensor(edges, device="cpu")
         return Patches(nodes, features, ends, links, owner, members, weights, attr, origin, means)
-
-
-def _directions(rows: Tensor) -> Tensor:
-    return torch.nn.functional.normalize(rows - rows.mean(0))
 
 
 def normalised(

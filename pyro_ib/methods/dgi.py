@@ -23,6 +23,7 @@ from pyro_ib.graphs.patch_encoders import DEPTH, GCNEncoder, PatchEncoder
 from pyro_ib.graphs.patches import PatchPreparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.graphs.sampling import LayerSampler, PatchSampler
+from pyro_ib.graphs.smoothing import smoothed, whitened
 from pyro_ib.guides.dgi import Corruption, DGIGuide
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
 from pyro_ib.information.brackets import bracketed
@@ -50,7 +51,7 @@ class DGI(Pair):
 
     Args:
         in_features: The width of ``data.x``, or 0 for a graph without features.
-        latent: The width of a patch: 512, or 1024 with the preset ``"tuned"``, or that of your encoder's.
+        latent: The width of a patch: 512, or 2048 with the preset ``"tuned"``, or that of your encoder's.
         preset: Another recipe than the paper's for one small graph. ``"tuned"`` gives each node a Gaussian
             posterior that suits sparse features. ``"large_graph"`` is the paper's encoder
             for minibatches of sampled neighbours, and ``"many_graphs"`` its recipe for a set of graphs.
@@ -153,6 +154,7 @@ class DGI(Pair):
         smooth: int = 0,
         *,
         restart: float | None = None,
+        whiten: bool = False,
         batch_size: int | None = None,
         fanout: Sequence[int | None] | None = None,
     ) -> Tensor:
@@ -165,6 +167,8 @@ class DGI(Pair):
             restart: Smooth by personalised PageRank instead: at each of the ``smooth`` steps, a node takes
                 this share from its own patch and the rest from its neighbourhood. Before and after, rows are
                 centred on their mean over ``data`` and scaled to length 1.
+            whiten: Last of all, shrink the directions in which linked nodes differ, so that a classifier
+                with few labels leans on the others. Rows are centred and scaled as with ``restart``.
             batch_size: Encode this many nodes at a time, as ``fit`` does, and return the result on the CPU.
             fanout: With ``batch_size``, the neighbours to draw at each step outwards, as in ``fit``.
 
@@ -173,7 +177,7 @@ class DGI(Pair):
             >>> import pyro_ib as ib
             >>> from torch_geometric.data import Data
             >>> data = Data(x=torch.randn(20, 4), edge_index=torch.randint(20, (2, 60)))
-            >>> ib.DGI(4, 8).encode(data, smooth=10, restart=0.2).shape
+            >>> ib.DGI(4, 8).encode(data, smooth=10, restart=0.2, whiten=True).shape
             torch.Size([20, 8])
         """
         smooth = checks.count("smooth", smooth, least=0)
@@ -192,7 +196,8 @@ class DGI(Pair):
             with self._evaluating():
                 for nodes in sampler.ranges(batch_size):
                     patches[nodes] = self.guide.patches(sampler.batch(nodes).to(self._device)).cpu()
-        return graph.smoothed(patches, smooth, restart) if smooth else patches
+        patches = smoothed(patches, graph.links, smooth, restart) if smooth else patches
+        return whitened(patches, graph.links) if whiten else patches
 
     def bounds(  # type: ignore[override]
         self, data: Any, draws: int = 16, *, seed: int = 0

@@ -27,7 +27,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     None: Preset(GCNEncoder, Recipe(1e-4, 1e-3, 10_000, cosine=False, until_flat=20, patience=0.002)),
-    "tuned": Preset(GCNEncoder, Recipe(1e-4, 1e-3, 120, cosine=False), unit=0.05, latent=1024),
+    "tuned": Preset(GCNEncoder, Recipe(2e-5, 1e-3, 120, cosine=False), unit=0.05, latent=2048),
     "large_graph": Preset(JoinedPooling, Recipe(1e-4, 1e-4, 150, cosine=False)),
     "many_graphs": Preset(SkipPooling, Recipe(1e-4, 1e-3, 20, cosine=False), 0.1),
 }
