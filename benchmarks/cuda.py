@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import time
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -37,7 +38,10 @@ class CPUNoise(TorchFunctionMode):
         return function(*args, **{**kwargs, "device": "cpu"}).to(kwargs.get("device") or "cpu")
 
 
+@cache
 def cases() -> dict[str, tuple[Any, Any]]:
+    """Return each method with its data. Copy a pair before changing it."""
+    torch.manual_seed(0)
     data = graphs.generated(300, 1500, 8)
     data.x = data.x + 3 * torch.nn.functional.one_hot(data.y, 8)  # So that a short run learns plainly.
     x, y = data.x, data.y
@@ -63,7 +67,7 @@ def cases() -> dict[str, tuple[Any, Any]]:
 def agreement(device: str) -> pd.DataFrame:
     """Fit each method on both devices in float64 with one noise, and raise unless the weights end alike."""
     rows = {}
-    for name, (pair, data) in cases().items():
+    for name, (pair, data) in copy.deepcopy(cases()).items():
         pair.double()._mark(True)  # Its first weights would be drawn on each device, and differ.
         weights = []
         for where in ("cpu", device):
@@ -80,8 +84,7 @@ def agreement(device: str) -> pd.DataFrame:
 
 def fall(name: str, device: str, **way: Any) -> float:
     """Return how far the distortion falls. Even this short a run is recorded, unless ``way`` says no."""
-    torch.manual_seed(0)
-    pair, data = cases()[name]
+    pair, data = copy.deepcopy(cases()[name])
     with warnings.catch_warnings(), mock.patch("pyro_ib.inference.defaults.WORTH_RECORDING", 0):
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "the step is replayed without a CUDA graph")
@@ -134,7 +137,7 @@ def waits(device: str) -> pd.DataFrame:
     """Count how often the host waits for the card in an epoch. More batches should add none."""
 
     def counted(name: str, batch_size: int) -> int:
-        (pair, data), marks = cases()[name], []
+        (pair, data), marks = copy.deepcopy(cases()[name]), []
         with warnings.catch_warnings(record=True, action="always") as said:
 
             def mark(_: Any) -> None:
@@ -146,6 +149,12 @@ def waits(device: str) -> pd.DataFrame:
 
     names = [name for name, (_, data) in cases().items() if isinstance(data, tuple | list | torch.Tensor)]
     return pd.DataFrame({name: {f"batches of {n}": counted(name, n) for n in (150, 15)} for name in names}).T
+
+
+def require_no_waits(table: pd.DataFrame) -> None:
+    """Raise if an epoch of many batches waits more often than one of few."""
+    if (growing := table.iloc[:, 1] > table.iloc[:, 0]).any():
+        raise AssertionError(f"these wait for the card within an epoch:\n{table[growing]}")
 
 
 def main() -> None:
@@ -162,7 +171,7 @@ def main() -> None:
     print_table("Fall in distortion", (falls := modes(device)).round(3))
     require_training(falls)
     if on_card:
-        print_table("Waits for the card in an epoch", waits(device))
+        print_table("Waits for the card in an epoch", waited := waits(device))
 
     like_cora = graphs.generated(2708, 10_556, 1433)
     like_cora.x = (like_cora.x > 2.3).float()
@@ -181,6 +190,8 @@ def main() -> None:
     falls["compiled"] = compiled(device, 60 * arguments.minutes - (time.monotonic() - start))
     print_table("Fall in distortion, compiled; a blank did not run", falls[["plain", "compiled"]].round(3))
     require_training(falls)
+    if on_card:  # Last, so that a failure does not cost the timings.
+        require_no_waits(waited)
 
 
 if __name__ == "__main__":

@@ -43,14 +43,12 @@ def run_length(
     if isinstance(train, Sampled):
         steps, every = min(recipe.length(1), SAMPLED_STEPS), math.ceil(recipe.validate_every / len(train))
         recipe = replace(recipe, steps=steps, epochs=(3, steps), until_flat=None, validate_every=every)
+    length = recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)
     if traces:
-        every = math.ceil(
-            (recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)) / POINTS
-        )
-        recipe = replace(recipe, validate_every=every)
+        recipe = replace(recipe, validate_every=math.ceil(length / POINTS))
     if epochs is not None or validated:
         recipe = replace(recipe, until_flat=None)
-    return recipe, recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)
+    return recipe, length
 
 
 def objective_for(

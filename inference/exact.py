@@ -126,14 +126,16 @@ class _Problem:
             starts = self.annealed(betas[tried], rng), self.drawn(len(tried) * restarts, rng)
             return np.concatenate(starts, 1), np.tile(betas[tried], restarts + 1)
 
+        def searched(starts: np.ndarray, their: np.ndarray) -> list[np.ndarray]:
+            ends = self.settled(starts, their, SEARCHED, 100)
+            return [ends, *self.measured(ends, their)[1:]]
+
         starts, their = others(few)
-        found = self.settled(np.concatenate([self.own(count), starts], 1), np.r_[betas, their], SEARCHED, 100)
-        rate, relevance = self.measured(found, np.r_[betas, their])[1:]
+        found, rate, relevance = searched(np.concatenate([self.own(count), starts], 1), np.r_[betas, their])
         objectives = their[:, None] * rate - relevance
         if sampled and (objectives.min(1) < objectives[:, :count].min(1) - 100 * SEARCHED).any():
-            starts, their = others(np.setdiff1d(order, few))
-            more = self.measured(starts := self.settled(starts, their, SEARCHED, 100), their)
-            found = np.concatenate([found, starts], 1)
+            more = searched(*others(np.setdiff1d(order, few)))
+            found = np.concatenate([found, more[0]], 1)
             rate, relevance = np.r_[rate, more[1]], np.r_[relevance, more[2]]
         # The objective is linear in β, so every run's result is a candidate at every β.
         best = found[:, (betas[:, None] * rate - relevance).argmin(1)]

@@ -105,6 +105,8 @@ def calls(name, pair, inputs):
     ):
         if hasattr(pair, call) and (inputs or call != "posterior"):
             yield call, lambda call=call: getattr(pair, call)(*first)
+    if name.startswith("dgi"):
+        yield "encode, smoothed", lambda: pair.encode(*first, 2, restart=0.2, whiten=True)
     if coded:
         yield "rates", lambda: pair.rates(inputs if name.startswith("mib") else inputs[0], 2)
         yield "bounds", lambda: pair.bounds(*(inputs if name.startswith("mib") else inputs[:2]))
