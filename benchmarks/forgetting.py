@@ -93,11 +93,12 @@ def main() -> None:
         for ax, name in zip(axes[0], arguments.sets, strict=True):
             means = groups.mean().loc[name]
             above = means[["linear", "trees"]].max(axis=1) - means["chance"]
-            ax.plot(above, means["accuracy"], "o-")
+            ax.plot(above, means["accuracy"], color="0.7")
             for weight, place in zip(means.index, zip(above, means["accuracy"], strict=True), strict=True):
-                ax.annotate(f"{weight:g}" if weight else "β = 0", place, (4, -10), textcoords="offset points")
+                ax.plot(*place, "o", label=f"forgetting={weight:g}" if weight else "β = 0")
             ax.set(title=name, xlabel="the better probe, points over chance", ylabel="accuracy (%)")
             ax.margins(0.2)
+        figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right upper")
         figure.savefig(arguments.picture, dpi=90)
 
 
