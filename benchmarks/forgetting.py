@@ -88,7 +88,7 @@ def main() -> None:
     print_table(f"Accuracy and the probes' balanced accuracy (%), seeds {arguments.seeds}", cells)
     if arguments.picture:
         figure, axes = plt.subplots(
-            1, len(arguments.sets), figsize=(10, 3), layout="constrained", squeeze=False
+            1, len(arguments.sets), figsize=(12, 3), layout="constrained", squeeze=False
         )
         for ax, name in zip(axes[0], arguments.sets, strict=True):
             means = groups.mean().loc[name]
