@@ -155,7 +155,7 @@ def _required(function: Callable[..., Any], example: list[Tensor], pair: Pair) -
 
 
 def _compiled(graph: GraphModule, device: torch.device) -> Callable[..., Any]:
-    # torch's own generator keeps the noise, and so the fit, the same as without compiling.
+    # torch's own generator keeps the noise the same as in the recording.
     options: Any = {
         "fallback_random": True,
         "triton.cudagraphs": device.type == "cuda",
