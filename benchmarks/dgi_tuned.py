@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 import pyro_ib as ib
 from benchmarks import cca_ssg, graphs
 from benchmarks.dgi_probe import report
-from pyro_ib.graphs.smoothing import smoothed, whitened
+from pyro_ib.graphs.smoothing import directions, smoothed, whitened
 
 BATCH, EPOCHS = 1024, 30
 CONTROLLED = 2
@@ -51,12 +51,11 @@ def measure(arguments: Namespace, graph: str, mask: str, seed: int) -> dict[str,
         codes[name] = pair.encode(data, **DIFFUSION, whiten=True)
         rates[f"{name}: rate (nats per node)"] = history["rate"].iloc[-1]
         if beta is None:
-            means = pair.encode(data)
             codes[f"{name}, not whitened"] = pair.encode(data, **DIFFUSION)
-            codes[f"{name}, the means alone"] = torch.nn.functional.normalize(means - means.mean(0))
+            codes[f"{name}, the means alone"] = directions(pair.encode(data))
     if seed < CONTROLLED:
         peer = cca_ssg.embeddings(data, cca_ssg.SETTINGS[graph])
-        codes["CCA-SSG alone"] = torch.nn.functional.normalize(peer - peer.mean(0))
+        codes["CCA-SSG alone"] = directions(peer)
         codes["CCA-SSG"] = finished(peer)
     return {name: probe(each, data, data[mask]) for name, each in codes.items()} | rates
 
