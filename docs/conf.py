@@ -20,6 +20,8 @@ import pyro_ib
 from pyro_ib import protocols
 
 DOCS = Path(__file__).parent
+# docutils sets the subscript of an accented letter beneath it, unless a group ends in something else.
+ACCENTED = re.compile(r"(\\(?:hat|tilde|bar)(?: \\?\w+?|\{[^{}]*\}))_")
 SPACED_LOG = '<mo lspace="0.17em" rspace="0.17em">log</mo>'
 
 project, author, release = "pyro-ib", "The pyro-ib developers", pyro_ib.__version__
@@ -157,6 +159,7 @@ def write_mathml(writer, node):
     block = isinstance(node, nodes.math_block)
     try:
         for formula in node.astext().strip().split("\n\n"):
+            formula = ACCENTED.sub(r"{\1{}}_", formula)
             markup = tex2mathml(formula, as_block=block).replace("<mi>log</mi>", SPACED_LOG)
             writer.body.append(f'<div class="formula">{markup}</div>' if block else markup)
     except MathError as error:
