@@ -94,12 +94,16 @@ def objective_for(
     return elbo, census.portion_of(pair, train, structure, class_weight)
 
 
-def mode_for(pair: Pair, train: Batches, sample: Inputs, steps: int, compile: bool, replay: bool) -> Mode:
+def mode_for(
+    pair: Pair, train: Batches, sample: Inputs, steps: int, compile: bool, replay: bool | None
+) -> Mode:
     """Return how the steps are to be run."""
-    checks.unused("beside compile=True", replay=compile and not replay)
+    checks.unused("beside compile=True", replay=compile and replay is False)
     ragged = any(isinstance(part, Ragged) for part in sample)
     if compile and not ragged and (isinstance(train, InMemory) or rows_in(sample)):
         return "compiled"
     if compile:
         warnings.warn("minibatches of graphs differ in shape, so they are not compiled", stacklevel=3)
-    return "replayed" if replay and steps >= WORTH_RECORDING and replayable(pair, sample) else "plain"
+    if replay is None:
+        replay = steps >= WORTH_RECORDING and replayable(pair, sample)
+    return "replayed" if replay and not ragged else "plain"

@@ -55,7 +55,7 @@ def fit(
     average: float | None = None,
     fanout: Sequence[int | None] | None = None,
     bfloat16: bool = False,
-    replay: bool = True,
+    replay: bool | None = None,
     deterministic: bool = False,
     distributed: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -92,8 +92,9 @@ def fit(
         average: The share of the run that the moving average of the weights remembers; 0 for none.
         fanout: A seed keeps all its neighbours. This is how many each of those keeps, and so on outwards.
         bfloat16: Whether the encoder's dense and convolutional layers train in bfloat16.
-        replay: Whether a long run on a table may record its step and replay it without Pyro, which is
-            quicker. It does so only where the model's and the guide's Python does the same at every step.
+        replay: Whether to record the step and replay it without running Python, which is quicker. By default
+            that is done only for a long run, on a table, of a pair that holds no code of yours. With ``True``
+            your modules must do the same tensor operations at every step.
         deterministic: Whether to train with torch's deterministic algorithms. On a GPU, a seed repeats a
             fit exactly only with these, and they are slower.
         distributed: Whether the processes of ``torchrun``, or of a running process group, share this fit.

@@ -16,8 +16,8 @@ from torch.fx import GraphModule
 
 from pyro_ib.inference.batches import Batch
 from pyro_ib.inference.history import Entries, table_of
-from pyro_ib.inference.purity import Reach
 from pyro_ib.inference.recording import recorded, replayer
+from pyro_ib.inference.replayable import constants_of, runs_only_our_code
 from pyro_ib.inputs import Inputs, leaves, mapped
 from pyro_ib.pair import Pair
 from pyro_ib.protocols import Anneals
@@ -50,7 +50,7 @@ def replayable(pair: Pair, sample: Inputs) -> bool:
         and not isinstance(pair, Anneals)
         and not _PYRO_STACK
         and not torch.is_anomaly_enabled()
-        and not Reach(pair).opaque
+        and runs_only_our_code(pair)
     )
 
 
@@ -61,6 +61,7 @@ class Step:
         self.pair, self.objective, self.mode = pair, objective, mode
         self.parameters: list[nn.Parameter] = []
         self.recordings: dict[Any, Replay] = {}
+        self.shapes_seen: set[Any] = set()
         self.settings: list[Any] = []
 
     def stale(self) -> bool:
@@ -77,7 +78,7 @@ class Step:
     def _held(self) -> list[Any]:
         """A plain step reads everything afresh, but for which parameters learn and which modules train."""
         if self.mode != "plain":
-            return Reach(self.pair).marks
+            return constants_of(self.pair)
         own = ((module.training, module._parameters.values()) for module in self.pair.modules())
         return [(mode, [each is not None and each.requires_grad for each in held]) for mode, held in own]
 
@@ -91,11 +92,12 @@ class Step:
         if key not in self.recordings:
             if len(self.recordings) >= MOST_SHAPES:
                 return self._plain(batch)
-            if (replay := self._recorded(batch)) is None:
-                self.mode, self.recordings = "plain", {}
+            if key not in self.shapes_seen:  # What a module does only once must stay out of the recording.
+                self.shapes_seen.add(key)
+                outcome = self._plain(batch)
                 self.refresh()
-                return self._plain(batch)
-            self.recordings[key] = replay
+                return outcome
+            self.recordings[key] = self._recorded(batch)
         return self.recordings[key]([part for part in parts if isinstance(part, Tensor)])
 
     def _plain(self, batch: Batch) -> Outcome:
@@ -107,8 +109,7 @@ class Step:
         detached = {name: value.detach() for name, value in scalars.items()}
         return Outcome(tuple(entries), table_of(entries), detached, _failed(loss, gradients))
 
-    def _recorded(self, example: Batch) -> Replay | None:
-        """Return ``None`` if a step that was not asked to compile turns out to need its Python."""
+    def _recorded(self, example: Batch) -> Replay:
         names: list[Any] = []
 
         def function(*tensors: Tensor) -> list[Tensor | None]:
@@ -124,11 +125,11 @@ class Step:
             failed = _failed(loss, [each for each in gradients if each is not None])
             return [table_of(entries), failed, *(each.detach() for each in scalars.values()), *gradients]
 
-        tensors, before = [part.clone() for part in leaves(example) if isinstance(part, Tensor)], self._held()
+        tensors = [part.clone() for part in leaves(example) if isinstance(part, Tensor)]
         if self.mode == "compiled":
-            run: Any = torch.no_grad()(_compiled(_required(function, tensors, self.pair), self.pair._device))
-        elif (run := replayer(function, tensors, self.pair)) is None or self._held() != before:
-            return None
+            run: Any = torch.no_grad()(_compiled(recorded(function, tensors, self.pair), self.pair._device))
+        else:
+            run = replayer(function, tensors, self.pair)
 
         def replay(given: list[Tensor]) -> Outcome:
             table, failed, *rest = run(*given)
@@ -141,17 +142,6 @@ class Step:
 
 def _constant(part: Any) -> bool:
     return isinstance(part, Number | str)
-
-
-def _required(function: Callable[..., Any], example: list[Tensor], pair: Pair) -> GraphModule:
-    try:
-        return recorded(function, example, pair)
-    except RuntimeError as error:
-        reason = " ".join(str(error).split())[:160]
-        raise ValueError(
-            f"the step cannot be compiled, as when a module branches on a tensor's value ({reason}); "
-            "use compile=False"
-        ) from error
 
 
 def _compiled(graph: GraphModule, device: torch.device) -> Callable[..., Any]:

@@ -22,25 +22,20 @@ from pyro_ib.inputs import mapped
 from pyro_ib.rng import seeded
 
 aten = torch.ops.aten
-LEAVES_TORCH = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__}
+READS_VALUES = {
+    *(Tensor.item, Tensor.__bool__, Tensor.__float__, Tensor.__int__, Tensor.__index__),
+    *(Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__),
+}
 MOST_ENTRIES = 10**8
 """Laying out a tape holds all of a step's results at once. A larger step would gain nothing."""
 
 
-def replayer(
-    function: Callable[..., Any], example: list[Tensor], owner: nn.Module
-) -> Callable[..., Any] | None:
-    """Return a quick stand-in for ``function``, or ``None`` if what it does depends on a tensor's values.
+def replayer(function: Callable[..., Any], example: list[Tensor], owner: nn.Module) -> Callable[..., Any]:
+    """Return a quick stand-in for ``function``.
 
     It takes tensors like ``example``, and may return the same tensors at each call, with new values.
     """
-    try:
-        with _Blind():
-            graph = recorded(function, example, owner)
-    except Exception:  # If the fault is the function's own, running it plainly will raise it.
-        return None
-    if not graph.meta["fixed_shapes"]:
-        return None
+    graph = recorded(function, example, owner)
     whole = torch.no_grad()(graph.forward)
     if _device(owner).type == "cuda":
         with rehearsal(owner):
@@ -76,15 +71,16 @@ def recorded(function: Callable[..., Any], example: list[Tensor], owner: nn.Modu
     """Return the operations that ``function`` does on tensors like ``example``.
 
     Raises:
-        RuntimeError: If they depend on a tensor's values.
+        ValueError: If they depend on a tensor's values.
     """
-    with rehearsal(owner), _unchecked():
+    with rehearsal(owner), _unchecked(), _Blind():
         graph = make_fx(function)(*example)
     for node in list(graph.graph.nodes):
         if node.target in (aten.detach.default, aten.alias.default):
             node.replace_all_uses_with(node.args[0])
     # Looked for now, since Python may have read no more than such a result's length.
-    graph.meta["fixed_shapes"] = _fixed_shapes(graph)
+    if not _fixed_shapes(graph):
+        raise _refusal("a tensor's values decide a shape, as in x[mask]")
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return graph
@@ -134,12 +130,16 @@ def _unchecked() -> Iterator[None]:
         Distribution._validate_sample = check  # type: ignore[method-assign]
 
 
+def _refusal(cause: str) -> ValueError:
+    return ValueError(f"the step cannot be recorded, since {cause}; leave out replay=True and compile=True")
+
+
 class _Blind(TorchFunctionMode):
     """Keeps values from Python, by the ways that ``make_fx`` does not see."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in LEAVES_TORCH:
-            raise RuntimeError(f"it reads a tensor's values with {function.__name__}")
+        if function in READS_VALUES:
+            raise _refusal(f"it reads a tensor's values with {function.__name__}")
         return function(*args, **kwargs or {})
 
 

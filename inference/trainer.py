@@ -169,7 +169,7 @@ class Trainer:
             moves = any(not isinstance(each, Constant) for each in policies)
             self.move = partial(_moved_on, list(self.elbo._policies.values()))
             if moves and self.player.mode != "plain" and all(map(is_ours, policies)):
-                self.move = replayer(self.move, [rate.clone() for rate in rates], policies) or self.move
+                self.move = replayer(self.move, [rate.clone() for rate in rates], policies)
         self.move(*rates)
 
     def _descend(self, step: Step, batch: Batch, means: Means) -> dict[str, Tensor]:

@@ -96,7 +96,7 @@ def test_a_module_that_branches_on_values_is_named():
         def forward(self, x):
             return super().forward(x if x.sum() > 0 else -x)
 
-    with one_line_error("cannot be compiled"):
+    with one_line_error("cannot be recorded"):
         fit(small_vib(encoder=Branching(4, 4)), blobs(), compile=True)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import types
 import warnings
 from contextlib import contextmanager, nullcontext
 
@@ -69,7 +68,7 @@ TABLES = {
 @pytest.mark.parametrize("name", TABLES)
 def test_a_replayed_fit_is_the_plain_one(name, replays):
     both_ways(TABLES[name], replay=True)
-    assert len(replays) >= 27
+    assert len(replays) >= 24
 
 
 def test_global_latents_under_an_autoguide_are_replayed(replays):
@@ -79,11 +78,10 @@ def test_global_latents_under_an_autoguide_are_replayed(replays):
         fit(pair := regression(), (x, x[:, 0]), epochs=8, batch_size=20, replay=replay)
         states.append(snapshot(pair))
     torch.testing.assert_close(*states)
-    assert 24 <= len(replays) <= 25
+    assert len(replays) == 24
 
 
 STEPS, CLOCK, NOISE = [0], itertools.count(), np.random.default_rng(0)
-settings = types.SimpleNamespace(gain=1.0)
 
 
 def counts_on_itself(self, x):
@@ -166,21 +164,27 @@ def encoder_with(change):
 @pytest.mark.parametrize("change", IMPURE)
 def test_python_that_may_differ_between_steps_runs_at_every_step(change, replays):
     assert len(fit(encoder_with(change), blobs(), epochs=6)) == 6
-    assert len(replays) <= 1, "the one that checks a new recording"
+    assert not replays
 
 
-def test_python_that_only_reads_settings_is_replayed_until_a_callback_changes_them(replays):
-    def raise_gain(row):
-        settings.gain = 1.0 if row["epoch"] < 4 else 3.0
+def test_a_replay_ends_when_a_callback_changes_a_module(replays):
+    def raise_dropout(row):
+        for layer in pair.modules():
+            if isinstance(layer, nn.Dropout) and row["epoch"] == 4:
+                layer.p = 0.5
 
     states = []
-    for replay in (True, False):
-        torch.manual_seed(0)
-        settings.gain, pair = 1.0, encoder_with(lambda self, x: settings.gain * np.pi * x)
-        fit(pair, blobs(), epochs=8, replay=replay, callback=raise_gain)
+    for replay in (None, False):
+        pair = small_vib(dropout=0.1)
+        fit(pair, blobs(), epochs=8, replay=replay, callback=raise_dropout)
         states.append(snapshot(pair))
     torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
-    assert len(replays) == 1 + 4
+    assert len(replays) == 4
+
+
+def test_reading_a_buffer_is_an_error_once_a_replay_is_asked_for():
+    with pytest.raises(ValueError, match="reads a tensor's values"):
+        fit(encoder_with(lambda self, x: x + self.tally.item()), blobs(), epochs=3, replay=True)
 
 
 def test_recording_does_not_move_what_a_step_writes_into(replays):
@@ -193,8 +197,8 @@ def test_recording_does_not_move_what_a_step_writes_into(replays):
             self.steps.add_(self.training)
             return super().forward(x)
 
-    fit(small_vib(encoder=(encoder := Counting())), blobs(), epochs=5)
-    assert (encoder.steps.item(), len(replays)) == (5, 1 + 5)
+    fit(small_vib(encoder=(encoder := Counting())), blobs(), epochs=5, replay=True)
+    assert (encoder.steps.item(), len(replays)) == (5, 5)
 
 
 def test_a_tape_that_disagrees_with_its_graph_is_not_used(replays, monkeypatch):
