@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
-QUICK := $(patsubst %,tests/test_%.py,arviz cli cli_methods elbo files reading screening storage subgraph)
+QUICK := tests/cli tests/tables tests/storage tests/utils \
+	tests/diagnostics/test_export.py tests/inference/test_elbo.py tests/methods/test_subgraph.py
 
 .PHONY: demo test test-slow test-arviz test-lowest cuda docs lint wheel notebooks
 

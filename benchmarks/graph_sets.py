@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import one_hot
 from torch_geometric.data import Data
 
-from pyro_ib.data.tu import read_folder
+from pyro_ib.tables.tu import read_folder
 
 Split = tuple[list[Data], list[Data], list[Data]]
 SEED = 1

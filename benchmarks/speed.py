@@ -134,7 +134,7 @@ def subgraph_cases(molecules: list[Any], device: str) -> dict[str, Callable[[], 
 
     def case(shuffled: bool) -> dict[str, float]:
         pair = ib.SubgraphIB(some[0].num_features, 2, some[0].num_edge_features)
-        peer = peers.subgraph(some, 64, pair._arguments["width"], pair._arguments["depth"], device, shuffled)
+        peer = peers.subgraph(some, 64, pair.arguments["width"], pair.arguments["depth"], device, shuffled)
         return raced(pair, some, peer, 10, device, 20)
 
     return {

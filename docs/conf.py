@@ -17,7 +17,7 @@ from sphinx.util import logging
 from torch import nn
 
 import pyro_ib
-from pyro_ib import protocols
+from pyro_ib.core import hooks as protocols
 
 DOCS = Path(__file__).parent
 # docutils sets the subscript of an accented letter beneath it, unless a group ends in something else.

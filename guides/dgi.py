@@ -9,11 +9,11 @@ import torch
 from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
 from pyro_ib.graphs.patch_encoders import PatchEncoder
 from pyro_ib.graphs.patches import Patches, PatchPreparation, normalised
 from pyro_ib.guides.encoders import gaussian_code
 from pyro_ib.nn.spherical import SphericalHead
-from pyro_ib.program import Program
 
 Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 

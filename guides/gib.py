@@ -1,160 +1,193 @@
-"""The encoder side of the Graph Information Bottleneck."""
+"""The default GIB's guide, which learns which neighbours to trust."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro
 import torch
-from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib.distributions import kernels
+from pyro_ib.core.halves import evaluated
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
-from pyro_ib.graphs.candidates import Candidates, Graph
-from pyro_ib.graphs.evidence import COLUMNS, SELF
+from pyro_ib.graphs import reading
+from pyro_ib.graphs.candidates import Graph
+from pyro_ib.graphs.evidence import SELF
+from pyro_ib.graphs.nearest import TOPICS
 from pyro_ib.graphs.plan import Plan, beside_nodes
-from pyro_ib.nn.graph_layers import GraphLayer
-from pyro_ib.program import Program
+from pyro_ib.nn.likeness import Standardised, Sums, Topics, Usual, likeness, unit
+from pyro_ib.nn.spreading import SIDE_WEIGHT, NodeEncoder, Spreading
+
+CHANCE = 0.03
+"""A mean cosine across edges that a graph with no relation to its features could have."""
+LEAST_TRUST = 0.2
+"""Doubt leaves this much. So does training, or edges whose worth shows only later would never be tried."""
+ALARM = 12.0
+"""The log-odds that every edge loses, and the log of the trust, when the edges' mean cosine falls by 1."""
 
 
-class GIBGuide(Program):
-    r"""In each layer, :math:`Z_A^l \sim q(Z_A \mid A, Z_X^{l-1})`, then :math:`Z_X^l \sim N(\mu, \sigma^2)`.
+class Evidence(NamedTuple):
+    """What the features alone say: the likeness of each hop's candidates, and two sums for each graph."""
 
-    It never reads a label.
+    cosines: list[Tensor]
+    energy: Sums
+    """How much of the nodes' features lies in the training graph's topics. Noise lies outside them."""
+    agreement: Sums
+
+
+class Gate(nn.Module):
+    """A candidate's log-odds. It starts at the prior's for all, with no weight on any evidence."""
+
+    def __init__(self, heads: int, hops: int, edge_features: int, alpha: float) -> None:
+        super().__init__()
+        self.start = math.log(alpha / (1 - alpha))
+        self.state, self.topic = nn.Parameter(torch.empty(heads, 3)), nn.Parameter(torch.empty(heads, 3))
+        self.bias = nn.Parameter(torch.empty(heads, hops))
+        self.attr = nn.Parameter(torch.empty(heads, edge_features)) if edge_features else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.constant_(parameter, self.start * (parameter is self.bias))
+
+
+class TrustGuide(Program):
+    r"""In each layer, :math:`Z_A^l \sim q(Z_A \mid A, Z_X^{l-1})`, and in those of S_X a Gaussian code.
+
+    A layer spreads the code along the neighbours that it draws, and the next one judges the candidates by
+    the result. So doubt about an edge is settled by the nodes around it. It never reads a label.
     """
 
-    one_rate = False
+    attr_unit: Tensor
 
-    def __init__(
-        self,
-        plan: Plan,
-        layers: Sequence[GraphLayer],
-        scorers: Sequence[nn.Module],
-        coders: Mapping[str, nn.Module],
-    ) -> None:
+    def __init__(self, plan: Plan, encoder: NodeEncoder, spreading: Spreading, one_rate: bool) -> None:
         super().__init__()
-        self.plan = plan
-        self.layers = nn.ModuleList(layers[: plan.encoded])
-        self.scorers, self.coders = nn.ModuleList(scorers), nn.ModuleDict(coders)
-        # The layers above the last code belong to the model; attention only looks at their messages.
-        self._all_layers = tuple(layers)
+        prepare: Any = plan.prepare
+        self.plan, self.rates = plan, ("total", "total") if one_rate else ("aib", "xib")
+        self.encoder = encoder if plan.xib else None  # Without a code, the model encodes.
+        self.shared = encoder, spreading
+        self.topics = Topics(len(encoder.linear.weight), TOPICS)
+        self.gate = Gate(
+            spreading.heads, prepare.hops + bool(prepare.similar), prepare.edge_features, plan.sampling.alpha
+        )
+        self.log_scales = nn.ParameterDict({str(n): torch.full_like(encoder.bias, -2.0) for n in plan.xib})
+        self.norms = nn.ModuleList(Standardised() for _ in range(plan.depth + 1))
+        self.usual = Usual(0.0, 0.0, 0.0)  # The energy, and the agreement of topics and of codes.
+        self.register_buffer("attr_unit", torch.tensor([[0.0], [1.0]]).repeat(1, prepare.edge_features))
 
     def forward(self, data: Any) -> None:
-        plan = self.plan
-        graph = plan.prepare(data, next(self.parameters()))
-        nodes, state = pyro.plate("nodes", graph.nodes, dim=-1), graph.x
-        aib, xib = ("total", "total") if self.one_rate else ("aib", "xib")
-        attends = not plan.prepare.with_evidence
-        for number, (layer, scorer) in enumerate(zip(self._all_layers, self.scorers, strict=True), 1):
-            messages: Any = layer.messages(state) if attends or number <= plan.encoded else None
-            draws = []
-            for name, dim, hop, logits in zip(
-                plan.neighbor_sites(number),
-                plan.candidate_dims,
-                graph.hops,
-                scorer(messages, graph.hops),
-                strict=True,
-            ):
-                posterior = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
-                per = self._authors_count(graph, hop) if plan.authors_units else graph.measured()
-                infer = {"rate": aib, "per": per, "dims": [f"head_{number}", dim]}
-                with pyro.poutine.mask(mask=number in plan.aib):
-                    draws.append(beside_nodes(pyro.sample(name, posterior, infer=infer)))
-            if number <= plan.encoded or (attends and number < plan.depth):
-                state = layer.gather(messages, graph.hops, draws)
+        plan, (encoder, spreading) = self.plan, self.shared
+        graph = plan.prepare(data, self.attr_unit)
+        nodes, weights = pyro.plate("nodes", graph.nodes, dim=-1), spreading.weights(graph.hops[0])
+        # In training the gate reads the state, but cannot bend it to suit itself.
+        held = Tensor.detach if self.training else lambda state: state
+        code = state = encoder(graph, weights)
+        centre, agreement = graph.summary or self.summary(graph, None if self.training else code)
+        evidence = self._evidence(graph)
+        moods = self._moods(evidence.energy, evidence.agreement, agreement)
+        by_topic = [self.gate.topic @ each for each in self.norms[0](evidence.cosines, weights)]
+
+        for number in range(1, plan.depth + 1):
+            cosines = likeness(unit(held(state) - centre[graph.batch]), graph.hops, weights)
+            by_state = (self.gate.state @ each for each in self.norms[number](cosines, weights))
+            scores = [first + second for first, second in zip(by_topic, by_state, strict=True)]
+            draws = self._neighbors(number, graph, scores, moods)
+            last = number == plan.depth
+            if last and number in plan.xib:
+                code = spreading.mixed(spreading(code, graph.hops, draws))
             if number in plan.xib:
-                laws = zip(plan.code_sites(number), self.coders[str(number)](state), strict=True)
-                per = graph.measured() * (layer.heads if plan.authors_units else 1)
-                infer = {"rate": xib, "per": per, "dims": ["code_head", "latent"]}
+                law = diagonal_normal(code.unsqueeze(-2), self.log_scales[str(number)].exp()).to_event(1)
+                infer = {"rate": self.rates[1], "per": graph.measured(), "dims": ["code_head", "latent"]}
                 with nodes, nullcontext() if graph.counted is None else pyro.poutine.mask(mask=graph.counted):
-                    state = plan.joined([pyro.sample(name, law, infer=infer) for name, law in laws])
+                    code = pyro.sample(plan.code_sites(number)[0], law, infer=infer).squeeze(-2)
+            if not last:
+                state = spreading(held(code), graph.hops, [held(draw) for draw in draws], steps=1).mean(0)
 
-    def _authors_count(self, graph: Graph, hop: Candidates) -> Any:
-        """They sum categorical terms over the whole graph's nodes, and average coins over edges."""
-        if draws := self.plan.sampling.draws:
-            return self.plan.depth * draws * graph.share
-        return self.plan.depth * (len(hop) if hop.counted is None else hop.counted.sum())
+    def summary(self, graph: Any, code: Tensor | None = None) -> tuple[Tensor, Sums]:
+        """Return each graph's mean code, and how well the codes agree across its edges, without dropout."""
+        hop, batch, (encoder, spreading) = graph.hops[0], graph.batch, self.shared
+        if code is None:
+            with torch.no_grad(), evaluated(encoder):
+                code = encoder(graph, spreading.weights(hop))
+        centre = Sums.of(code, batch, graph.graphs).means()
+        own = unit(code - centre[batch])
+        return centre, Sums.of(hop.dots(own, own), batch[hop.row], graph.graphs, self.shared[1].weights(hop))
 
+    def _moods(self, *sums: Sums) -> tuple[Tensor, Tensor, Tensor]:
+        """Return how familiar each graph's features are, the doubt about its edges, and the trust in them.
 
-class EvidenceScorer(nn.Module):
-    """A candidate's log-odds, as a learnt weighted sum of the evidence about the pair.
+        Doubt grows as the ends of its edges are less alike than in training. Trust falls with doubt, and
+        is gone if they are no more alike than any two nodes. Unfamiliar features say nothing of either.
+        """
+        usual = self.usual(lambda: torch.stack([each.overall() for each in sums]))
+        now = torch.stack([each.means(before) for each, before in zip(sums, usual, strict=True)], 1)
+        familiar = (now[:, 0] / usual[0].clamp(min=1e-9)).clamp(max=1)
+        trust, before = (
+            1 - (-(each[..., 1:].amax(-1).relu() / CHANCE).square()).exp() for each in (now, usual)
+        )
+        if self.training:
+            return familiar, torch.zeros_like(trust), LEAST_TRUST + (1 - LEAST_TRUST) * trust
+        doubt = ALARM * familiar.square() * (usual - now)[:, 1:].amax(1).relu()
+        trust = torch.lerp(before.expand_as(trust), trust, familiar.square())
+        return familiar, doubt, trust * (LEAST_TRUST + (1 - LEAST_TRUST) * (-doubt).exp())
 
-    For categorical draws the score is the log of that probability, and 0 for the node itself. A draw
-    then falls on each candidate in proportion to the weight that coins would give it on average.
-    """
+    def _neighbors(
+        self, number: int, graph: Any, scores: Sequence[Tensor], moods: tuple[Tensor, ...]
+    ) -> list[Tensor]:
+        plan, gate, draws = self.plan, self.gate, []
+        for index, (name, hop, score) in enumerate(
+            zip(plan.neighbor_sites(number), graph.hops, scores, strict=True)
+        ):
+            familiar, doubt, trust = (
+                each[graph.batch[hop.row]] if graph.graphs > 1 else each for each in moods
+            )
+            odds = gate.bias[:, index, None] + familiar * score - doubt
+            if hop.attr is not None:
+                odds = odds + gate.attr @ ((hop.attr - self.attr_unit[0]) / self.attr_unit[1]).T
+            chance = as_edge = trust * odds.sigmoid()
+            if not index and plan.prepare.similar:
+                # A pair that is both linked and similar has one coin, whose weight is the sum of the two.
+                as_similar, side = familiar * gate.bias[:, -1:].sigmoid(), SIDE_WEIGHT * hop.near
+                chance = chance.lerp(
+                    as_similar, side / (side + self.shared[1].weights(hop)).where(side > 0, 1)
+                )
+                as_edge = as_edge.lerp(as_similar, side / (side + 1))
+            chance = chance.clamp(1e-6, 1 - 1e-6)
+            logits = chance.logit() if plan.sampling.draws is None else chance.log() * (hop.kind != SELF)
+            law = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
+            dims = [f"head_{number}", plan.candidate_dims[index]]
+            infer = {"rate": self.rates[0], "per": graph.measured(), "dims": dims, "as_edge": as_edge}
+            with pyro.poutine.mask(mask=number in plan.aib):
+                draws.append(beside_nodes(pyro.sample(name, law, infer=infer)))
+        return draws
 
-    def __init__(self, heads: int, categorical: bool) -> None:
-        super().__init__()
-        self.categorical = categorical
-        self.weight = nn.Parameter(torch.empty(heads, len(COLUMNS)))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        # The softmax of categorical draws already discounts for degree.
-        start = {**COLUMNS, "edge": 2.0, "similar": -3.6, "degree": -0.2} if self.categorical else COLUMNS
-        with torch.no_grad():
-            self.weight.normal_(0, 0.1).add_(self.weight.new_tensor(list(start.values())))
-
-    def forward(self, messages: Tensor | None, hops: Sequence[Any]) -> list[Tensor]:
-        odds = [self.weight @ hop.evidence.T for hop in hops]
-        if not self.categorical:
-            return odds
-        return [
-            nn.functional.logsigmoid(each) * (hop.kind != SELF) for each, hop in zip(odds, hops, strict=True)
+    def _evidence(self, graph: Graph) -> Evidence:
+        """It is read off the whole graph, and again only when that or the topics change."""
+        whole: Any = graph.whole
+        sources = [whole.x if isinstance(whole.x, Tensor) else whole.x.values, whole.hops[0].weight]
+        if any(each.requires_grad for each in sources):
+            return self._read(whole)
+        found = reading.remembered(
+            [*sources, self.topics.basis, self.shared[1].unit], Evidence, lambda: self._read(whole)
+        )
+        if not graph.origin:
+            return found
+        device = self.attr_unit.device
+        cosines = [
+            each[:, entries].to(device)
+            for each, entries in zip(found.cosines, graph.origin.entries, strict=True)
         ]
+        return Evidence(cosines, *(each.to(device) for each in found[1:]))
 
+    def _read(self, graph: Any) -> Evidence:
+        hop, batch, weights = graph.hops[0], graph.batch, self.shared[1].weights(graph.hops[0])
 
-class AttentionScorer(nn.Module):
-    """The authors' score of an edge u → v: LeakyReLU(a · [h_v, h_u]), with an ``a`` for each hop and head."""
+        def centred(rows: Tensor) -> Tensor:
+            return rows - Sums.of(rows, batch, graph.graphs).means()[batch]
 
-    def __init__(self, hops: int, heads: int, width: int, categorical: bool) -> None:
-        super().__init__()
-        self.limit = None if categorical else math.log(99)  # Coins stay within [0.01, 0.99].
-        self.weight = nn.Parameter(torch.empty(hops, heads, 2, width))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        bound = math.sqrt(6 / (self.weight.shape[1] + 2 * self.weight.shape[3]))
-        nn.init.uniform_(self.weight, -bound, bound)
-
-    def forward(self, messages: Tensor, hops: Sequence[Candidates]) -> list[Tensor]:
-        scores = []
-        for hop, ends in zip(hops, (self.weight @ messages.mT).unbind(-4), strict=True):
-            target, source = ends.unbind(-2)
-            if target.ndim == 2 and kernels.pays(target, len(target) * len(hop)):
-                score = kernels.SumOfEnds.apply(target.T, source.T, hop).T
-            else:
-                shape = (*target.shape[:-1], -1)
-                score = target.gather(-1, hop.row.expand(shape)) + source.gather(-1, hop.column.expand(shape))
-            score = nn.functional.leaky_relu(score, 0.2)
-            scores.append(score.clamp(-self.limit, self.limit) if self.limit else score)
-        return scores
-
-
-class NoisyCoder(nn.Linear):
-    """A Gaussian of event shape [1, width], with a node's state as its mean and a learnt deviation."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, width)
-
-    def forward(self, state: Tensor) -> list[TorchDistribution]:  # type: ignore[override]
-        state = state.unsqueeze(-2)
-        return [diagonal_normal(state, nn.functional.softplus(super().forward(state)) + 1e-5).to_event(1)]
-
-
-class SplitCoder(nn.Module):
-    """Reads each head of each branch as a mean and, through softplus, a deviation."""
-
-    def __init__(self, hops: int, heads: int) -> None:
-        super().__init__()
-        self.shape = (hops, heads, 2, -1)
-
-    def forward(self, state: Tensor) -> list[TorchDistribution]:
-        halves = [branch.unbind(-2) for branch in state.unflatten(-1, self.shape).unbind(-4)]
-        softplus = nn.functional.softplus
-        return [
-            Normal(loc.contiguous(), softplus(raw.contiguous()) + 1e-10, validate_args=False).to_event(2)
-            for loc, raw in halves
-        ]
+        topics = centred(self.topics(graph.x))
+        energy, topics = Sums.of(topics.square().sum(-1), batch, graph.graphs), unit(topics)
+        cosines = likeness(unit(centred(topics + hop.times(hop.near, topics))), graph.hops, weights)
+        return Evidence(cosines, energy, Sums.of(cosines[0][0], batch[hop.row], graph.graphs, weights))

@@ -8,13 +8,13 @@ import torch
 from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.handlers import among_paired
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.guides.encoders import as_law
-from pyro_ib.inputs import Inputs
 from pyro_ib.nn.scaling import Standardize
-from pyro_ib.program import Program
-from pyro_ib.tracing.handlers import among_paired
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
 Moments = tuple[Tensor, Tensor]
 

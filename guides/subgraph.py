@@ -7,12 +7,12 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.distributions.neighbors import KeptMembers
 from pyro_ib.graphs.collection import Collector, Graphs, Members
 from pyro_ib.guides.encoders import GaussianEncoder
 from pyro_ib.nn.subgraph import Gate, Kept, Start, peaks
-from pyro_ib.program import Program
 
 HOT, COLD = 1.0, 0.3
 WHOLE = 0.2

@@ -7,12 +7,12 @@ import pyro
 from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.program import Program
 from pyro_ib.guides.encoders import as_law, called
 from pyro_ib.information.dependence import dependence
-from pyro_ib.inputs import length, moved
 from pyro_ib.nn.scaling import Standardize
-from pyro_ib.program import Program
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import length, moved
 
 
 class VIBGuide(Program):

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
-from pyro_ib.inference.processes import ALONE
-from pyro_ib.inputs import Inputs, Ragged, joined, leaves, mapped, moved, rows_in, select
-from pyro_ib.pair import Pair
-from pyro_ib.rng import seeded
+from pyro_ib.core.pair import Pair
+from pyro_ib.inference.distributed import ALONE
+from pyro_ib.utils.inputs import Inputs, Ragged, joined, leaves, mapped, moved, rows_in, select
+from pyro_ib.utils.rng import seeded
 
 SAMPLE_ROWS, SAMPLE_SEEDS = 20_000, 2000
 """About how many rows, or seed nodes, a pair may read its scaling from."""
@@ -174,7 +174,7 @@ class Loaded(Batches):
 
 def gathered(pair: Pair, data: Any) -> Inputs:
     """Return all of a user's data as the pair's inputs."""
-    batches = [pair._checked(batch) for batch in (data if isinstance(data, DataLoader) else [data])]
+    batches = [pair.checked(batch) for batch in (data if isinstance(data, DataLoader) else [data])]
     if not batches or (len(batches) > 1 and not rows_in(batches[0])):
         raise ValueError(f"the DataLoader yields {len(batches)} batches; give rows, or a single graph")
     return joined(batches) if len(batches) > 1 else batches[0]

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
-from pyro_ib.buildable import Buildable
-from pyro_ib.precision import fitting, widened
+from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import Buildable
+from pyro_ib.utils.precision import fitting, widened
 
 
 class BetaPolicy(Buildable):
@@ -101,7 +101,7 @@ class Anneal(BetaPolicy):
         self.register_buffer("step", _state(0.0))
 
     def _plan(self, steps: int) -> None:
-        self.steps = self._arguments["steps"] or steps
+        self.steps = self.arguments["steps"] or steps
 
     def _progress(self, step: Tensor) -> Tensor:
         if self.steps is None:
@@ -217,7 +217,7 @@ def reaching(default: Any, beta: float) -> Any:
     """Return a way to arrive at ``beta`` that follows the schedule, if any, of a pair's default."""
     policy = next(iter(default.values()), None) if isinstance(default, dict) else default
     if isinstance(policy, Anneal) and beta > policy.start:
-        return Anneal(**{**policy._arguments, "end": beta})
+        return Anneal(**{**policy.arguments, "end": beta})
     return beta
 
 

@@ -7,28 +7,28 @@ import torch
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical
 
-from pyro_ib import checks
+from pyro_ib.core.draws import Draws
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.passes import Pass
+from pyro_ib.core.sites import base, known
+from pyro_ib.core.structure import Structure
 from pyro_ib.inference.batches import Batches
 from pyro_ib.inference.portions import Portion
-from pyro_ib.inputs import rows_in
-from pyro_ib.pair import Pair
-from pyro_ib.precision import widened
-from pyro_ib.tracing.draws import Draws
-from pyro_ib.tracing.passes import Pass
-from pyro_ib.tracing.sites import base, known
-from pyro_ib.tracing.structure import Structure
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import rows_in
+from pyro_ib.utils.precision import widened
 
 
 def require_labels(pair: Pair, batches: Batches, name: str) -> None:
     """Raise unless some batch has something to learn from."""
-    with pair._evaluating():
+    with pair.evaluating():
         if not any(pair.labelled(*inputs) for inputs, _ in batches):
             raise ValueError(f"the {name} data has no labels: it is empty, or every target is missing")
 
 
 def portion_of(pair: Pair, train: Batches, structure: Structure, class_weight: Any) -> Portion:
     """Count the rows if global latents need their number, and the classes if they are to be weighted."""
-    with pair._evaluating():
+    with pair.evaluating():
         total = None
         if structure.has_globals:
             rows = sum(rows_in(inputs) or _plate_size(pair, inputs) for inputs, _ in train)
@@ -60,7 +60,7 @@ def _class_weights(pair: Pair, train: Batches, given: Any) -> tuple[str, Tensor]
         weights = checks.weights("class_weight", listed, size, "class, or 'balanced'")
     if not weights @ counts:
         raise ValueError("class_weight gives every class in the training data a weight of 0")
-    return site["name"], (weights * counts.sum() / (weights @ counts)).to(pair._like)  # type: ignore[index]
+    return site["name"], (weights * counts.sum() / (weights @ counts)).to(pair.like)  # type: ignore[index]
 
 
 def _passes(pair: Pair, train: Batches) -> Iterator[tuple[Pass, Tensor | None]]:
@@ -78,5 +78,5 @@ def _over_ranks(pair: Pair, train: Batches, value: Tensor) -> Tensor:
     """Every rank has counted all the data, unless a loader gives each its own part."""
     parts = getattr(train, "sharded", None)
     if parts and torch.distributed.is_initialized():
-        torch.distributed.all_reduce(value := value.to(pair._device))
+        torch.distributed.all_reduce(value := value.to(pair.device))
     return value

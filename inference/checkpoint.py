@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_ib.files import pack, write_atomically
+from pyro_ib.utils.files import pack, write_atomically
 
 FORMAT = 1
 FILE = "checkpoint.safetensors"

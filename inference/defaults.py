@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from pyro_ib import checks
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.inference import census
 from pyro_ib.inference.batches import Batches, InMemory, Sampled
 from pyro_ib.inference.beta import Budget
@@ -15,9 +16,8 @@ from pyro_ib.inference.elbo import Beta, BetaELBO
 from pyro_ib.inference.gradients import WORTH_RECORDING, Mode, replayable
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.trainer import training_inputs
-from pyro_ib.inputs import Inputs, Ragged, rows_in, select
-from pyro_ib.pair import Pair
-from pyro_ib.recipe import Recipe
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs, Ragged, rows_in, select
 
 SAMPLED_STEPS = 500
 """The most steps that a graph's minibatches get by default, in at least three epochs."""
@@ -55,10 +55,10 @@ def objective_for(
     pair: Pair, recipe: Recipe, beta: Any, train: Batches, held_out: Any, sample: Inputs, class_weight: Any
 ) -> tuple[BetaELBO, Portion]:
     """Make trial runs, which name the rates and fail before anything is changed."""
-    with pair._evaluating():
+    with pair.evaluating():
         whole = not rows_in(sample) or (isinstance(train, InMemory) and not train.rows)
         few = training_inputs(pair, sample if whole else select(sample, slice(3)))
-        structure = pair._structure(few)
+        structure = pair.structure(few)
     if structure.tied and not isinstance(train, InMemory):
         raise ValueError(
             f"this pair takes its data as arrays and not in a DataLoader, because {structure.tied}"
@@ -79,7 +79,7 @@ def objective_for(
     for name, batches in (("training", train), ("validation", held_out)):
         if batches is not None:
             census.require_labels(pair, batches, name)
-    with pair._evaluating():
+    with pair.evaluating():
         terms = elbo._terms(pair.model, pair.guide, few, {}, Portion(structure))
     if isinstance(recipe.beta, Budget) and len(elbo._local) != 1:
         raise ValueError(

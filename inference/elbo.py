@@ -24,12 +24,12 @@ from pyro.infer.util import MultiFrameTensor
 from pyro.util import check_site_shape
 from torch import Tensor
 
-from pyro_ib import checks
+from pyro_ib.core.costs import costs, needs_score, require_drawn
+from pyro_ib.core.enumeration import expectation, require_parallel
+from pyro_ib.core.sites import Site, Sites, enumerated, traced
 from pyro_ib.inference.beta import BetaPolicy, Constant, as_policy
 from pyro_ib.inference.portions import Counting, Portion
-from pyro_ib.tracing.costs import costs, needs_score, require_drawn
-from pyro_ib.tracing.enumeration import expectation, require_parallel
-from pyro_ib.tracing.sites import Site, Sites, enumerated, traced
+from pyro_ib.utils import checks
 
 Beta = float | BetaPolicy | Mapping[str, float | BetaPolicy]
 

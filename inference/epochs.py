@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from tqdm import tqdm
 
+from pyro_ib.core.hooks import TracesPath
 from pyro_ib.inference.batches import Batches
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.trainer import Trainer
-from pyro_ib.protocols import TracesPath
-from pyro_ib.rng import seeded
+from pyro_ib.utils.rng import seeded
 
 OUTGROWN = 0.25
 """A best epoch is dropped once the β-weighted rates have fallen by this many nats since.
@@ -72,7 +72,7 @@ class Run:
         epoch, seed = len(self.rows) + 1, self.settings["seed"]
         self.train.start(epoch)
         self.trainer.noise_seed = seed
-        with seeded(self.pair._device, seed, epoch):
+        with seeded(self.pair.device, seed, epoch):
             row = {"epoch": epoch, **self.trainer.epoch(self.train, on_step)}
         due = epoch % self.recipe.validate_every == 0 or epoch == self.settings["epochs"]
         traces = isinstance(self.pair, TracesPath)
@@ -93,7 +93,7 @@ class Run:
         return row
 
     def _path_point(self, seed: int) -> dict[str, float]:
-        with self.pair._evaluating(seed):
+        with self.pair.evaluating(seed):
             return self.pair.path_point(*(self.validation or self.train).sample())  # type: ignore[operator]
 
     def _drop_outgrown(self, row: dict[str, float]) -> None:

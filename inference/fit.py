@@ -12,21 +12,21 @@ import pandas as pd
 import torch
 from torch import nn
 
-from pyro_ib import checks, screening
-from pyro_ib.buildable import describe
+from pyro_ib.core.hooks import Adapts, ChecksFit, ReviewsFit, Screens, TracesPath
+from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.inference.batches import Batches, Loaded
 from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.defaults import mode_for, objective_for, recipe_for, run_length
+from pyro_ib.inference.distributed import ALONE, Processes
 from pyro_ib.inference.elbo import Beta
 from pyro_ib.inference.epochs import Run
 from pyro_ib.inference.modes import in_bfloat16
-from pyro_ib.inference.processes import ALONE, Processes
 from pyro_ib.inference.sources import batches_for
 from pyro_ib.inference.trainer import Trainer, parameter_groups
-from pyro_ib.inputs import Inputs, outline, rows_in
-from pyro_ib.pair import Pair, require_pair
-from pyro_ib.protocols import Adapts, ChecksFit, ReviewsFit, Screens, TracesPath
-from pyro_ib.rng import repeatable, seeded
+from pyro_ib.utils import checks, screening
+from pyro_ib.utils.buildable import describe
+from pyro_ib.utils.inputs import Inputs, outline, rows_in
+from pyro_ib.utils.rng import repeatable, seeded
 
 CPU = torch.device("cpu")
 REVIEW_AFTER = 20
@@ -117,7 +117,7 @@ def fit(
     """
     require_pair(pair)
     named = device is not None
-    device = checks.device(device) if device is not None else pair._device
+    device = checks.device(device) if device is not None else pair.device
     folder = None if checkpoint is None else Path(checkpoint)
     processes, device = Processes.joined(device, named) if distributed else (ALONE, device)
     saved = processes.agreed(None if folder is None or processes.rank else Checkpoint.read(folder))
@@ -127,7 +127,7 @@ def fit(
         pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
     )
     stacks = any(isinstance(each, nn.Sequential) for each in getattr(pair.guide, "modules", list)())
-    if bfloat16 and (pair._dtype != torch.float32 or not stacks):
+    if bfloat16 and (pair.dtype != torch.float32 or not stacks):
         raise ValueError(
             "bfloat16 needs a float32 pair whose encoder has an nn.Sequential; graph layers have none"
         )
@@ -181,13 +181,13 @@ def fit(
         folder, progress = None, False
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
-    if not pair._trained:
+    if not pair.trained:
         with seeded(device, seed, 0), repeatable(deterministic):
             pair._redraw()
             if isinstance(pair, Adapts):
                 pair.adapt(*sample)
     pair._mark(True)
-    pair._outline, train.processes = outline(sample), processes
+    pair.input_spec, train.processes = outline(sample), processes
     processes.copy_first(pair)
 
     mode = mode_for(pair, train, sample, steps, compile, replay)
@@ -196,7 +196,7 @@ def fit(
         run.resume(saved)
     try:
         precision = in_bfloat16(pair) if bfloat16 else nullcontext()
-        with pair._running(), torch.enable_grad(), precision, repeatable(deterministic):
+        with pair.running(), torch.enable_grad(), precision, repeatable(deterministic):
             run.go(progress, folder, callback)
     except KeyboardInterrupt:
         pass
@@ -212,7 +212,7 @@ def fit(
             f"fit was interrupted after {len(history)} epochs; the pair holds {which}", stacklevel=2
         )
     elif run.trainer.step >= REVIEW_AFTER:
-        with pair._evaluating():
+        with pair.evaluating():
             _review(pair, run.rows[kept - 1], elbo._local, held_out.sample() if held_out else sample)
     return history
 
@@ -222,7 +222,7 @@ def _remember(pair: Pair, sample: Inputs, held_out: Batches | None) -> None:
     try:
         pair.remember(sample, held_out.sample() if held_out and rows_in(sample) else None)
     except Exception as error:
-        pair._usual = f"this pair has no novelty: {error}"
+        pair.novelty_reference = f"this pair has no novelty: {error}"
 
 
 def _review(pair: Pair, row: Mapping[str, float], rates: list[str], sample: Inputs) -> None:

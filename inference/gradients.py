@@ -14,13 +14,13 @@ from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
+from pyro_ib.core.hooks import Anneals
+from pyro_ib.core.pair import Pair
 from pyro_ib.inference.batches import Batch
 from pyro_ib.inference.history import Entries, table_of
 from pyro_ib.inference.recording import recorded, replayer
 from pyro_ib.inference.replayable import constants_of, runs_only_our_code
-from pyro_ib.inputs import Inputs, leaves, mapped
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import Anneals
+from pyro_ib.utils.inputs import Inputs, leaves, mapped
 
 Mode = Literal["plain", "replayed", "compiled"]
 Objective = Callable[[Batch], tuple[Tensor, Entries, dict[str, Tensor]]]
@@ -127,7 +127,7 @@ class Step:
 
         tensors = [part.clone() for part in leaves(example) if isinstance(part, Tensor)]
         if self.mode == "compiled":
-            run: Any = torch.no_grad()(_compiled(recorded(function, tensors, self.pair), self.pair._device))
+            run: Any = torch.no_grad()(_compiled(recorded(function, tensors, self.pair), self.pair.device))
         else:
             run = replayer(function, tensors, self.pair)
 

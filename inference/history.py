@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyro_ib.inference.elbo import Terms
-from pyro_ib.inputs import Inputs, rows_in
+from pyro_ib.utils.inputs import Inputs, rows_in
 
 Entries = dict[str, tuple[Tensor, Tensor | float]]
 """Figures by name, each with the number of items that it is a mean over."""

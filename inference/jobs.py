@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import joblib
 import torch
 
-from pyro_ib.pair import Pair
+from pyro_ib.core.pair import Pair
 
 ONE_AT_A_TIME = threading.RLock()
 """Pyro's handlers and torch's random stream belong to the process, so a worker's threads take turns."""
@@ -44,7 +44,7 @@ def each_fit(
     if n_jobs == 1:
         yield from ((pair, work(pair, device=device)) for work, pair in jobs)
         return
-    home = jobs[0][1]._device
+    home = jobs[0][1].device
     defaults = torch.get_default_dtype(), torch.get_default_device().type != "cpu"
     wanted = (home.type if home.type == "cuda" and not home.index else home) if device is None else device
     calls = [
@@ -78,7 +78,7 @@ def _away(work: Work, parcel: _Parcel, device: Any, number: int, dtype: torch.dt
                 result = work(pair, device=card, distributed=False)
         finally:
             torch.set_default_dtype(before)
-        used = pair._device if card == device else torch.device("cuda")
+        used = pair.device if card == device else torch.device("cuda")
         said = [
             (str(each.message), each.category) for each in caught if issubclass(each.category, UserWarning)
         ]

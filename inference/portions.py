@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from pyro_ib.inputs import rows_in
-from pyro_ib.tracing.sites import Frame, Site, Sites, full_size, known, plates, rows_plate
-from pyro_ib.tracing.structure import Structure
+from pyro_ib.core.sites import Frame, Site, Sites, full_size, known, plates, rows_plate
+from pyro_ib.core.structure import Structure
+from pyro_ib.utils.inputs import rows_in
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from torch.overrides import TorchFunctionMode
 
 from pyro_ib.inference.capture import captured
 from pyro_ib.inference.tape import Tape
-from pyro_ib.inputs import mapped
-from pyro_ib.rng import seeded
+from pyro_ib.utils.inputs import mapped
+from pyro_ib.utils.rng import seeded
 
 aten = torch.ops.aten
 READS_VALUES = {

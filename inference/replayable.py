@@ -7,8 +7,8 @@ import torch
 from pyro.nn import PyroModule
 from torch import nn
 
-from pyro_ib.buildable import is_ours
-from pyro_ib.pair import Pair
+from pyro_ib.core.pair import Pair
+from pyro_ib.utils.buildable import is_ours
 
 STOCK_LAYERS = {
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterDict),
@@ -22,7 +22,7 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 def runs_only_our_code(pair: Pair) -> bool:
     """Whether the library built all of the pair, and nobody has added a layer or a hook since."""
-    given = [argument for argument in pair._arguments.values() if callable(argument)]
+    given = [argument for argument in pair.arguments.values() if callable(argument)]
     return (
         all(is_ours(argument) for argument in given)
         and all(is_ours(module) or type(module) in STOCK_LAYERS for module in pair.modules())

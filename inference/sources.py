@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import HasRival, SamplesGraphs, Screens, SplitsGraphs
+from pyro_ib.core.pair import Pair
 from pyro_ib.inference.batches import Batch, Batches, InMemory, Loaded, Sampled
-from pyro_ib.inputs import Inputs, rows_in, select
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import HasRival, SamplesGraphs, Screens, SplitsGraphs
-from pyro_ib.screening import column_names
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs, rows_in, select
+from pyro_ib.utils.screening import column_names
 
 
 def batches_for(
@@ -28,8 +28,8 @@ def batches_for(
     loaded, share = isinstance(data, DataLoader), isinstance(validation, int | float)
     if weights[1] is not None and (share or validation is None or isinstance(validation, DataLoader)):
         raise ValueError("validation_weight applies to validation data that is given as arrays")
-    if not pair._trained or not pair._columns:
-        pair._columns = column_names(data) or pair._columns
+    if not pair.trained or not pair.column_names:
+        pair.column_names = column_names(data) or pair.column_names
     if isinstance(pair, Screens):
         data = data if loaded else pair.screened(data, training=True)
         if not (share or validation is None or isinstance(validation, DataLoader)):
@@ -46,12 +46,12 @@ def batches_for(
     if fanout is not None:
         raise ValueError("fanout applies to a graph that is given a batch_size")
 
-    inputs = () if loaded else pair._checked(data)
+    inputs = () if loaded else pair.checked(data)
     whole, rows = (inputs, _weights(inputs, weights[0])), rows_in(inputs)
     if batch_size is not None and not rows:
         raise ValueError("batch_size applies to arrays and to one graph; a DataLoader has its own")
     size = batch_size or pair.recipe.batch_size or rows
-    if rows and not isinstance(pair, HasRival) and (tied := pair._structure(inputs).tied):
+    if rows and not isinstance(pair, HasRival) and (tied := pair.structure(inputs).tied):
         if validation is not None or (batch_size or rows) < rows:
             raise ValueError(f"this pair takes no validation data or batch_size, because {tied}")
         size = 0
@@ -60,7 +60,7 @@ def batches_for(
         return InMemory(part, size, device, shuffle=name == "training")
 
     def read_validation(batch: Any) -> Inputs:
-        return _own_validation(pair, batch) or pair._checked(batch)
+        return _own_validation(pair, batch) or pair.checked(batch)
 
     held_out: Batches | None = None
     if share:
@@ -75,7 +75,7 @@ def batches_for(
         held_out = in_memory((own, _weights(own, weights[1])), "validation")
     elif not loaded and (own := _own_validation(pair, data)) and pair.labelled(*own):
         held_out = in_memory((own, None), "validation")
-    return Loaded(data, pair._checked, device) if loaded else in_memory(whole, "training"), held_out
+    return Loaded(data, pair.checked, device) if loaded else in_memory(whole, "training"), held_out
 
 
 def split(rows: Any, share: float, order: Tensor) -> tuple[Any, Any]:

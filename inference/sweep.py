@@ -15,7 +15,8 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import Measures
+from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.elbo import BetaELBO
 from pyro_ib.inference.fit import fit
@@ -23,11 +24,10 @@ from pyro_ib.inference.jobs import each_fit, job_count
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.sources import split
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.inputs import rows_in, select
-from pyro_ib.pair import Pair, require_pair
-from pyro_ib.protocols import Measures
-from pyro_ib.rng import seeded
-from pyro_ib.screening import column_names
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import rows_in, select
+from pyro_ib.utils.rng import seeded
+from pyro_ib.utils.screening import column_names
 
 BETAS = (0.0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
 
@@ -129,7 +129,7 @@ def sweep(
     grid, device, jobs = list(product(betas, seeds)), options.pop("device", None), []
     for beta, seed in grid:
         each = built(seed)
-        each._columns = each._columns or columns
+        each.column_names = each.column_names or columns
         policy = reaching(each.recipe.beta, beta)
         settings: dict[str, Any] = {
             "beta": policy if term is None else {**others, term: policy},
@@ -204,7 +204,7 @@ def _measure(pair: Pair, data: Any) -> Bounds:
     if isinstance(pair, Measures):
         bounds = pair.measure(data)
     else:
-        inputs = pair._checked(data)
+        inputs = pair.checked(data)
         bounds = pair.bounds(*inputs) if len(inputs) in (1, 2) else pair.bounds(inputs)
     if bounds.relevance is None:
         raise ValueError("a sweep compares fits by what they say of a target, so its data needs labels")
@@ -215,10 +215,10 @@ def _default_betas(pair: Pair, data: Any) -> dict[str, Any]:
     """Name the rates of the rows, which ``fit`` asks of a dict, unless the recipe does so itself."""
     if isinstance(default := pair.recipe.beta, Mapping):
         return {}
-    inputs, elbo = pair._checked(data), BetaELBO()
-    structure = pair._structure(inputs)
-    few = pair._moved(inputs if structure.tied else select(inputs, slice(3)))
-    with pair._evaluating():
+    inputs, elbo = pair.checked(data), BetaELBO()
+    structure = pair.structure(inputs)
+    few = pair.on_device(inputs if structure.tied else select(inputs, slice(3)))
+    with pair.evaluating():
         elbo._terms(pair.model, pair.guide, few, {}, Portion(structure))
     return dict.fromkeys(elbo._local, 1.0 if default is None else default)
 
@@ -230,7 +230,7 @@ def _split(pair: Pair, data: Any, validation: Any, options: dict[str, Any]) -> t
     if not isinstance(validation, int | float | None):
         return data, validation
     loader = isinstance(data, torch.utils.data.DataLoader)
-    if not loader and not rows_in(inputs := pair._checked(data)):
+    if not loader and not rows_in(inputs := pair.checked(data)):
         return data, None
     if loader or validation is None:
         raise ValueError("a sweep needs validation data, or arrays and a share of them to hold out")

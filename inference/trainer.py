@@ -10,24 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
-from pyro_ib.buildable import is_ours
-from pyro_ib.halves import evaluated
+from pyro_ib.core.halves import evaluated
+from pyro_ib.core.hooks import Anneals, Calibrates, GroupsParameters, HasRival, Scores
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.inference import modes
 from pyro_ib.inference.adam import Adam
 from pyro_ib.inference.batches import Batch, Batches
 from pyro_ib.inference.beta import BetaPolicy, Constant, DualAscent
+from pyro_ib.inference.distributed import Processes
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.inference.gradients import Mode, Step
 from pyro_ib.inference.history import Entries, Means, entries_of
 from pyro_ib.inference.portions import Portion
-from pyro_ib.inference.processes import Processes
 from pyro_ib.inference.recording import replayer
-from pyro_ib.inputs import Inputs, rows_in
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import Anneals, Calibrates, GroupsParameters, HasRival, Scores
-from pyro_ib.recipe import Recipe
-from pyro_ib.rng import seeded
+from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import is_ours
+from pyro_ib.utils.inputs import Inputs, rows_in
+from pyro_ib.utils.rng import seeded
 
 CHECK_EVERY = 100
 """Steps between two looks at the guard against non-finite values, on the CPU.
@@ -99,8 +99,8 @@ class Trainer:
         self.step = self.noise_seed = 0
         self.move: Callable[..., Any] | None = None
         # This rank's share of a batch's targets, and of its rows.
-        self.shares = torch.ones(2, dtype=pair._dtype, device=pair._device)
-        self.failed = torch.zeros((), dtype=torch.float32, device=pair._device)
+        self.shares = torch.ones(2, dtype=pair.dtype, device=pair.device)
+        self.failed = torch.zeros((), dtype=torch.float32, device=pair.device)
         self.optimizer = Adam(groups, self.failed)
 
     def epoch(self, batches: Batches, on_step: Any) -> dict[str, float]:
@@ -137,7 +137,7 @@ class Trainer:
         self.processes.add_up([totals := self.shares.clone()])
         self.shares /= totals.clamp(min=1)
         # All ranks draw the same order of rows, and each its own noise.
-        with seeded(self.pair._device, self.noise_seed, self.step, self.processes.rank):
+        with seeded(self.pair.device, self.noise_seed, self.step, self.processes.rank):
             return self._step(batch, means)
 
     def _step(self, batch: Batch, means: Means) -> dict[str, Tensor]:
@@ -219,9 +219,9 @@ class Trainer:
         """Return the validation means. Every call draws the same noise, so that epochs compare."""
         means, pair = Means(), self.pair
         if isinstance(pair, Calibrates):
-            with pair._evaluating(seed):
+            with pair.evaluating(seed):
                 pair.calibrate(inputs for inputs, _ in batches)
-        with pair._evaluating(seed):
+        with pair.evaluating(seed):
             for batch in batches:
                 entries = (
                     entries_of(self._terms(batch), batch[0]) if self.recipe.monitor in ("loss", None) else {}

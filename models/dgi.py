@@ -8,12 +8,12 @@ import pyro
 import torch
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
 from pyro_ib.distributions import kernels
 from pyro_ib.distributions.codes import code_law
 from pyro_ib.graphs.patches import PatchPreparation
-from pyro_ib.models.critic import jensen_shannon
+from pyro_ib.models.critics import jensen_shannon
 from pyro_ib.nn.infomax_kernels import AgainstSummary
-from pyro_ib.program import Program
 
 
 class DGIModel(Program):

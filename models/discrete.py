@@ -5,8 +5,8 @@ import torch
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
 from pyro_ib.nn.mix import weighted
-from pyro_ib.program import Program
 
 
 class DiscreteModel(Program):

@@ -1,67 +1,69 @@
-"""The decoder side of the Graph Information Bottleneck."""
+"""The default GIB's model."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyro
-from pyro import distributions as dist
+import torch
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
+from pyro_ib.distributions.mixture import GaussianMixture
 from pyro_ib.graphs.candidates import Graph
-from pyro_ib.graphs.plan import Plan, beside_nodes
-from pyro_ib.nn.graph_layers import GraphLayer
-from pyro_ib.program import Program
+from pyro_ib.graphs.plan import Plan
+from pyro_ib.models.gib_paper import neighbors_from_prior
+from pyro_ib.models.likelihoods import Likelihood
+from pyro_ib.models.priors import MixturePrior
+from pyro_ib.nn.spreading import NodeEncoder, Spreading
+
+LEAST_DEVIATION = 0.5
 
 
-class GIBModel(Program):
-    r"""Draws every layer's neighbours and code from their priors, then decodes the last code.
+class BroadMixture(MixturePrior):
+    """Its components cannot shrink onto the codes, which would leave the rate with no pull on their noise."""
 
-    .. math:: Z_A^l \sim Q(Z_A), \quad Z_X^l \sim \sum_i w_i N(\mu_i, \sigma_i^2), \quad
-              y \sim p(y \mid Z_X^m, Z_A^{m+1}, \ldots, Z_A^L), \quad m = \max S_X
+    def forward(self) -> GaussianMixture:
+        return GaussianMixture(self.logits, self.loc, LEAST_DEVIATION + self.log_scale.exp())
+
+
+class TrustModel(Program):
+    r"""Draws from the priors, spreads the last code along the last neighbours, and decodes it.
 
     It reads the features only if S_X is empty.
+
+    Attributes:
+        temperatures: What validation data does to the likelihood's sharpness, outside training.
     """
 
+    temperatures: Tensor
+
     def __init__(
-        self,
-        plan: Plan,
-        heads: Sequence[int],
-        priors: Mapping[str, nn.Module],
-        code_heads: int,
-        layers: Sequence[GraphLayer],
-        readout: nn.Module,
+        self, plan: Plan, encoder: NodeEncoder, spreading: Spreading, components: int, likelihood: Likelihood
     ) -> None:
         super().__init__()
-        self.plan, self.heads, self.code_heads = plan, tuple(heads), code_heads
-        self.priors, self.layers, self.readout = nn.ModuleDict(priors), nn.ModuleList(layers), readout
+        self.plan, self.spreading, self.likelihood = plan, spreading, likelihood
+        self.encoder = None if plan.xib else encoder
+        names = [plan.code_sites(number)[0] for number in plan.xib]
+        self.priors = nn.ModuleDict(
+            {name: BroadMixture(len(encoder.bias), components, spread=0.3) for name in names}
+        )
+        self.register_buffer("temperatures", torch.zeros(2))
 
     def forward(self, data: Any) -> Tensor:
-        plan, like = self.plan, next(self.parameters()).detach()
-        graph = plan.prepare(data, like)
-        nodes, state, decoder = pyro.plate("nodes", graph.nodes, dim=-1), graph.x, iter(self.layers)
-        for number in range(1, plan.depth + 1):
-            draws = neighbors_from_prior(plan, number, self.heads[number - 1], graph, like)
-            if number in plan.xib:
-                with nodes:
-                    state = plan.joined([self._code(name) for name in plan.code_sites(number)])
-            elif number > plan.encoded:
-                layer: Any = next(decoder)
-                state = layer.gather(layer.messages(state), graph.hops, draws)
-        law = dist.Categorical(logits=self.readout(state), validate_args=False)
+        graph = self.plan.prepare(data, self.temperatures)
+        nodes = pyro.plate("nodes", graph.nodes, dim=-1)
+        state = self.spreading.mixed(self.states(graph, nodes))
         with nodes:
-            if graph.y is None:
-                return pyro.sample("y", law)
-            known = graph.y >= 0
-            return pyro.sample("y", law.mask(known), obs=graph.y.clamp(min=0), infer={"per": known.sum()})
+            return self.likelihood.observe(state, graph.y, None if self.training else self.temperatures)
 
-    def _code(self, name: str) -> Tensor:
-        return pyro.sample(name, self.priors[name]().expand([self.code_heads]).to_event(1))
-
-
-def neighbors_from_prior(plan: Plan, number: int, heads: int, graph: Graph, like: Tensor) -> list[Tensor]:
-    """Hold one layer's neighbour sites, one for each hop."""
-    draws = []
-    for name, hop in zip(plan.neighbor_sites(number), graph.hops, strict=True):
-        with pyro.poutine.mask(mask=number in plan.aib):
-            draws.append(beside_nodes(pyro.sample(name, plan.sampling.prior(heads, hop, like))))
-    return draws
+    def states(self, graph: Graph, nodes: pyro.plate) -> Tensor:
+        """Draw the latents, and return what the decoder mixes, [steps + 1, ..., nodes, width]."""
+        plan, spreading = self.plan, self.spreading
+        code: Any = self.encoder and self.encoder(graph, spreading.weights(graph.hops[0]))
+        for number in range(1, plan.depth + 1):
+            draws = neighbors_from_prior(plan, number, spreading.heads, graph, self.temperatures)
+            for name in plan.code_sites(number):
+                with nodes:
+                    code = pyro.sample(name, self.priors[name]().expand([1]).to_event(1)).squeeze(-2)
+        if plan.depth in plan.xib:  # The guide has spread it already.
+            return code.expand(spreading.steps + 1, *code.shape)
+        return spreading(code, graph.hops, draws)

@@ -5,12 +5,12 @@ from typing import Any
 import pyro
 from torch import Tensor
 
-from pyro_ib import checks
+from pyro_ib.core.handlers import among_paired
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
-from pyro_ib.models.critic import CosineCritic, info_nce, jensen_shannon, off_diagonal
+from pyro_ib.models.critics import CosineCritic, info_nce, jensen_shannon, off_diagonal
 from pyro_ib.models.priors import NormalPrior
-from pyro_ib.program import Program
-from pyro_ib.tracing.handlers import among_paired
+from pyro_ib.utils import checks
 
 
 class MIBModel(Program):

@@ -6,11 +6,11 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib import checks
-from pyro_ib.buildable import Buildable
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.distributions.mixture import GaussianMixture
-from pyro_ib.rng import fixed_noise
+from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import Buildable
+from pyro_ib.utils.rng import fixed_noise
 
 
 class NormalPrior(Buildable):

@@ -6,11 +6,11 @@ from typing import Any
 import pyro
 from torch import Tensor
 
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.neighbors import KeptMembers
 from pyro_ib.graphs.collection import Collector
 from pyro_ib.models.likelihoods import Likelihood
 from pyro_ib.models.priors import MixturePrior
-from pyro_ib.program import Program
 
 
 class SubgraphModel(Program):

@@ -8,10 +8,10 @@ import torch
 from pyro import distributions as dist
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.kernels import tracing
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.mix import equal_mix, sources, weighted
-from pyro_ib.program import Program
 
 
 class VDBModel(Program):

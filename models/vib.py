@@ -8,12 +8,12 @@ import torch
 from pyro.distributions import Delta
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import code_law
-from pyro_ib.inputs import length
 from pyro_ib.models.likelihoods import Likelihood
 from pyro_ib.models.priors import ClassPrior, NormalPrior
-from pyro_ib.program import Program
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import length
 
 
 class VIBModel(Program):

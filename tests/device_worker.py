@@ -16,12 +16,11 @@ from torch import nn
 from torch_geometric.data import Batch
 
 import pyro_ib as ib
-from pyro_ib import precision
 from pyro_ib.inference import defaults
-from pyro_ib.inputs import moved
+from pyro_ib.utils import precision
+from pyro_ib.utils.inputs import moved
 from tests import stand_in
-from tests.helpers import blobs, fit
-from tests.test_contract import CASES, Case, as_data, graph
+from tests.cases import CASES, Case, as_data, blobs, fit, graph
 from tests.test_options import JOINT
 
 DEVICE = stand_in.DEVICE
@@ -152,7 +151,7 @@ def calls(name, pair, inputs):
 def waits_grow_with_epochs_alone(pair, data, replayed=False):
     """An epoch of two batches reads as much back from the device as an epoch of one."""
     counts = []
-    for batch_size in (60, 30 if len(pair._checked(data)[0]) == 60 else 6):
+    for batch_size in (60, 30 if len(pair.checked(data)[0]) == 60 else 6):
         seen = []
         with mock.patch.object(defaults, "WORTH_RECORDING", 0 if replayed else 400):
             fit(

@@ -14,7 +14,7 @@ from pyro.infer.autoguide import AutoDelta, init_to_value
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import pyro_ib as ib
-from tests.helpers import blobs, communities, fit, small_vib, snapshot
+from tests.cases import blobs, communities, fit, small_vib, snapshot
 
 
 def comparable():

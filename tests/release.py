@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 import pyro_ib as ib
 from pyro_ib.cli.main import app
 from pyro_ib.methods.vairl import LearntReward
-from tests.helpers import blobs, communities, fit, shop, small_vib
+from tests.cases import blobs, communities, fit, shop, small_vib
 
 X, Y = blobs(24)
 GRAPH = communities(24, val_mask=torch.arange(24) >= 12)

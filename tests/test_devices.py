@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from pyro_ib.inference.processes import own_card
+from pyro_ib.inference.distributed import own_card
 
 
 def python(*arguments):

@@ -1,6 +1,5 @@
 """Every public option changes a result, so that ignoring one fails a test."""
 
-import ast
 import contextlib
 import copy
 import io
@@ -22,7 +21,7 @@ from torch import nn
 import pyro_ib as ib
 from pyro_ib.diagnostics.diagnose import Diagnosis
 from pyro_ib.imitation import VAIL, VAIRL, PointMaze, record
-from tests.helpers import blobs, communities, fit, marked_graphs, small_vib
+from tests.cases import blobs, communities, fit, marked_graphs, small_vib
 from tests.release import inherited, signatures
 
 X, Y = DATA = blobs(30)
@@ -337,7 +336,7 @@ CHANGES = [
     ("Pair", lambda **o: outcome(own(**o)), {"recipe": ib.Recipe(0.1)}),
     ("Pair", lambda **o: own(**o).encode(X), {"code": "a"}),
     ("Pair", lambda **o: own(**o).predict(X), {"target": "y_a"}),
-    ("Pair", None, {"max_rate": Covered("test_pair::test_it_meets_a_budget_and_resumes_from_a_checkpoint")}),
+    ("Pair", None, {"max_rate": Covered("test_it_meets_a_budget_and_resumes_from_a_checkpoint")}),
     (
         "VIB",
         trained(ib.VIB, 4, num_classes=3, **SMALL),
@@ -350,7 +349,7 @@ CHANGES = [
             "encoder": Given(layer(), standardize=True),
             "prior": ib.MixturePrior(2),
             "likelihood": Given(Counts(2, 1), num_classes=None),
-            "multilabel": Covered("test_vib::test_multilabel_learns_from_partly_known_rows"),
+            "multilabel": Covered("test_multilabel_learns_from_partly_known_rows"),
             "standardize": False,
         },
     ),
@@ -358,7 +357,7 @@ CHANGES = [
         "VIB",
         trained(ib.VIB, 4, 3, data=GROUPED, num_groups=2, **SMALL),
         {
-            "num_groups": Covered("test_answers::test_a_code_forgets_its_group_and_beta_zero_does_not"),
+            "num_groups": Covered("test_a_code_forgets_its_group_and_beta_zero_does_not"),
             "forgetting": 1.0,
         },
     ),
@@ -390,8 +389,8 @@ CHANGES = [
             "edge_features": Given(2, data=marked_graphs(30, edge_features=True)),
             "coins": "nodes",
             "alpha": 0.5,
-            "network": Covered("test_subgraph::test_a_users_network_learns_and_is_saved"),
-            "multilabel": Covered("test_subgraph::test_regression_counts_and_labels_may_have_gaps"),
+            "network": Covered("test_a_users_network_learns_and_is_saved"),
+            "multilabel": Covered("test_regression_counts_and_labels_may_have_gaps"),
             "width": 5,
             "depth": 2,
             "pooling": "sum",
@@ -477,11 +476,11 @@ CHANGES = [
             "patience": Given(1, validation=(X, (Y + 1) % 3), epochs=5, beta=0.0),
             "average": Given(0.9, epochs=15),
             "bfloat16": True,
-            "compile": Covered("test_fast_paths::test_a_module_that_branches_on_values_is_named"),
-            "callback": Covered("test_parts::test_what_a_callback_changes_reaches_a_replayed_step"),
-            "replay": Covered("test_fast_paths::test_a_long_fit_is_replayed_unless_told_not_to"),
-            "deterministic": Covered("test_replay::test_deterministic_algorithms_are_on_for_the_fit_alone"),
-            "distributed": Covered("test_distributed::test_a_fit_that_is_not_distributed_is_each_ranks_own"),
+            "compile": Covered("test_a_module_that_branches_on_values_is_named"),
+            "callback": Covered("test_what_a_callback_changes_reaches_a_replayed_step"),
+            "replay": Covered("test_a_long_fit_is_replayed_unless_told_not_to"),
+            "deterministic": Covered("test_deterministic_algorithms_are_on_for_the_fit_alone"),
+            "distributed": Covered("test_a_fit_that_is_not_distributed_is_each_ranks_own"),
         },
     ),
     (
@@ -494,7 +493,7 @@ CHANGES = [
     ("fit", printed(lambda **o: outcome(small_vib(), **o)), {"progress": True}),
     ("fit", written(lambda **o: outcome(small_vib(), **o)), {"checkpoint": True}),
     ("sweep", swept, {"data": NEW, "betas": [0.3], "seeds": [1], "validation": 0.4, "term": "a"}),
-    ("sweep", swept, {"n_jobs": Covered("test_jobs::test_a_dask_cluster_gives_the_serial_result")}),
+    ("sweep", swept, {"n_jobs": Covered("test_a_dask_cluster_gives_the_serial_result")}),
     ("sweep", printed(swept), {"progress": True}),
     ("sweep", written(swept), {"checkpoint": True}),
     ("load", refusal(loaded), {"device": "cuda:99"}),
@@ -675,9 +674,8 @@ def result(run, options):
 def test_an_option_changes_the_result(case):
     run, option, value = CASES[case]
     if isinstance(value, Covered):
-        file, name = value.split("::")
-        tree = ast.parse(Path(__file__).with_name(f"{file}.py").read_text())
-        assert name in [getattr(each, "name", None) for each in tree.body]
+        sources = (path.read_text() for path in Path(__file__).parent.rglob("test_*.py"))
+        assert any(f"def {value}(" in source for source in sources)
         return
     others, value = (dict(value), value.value) if isinstance(value, Given) else ({}, value)
     if (key := (run, repr(others))) not in UNCHANGED:

@@ -13,10 +13,10 @@ from pyro_ib.cli.graph_tasks import graph
 from pyro_ib.cli.inputs import prediction_table, say
 from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import Job
-from pyro_ib.data.edges import node_ids, read_edges
-from pyro_ib.files import replacing
-from pyro_ib.methods import tabular
-from pyro_ib.storage import load
+from pyro_ib.storage.saving import load
+from pyro_ib.tables import fitting as tabular
+from pyro_ib.tables.edges import node_ids, read_edges
+from pyro_ib.utils.files import replacing
 
 Part = tuple[Any, Any, Any]
 """The model's input, the user's ids if any, and where each of their rows is in that input."""
@@ -72,13 +72,13 @@ def _tried(saved: dict[str, Any], pair: Any) -> list[Layout]:
     for view, layout in enumerate(layouts):
         x: Any = layout.blank_row()
         if "nodes" in saved or saved["method"].startswith(("gib", "dgi")):
-            if len(saved["nodes"] or x[0]) == 0 or x.shape[1] != pair._arguments["in_features"]:
+            if len(saved["nodes"] or x[0]) == 0 or x.shape[1] != pair.arguments["in_features"]:
                 raise ValueError("its features are not the model's")
         else:
             _answers(
                 "predict" if hasattr(pair, "predict") else "embed", saved, pair, view, (x, None, slice(None))
             )
-    if hasattr(pair, "predict") and len(saved["classes"] or ()) != (pair._arguments["num_classes"] or 0):
+    if hasattr(pair, "predict") and len(saved["classes"] or ()) != (pair.arguments["num_classes"] or 0):
         raise ValueError("its classes are not the model's")
     return layouts
 
@@ -98,7 +98,7 @@ def _answers(command: str, saved: dict[str, Any], pair: Any, view: int, part: Pa
     else:
         low, high = tabular.intervals(pair, x, saved["interval_scores"], 0.9).T
         table = pd.DataFrame({"prediction": (low + high) / 2, "lower_90": low, "upper_90": high})
-    if command == "predict" and not isinstance(pair._usual, str):
+    if command == "predict" and not isinstance(pair.novelty_reference, str):
         novelty = pair.novelty(x).cpu().numpy()
         table = table.assign(
             rate=pair.rates(x, 16).cpu().numpy(), novelty=novelty, novel=novelty > pair.novelty_threshold

@@ -11,13 +11,13 @@ from pyro_ib.cli.inputs import Source
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.table_tasks import TableTask
 from pyro_ib.cli.task import Scores, Section, spread
-from pyro_ib.data.spelling import shown
-from pyro_ib.data.targets import read_groups
+from pyro_ib.diagnostics.probes import group_probe
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.methods import tabular
-from pyro_ib.methods.distributed import DistributedIB
+from pyro_ib.methods.dib import DistributedIB
 from pyro_ib.methods.vib import VIB
-from pyro_ib.probes import group_probe
+from pyro_ib.tables import fitting as tabular
+from pyro_ib.tables.spelling import shown
+from pyro_ib.tables.targets import read_groups
 
 PICTURED, LISTED = 4, 30
 

@@ -12,11 +12,11 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from pyro_ib.cli import folder
-from pyro_ib.inference.export import to_arviz
+from pyro_ib.diagnostics.export import to_arviz
 from pyro_ib.inference.fit import fit
 from pyro_ib.methods.vib import VIB
 from pyro_ib.plots import plot_codes, plot_history
-from pyro_ib.storage import save
+from pyro_ib.storage.saving import save
 
 BETA = 0.03
 MARK = ".pyro-ib-demo"

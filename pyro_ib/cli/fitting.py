@@ -12,21 +12,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_ib import checks
 from pyro_ib.cli import folder, report
 from pyro_ib.cli.column_tasks import ColumnsTask, ForgettingTask
 from pyro_ib.cli.inputs import say
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.table_tasks import ConditionalTask, TableTask, ViewsTask
 from pyro_ib.cli.task import Task
-from pyro_ib.data.spelling import printable
-from pyro_ib.files import write_atomically
+from pyro_ib.diagnostics.export import to_arviz
 from pyro_ib.inference.beta import reaching
-from pyro_ib.inference.export import to_arviz
 from pyro_ib.inference.fit import fit
 from pyro_ib.inference.sweep import sweep
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.storage import save
+from pyro_ib.storage.saving import save
+from pyro_ib.tables.spelling import printable
+from pyro_ib.utils import checks
+from pyro_ib.utils.files import write_atomically
 
 
 def _on_graphs(name: str) -> Any:

@@ -15,7 +15,7 @@ import filelock
 import pandas as pd
 
 from pyro_ib.cli.options import Job
-from pyro_ib.files import replacing, write_atomically
+from pyro_ib.utils.files import replacing, write_atomically
 
 FORMAT = 1
 SETTINGS, PREPROCESSING, METRICS, CHECKPOINTS = (

@@ -12,10 +12,10 @@ from torch_geometric.data import Data
 
 from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import Job
-from pyro_ib.data import molecules
-from pyro_ib.data.files import Names
-from pyro_ib.data.spelling import shown
-from pyro_ib.data.tu import Folder, read_folder
+from pyro_ib.molecules import smiles as molecules
+from pyro_ib.tables.files import Names
+from pyro_ib.tables.spelling import shown
+from pyro_ib.tables.tu import Folder, read_folder
 
 LISTED = 10
 

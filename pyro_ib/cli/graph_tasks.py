@@ -14,12 +14,12 @@ from pyro_ib.cli.dependence import by_first_layer
 from pyro_ib.cli.inputs import Source, prediction_table, require_rows
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.task import Scores, Task, class_scores, number_scores, ridge
-from pyro_ib.data.edges import node_ids, read_edges
-from pyro_ib.data.spelling import shown
-from pyro_ib.data.targets import read_label_sets
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.dgi import DGI
 from pyro_ib.methods.gib import GIB
+from pyro_ib.tables.edges import node_ids, read_edges
+from pyro_ib.tables.spelling import shown
+from pyro_ib.tables.targets import read_label_sets
 
 
 def graph(x: np.ndarray, edges: np.ndarray, directed: bool) -> Data:
@@ -166,7 +166,7 @@ class EmbeddingTask(GraphTask):
         return DGI(self.x.shape[1], gaussian=self.job.command == "sweep" or bool(self.job.beta))
 
     def scores(self, pair: DGI) -> Scores:
-        with pair._evaluating():
+        with pair.evaluating():
             gain = next(pair.findings(*pair.prepare(self.data))).value
         return {
             "critic_gain": gain,

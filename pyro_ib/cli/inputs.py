@@ -10,11 +10,11 @@ import pandas as pd
 
 from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import Job
-from pyro_ib.data.features import Features, file_style
-from pyro_ib.data.files import Cells, open_table
-from pyro_ib.data.spelling import shown
-from pyro_ib.data.style import Style
-from pyro_ib.data.targets import read_target
+from pyro_ib.tables.features import Features, file_style
+from pyro_ib.tables.files import Cells, open_table
+from pyro_ib.tables.spelling import shown
+from pyro_ib.tables.style import Style
+from pyro_ib.tables.targets import read_target
 
 LEAST_ROWS = 20
 

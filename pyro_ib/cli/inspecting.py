@@ -6,9 +6,9 @@ import numpy as np
 
 from pyro_ib.cli.inputs import Source, say
 from pyro_ib.cli.options import Job
-from pyro_ib.data.cells import Column
-from pyro_ib.data.spelling import printable, shown
-from pyro_ib.data.style import Style
+from pyro_ib.tables.cells import Column
+from pyro_ib.tables.spelling import printable, shown
+from pyro_ib.tables.style import Style
 
 SEPARATORS = {"\t": "tabs", " ": "spaces"}
 

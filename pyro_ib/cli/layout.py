@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from pyro_ib.cli.options import Job
-from pyro_ib.data.features import Features
-from pyro_ib.data.files import Cells, Names, Table, open_table
+from pyro_ib.tables.features import Features
+from pyro_ib.tables.files import Cells, Names, Table, open_table
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from typer import Argument, Option
 
-from pyro_ib.data.records import PARQUET, SHEETS, Dialect
-from pyro_ib.data.style import Style
+from pyro_ib.tables.records import PARQUET, SHEETS, Dialect
+from pyro_ib.tables.style import Style
 
 READING = (
     "separator",

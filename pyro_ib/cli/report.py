@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 
 from pyro_ib import plots
 from pyro_ib.cli.task import Task
-from pyro_ib.data.spelling import printable
+from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics.diagnose import diagnose
 from pyro_ib.inference.sweep import Sweep
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.pair import Pair
+from pyro_ib.tables.spelling import printable
 from pyro_ib.version import __version__
 
 LISTED = 15
@@ -113,7 +113,7 @@ def _dearest(task: Task, posterior: Any, labels: Any) -> pd.DataFrame | None:
 
 
 def _novel(task: Task, pair: Pair, labels: Any) -> pd.DataFrame | None:
-    if isinstance(pair._usual, str):
+    if isinstance(pair.novelty_reference, str):
         return None
     novelty = pair.novelty(task.shown[0] if isinstance(task.shown, tuple) else task.shown).cpu().numpy()
     return _highest(task, task.sources[0].names()[task.shown_rows], "novelty (nats)", novelty, labels)

@@ -14,15 +14,15 @@ from pyro_ib.cli import graph_sets
 from pyro_ib.cli.inputs import Source, require_rows
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.task import Scores, Section, Task, class_scores, logistic, number_scores, ridge
-from pyro_ib.data import molecules
-from pyro_ib.data.features import Features
-from pyro_ib.data.spelling import shown
-from pyro_ib.data.style import Style
-from pyro_ib.data.targets import read_label_sets, read_target
-from pyro_ib.data.tu import Folder, read_folder
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.subgraph import SubgraphIB
+from pyro_ib.molecules import smiles as molecules
 from pyro_ib.plots.subgraph import MOST_NODES
+from pyro_ib.tables.features import Features
+from pyro_ib.tables.spelling import shown
+from pyro_ib.tables.style import Style
+from pyro_ib.tables.targets import read_label_sets, read_target
+from pyro_ib.tables.tu import Folder, read_folder
 
 DRAWN = 12
 

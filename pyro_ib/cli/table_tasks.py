@@ -13,14 +13,14 @@ from pyro_ib.cli.dependence import by_shuffling
 from pyro_ib.cli.inputs import Source, require_rows
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.task import SHOWN, Scores, Task, class_scores, logistic, number_scores, ridge, spread
-from pyro_ib.data.cells import Column
-from pyro_ib.data.edges import node_ids
-from pyro_ib.data.features import MOST_ENTRIES
-from pyro_ib.data.spelling import shown
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.methods import tabular
 from pyro_ib.methods.mib import MIB
 from pyro_ib.methods.vib import VIB
+from pyro_ib.tables import fitting as tabular
+from pyro_ib.tables.cells import Column
+from pyro_ib.tables.edges import node_ids
+from pyro_ib.tables.features import MOST_ENTRIES
+from pyro_ib.tables.spelling import shown
 
 
 class TableTask(Task):

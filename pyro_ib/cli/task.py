@@ -13,9 +13,9 @@ from sklearn.preprocessing import MaxAbsScaler
 
 from pyro_ib.cli.inputs import Source
 from pyro_ib.cli.options import Job
-from pyro_ib.data.targets import split, strata_of
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.methods.tabular import VALIDATION
+from pyro_ib.tables.fitting import VALIDATION
+from pyro_ib.tables.targets import split, strata_of
 
 SHOWN = 1000
 """The most held-out items in the posterior, the pictures and the costlier scores."""

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
+from pyro_ib.core.draws import Draws
+from pyro_ib.core.pair import NoSiteError, Pair, require_pair
+from pyro_ib.core.sites import base, is_point
 from pyro_ib.distributions.codes import moments
 from pyro_ib.inference.batches import gathered
-from pyro_ib.inputs import Inputs, rows_in, select, spaced_rows
-from pyro_ib.pair import NoSiteError, Pair, require_pair
-from pyro_ib.precision import widened
-from pyro_ib.tracing.draws import Draws
-from pyro_ib.tracing.sites import base, is_point
+from pyro_ib.utils.inputs import Inputs, rows_in, select, spaced_rows
+from pyro_ib.utils.precision import widened
 
 ACTIVE = 0.01
 """A dimension is in use if its means vary by at least this share of its noise variance."""
@@ -84,7 +84,7 @@ def code_of(pair: Pair, data: Any, most: int) -> Code | None:
         law = pair.posterior(inputs)
     except NoSiteError:
         return None
-    with pair._evaluating():
+    with pair.evaluating():
         prior = _shared_prior(pair, inputs)
         mean, deviation = (each.reshape(law.batch_shape[0], -1) for each in moments(law))
     other = None if isinstance(base(law), Normal) else law

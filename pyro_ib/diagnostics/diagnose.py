@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 import torch
 
+from pyro_ib.core.hooks import Diagnoses, Finding, SplitsGraphs
+from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import findings, predictive
 from pyro_ib.diagnostics.codes import code_of
 from pyro_ib.inference.batches import gathered
-from pyro_ib.inputs import Inputs, rows_in, select
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import Diagnoses, Finding, SplitsGraphs
+from pyro_ib.utils.inputs import Inputs, rows_in, select
 
 CODED, SCORED, TAILED = 1000, 10_000, 100
 """The most items that the checks of the code, of predictions and of k-hat look at."""
@@ -92,7 +92,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
     training = data if training is None and isinstance(pair, SplitsGraphs) else training
     found: list[Finding] = []
     khat = None
-    with pair._evaluating(seed):
+    with pair.evaluating(seed):
         held_out = predictive.measured(pair, _some(pair, predictive.held_out(pair, data), SCORED), 32)
         cause = cache(partial(findings.cause, pair, held_out))
         if code is not None:
@@ -103,7 +103,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
             )
             found += findings.chance(held_out, cause() if dead else None)
         if isinstance(pair, Diagnoses):
-            found += pair.findings(*pair._moved(_some(pair, inputs, SCORED)))
+            found += pair.findings(*pair.on_device(_some(pair, inputs, SCORED)))
         seen = (
             None
             if training is None
@@ -117,7 +117,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
             scored = seen or held_out
             rate = pair.bounds(scored.inputs if scored else _some(pair, inputs, SCORED)).rate
             found.append(findings.budget(pair, rate.value, rate.standard_error))
-        structure = held_out and pair._structure(held_out.inputs)
+        structure = held_out and pair.structure(held_out.inputs)
         if (
             held_out
             and structure
@@ -133,6 +133,6 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
 
 
 def _some(pair: Pair, inputs: Inputs, most: int) -> Inputs:
-    if rows_in(inputs) <= most or pair._structure(inputs).tied:
+    if rows_in(inputs) <= most or pair.structure(inputs).tied:
         return inputs
     return select(inputs, torch.randperm(rows_in(inputs), device="cpu")[:most])

@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyro_ib.core.hooks import LOWER_BETA, NOTHING, Finding, kept
+from pyro_ib.core.measuring import Measured
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.sites import base
 from pyro_ib.diagnostics import predictive
 from pyro_ib.diagnostics.codes import ACTIVE, Code
 from pyro_ib.distributions.mixture import GaussianMixture
 from pyro_ib.information.bounds import mean_and_error
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import LOWER_BETA, NOTHING, Finding, kept
-from pyro_ib.tracing.measuring import Measured
-from pyro_ib.tracing.sites import base
 
 
 def cause(pair: Pair, held_out: Measured | None) -> str:
@@ -24,7 +24,7 @@ def cause(pair: Pair, held_out: Measured | None) -> str:
     From β = 1 an empty code is the best one for any data. Below that, a plain model must show a signal.
     """
     beta = max(pair.beta.values(), default=0)
-    if not pair._trained:
+    if not pair.trained:
         return "The pair has not been trained."
     if beta >= 1 or (beta > 0 and (held_out is None or predictive.plainly_predictable(held_out))):
         return LOWER_BETA

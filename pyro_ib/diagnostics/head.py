@@ -13,10 +13,10 @@ import torch
 from pyro.infer import MCMC, NUTS
 from torch import Tensor
 
-from pyro_ib import checks
-from pyro_ib.inference.export import Groups, assembled
-from pyro_ib.pair import Pair, require_pair
-from pyro_ib.rng import seeded
+from pyro_ib.core.pair import Pair, require_pair
+from pyro_ib.diagnostics.export import Groups, assembled
+from pyro_ib.utils import checks
+from pyro_ib.utils.rng import seeded
 
 PRIOR_SCALE = 2.5
 MOST_WEIGHTS, MOST_ENTRIES = 2000, 10**8
@@ -86,16 +86,16 @@ def bayesian_head(
     checks.refuse(y.isinf(), y, "y", "targets must be finite")
     if regression is None:
         regression = (
-            pair._arguments["num_classes"] is None
-            if "num_classes" in pair._arguments
+            pair.arguments["num_classes"] is None
+            if "num_classes" in pair.arguments
             else bool((y % 1 > 0).any())
         )
     if not regression:
-        y = checks.labels(y, len(y), pair._arguments.get("num_classes") or MOST_WEIGHTS)
+        y = checks.labels(y, len(y), pair.arguments.get("num_classes") or MOST_WEIGHTS)
     rows = (~y.isnan() if regression else y >= 0).nonzero()[:, 0]
     if len(y[rows].unique()) < 2:
         raise ValueError("the Bayesian head needs at least two different targets")
-    classes = None if regression else pair._arguments.get("num_classes") or int(y.max()) + 1
+    classes = None if regression else pair.arguments.get("num_classes") or int(y.max()) + 1
     head = Head(
         _principal(codes[rows], checks.count("components", components)), y[rows], classes, prior_scale
     )

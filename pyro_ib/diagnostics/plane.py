@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.pair import Pair
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.information.estimators import CeilingWarning, binned_information
-from pyro_ib.pair import Pair
-from pyro_ib.rng import seeded
+from pyro_ib.utils import checks
+from pyro_ib.utils.rng import seeded
 
 BATCH_ROWS = 4096
 

@@ -11,16 +11,16 @@ from pyro.ops.stats import fit_generalized_pareto
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical
 
-from pyro_ib import checks
+from pyro_ib.core.draws import Draws
+from pyro_ib.core.hooks import SplitsGraphs
+from pyro_ib.core.measuring import Measured
+from pyro_ib.core.pair import NoSiteError, Pair, require_pair
+from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.sites import base
 from pyro_ib.inference.batches import gathered
 from pyro_ib.information.bounds import Figure, mean_and_error
-from pyro_ib.inputs import Inputs
-from pyro_ib.pair import NoSiteError, Pair, require_pair
-from pyro_ib.protocols import SplitsGraphs
-from pyro_ib.tracing.draws import Draws
-from pyro_ib.tracing.measuring import Measured
-from pyro_ib.tracing.passes import Pass, Variable
-from pyro_ib.tracing.sites import base
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
 LEVELS = np.arange(1, 10) / 10
 
@@ -38,7 +38,7 @@ def measured(pair: Pair, inputs: Inputs, draws: int, seed: int = 0) -> Measured 
     """Return the items' log-likelihoods, if the pair has a target and the inputs give some of its values."""
     if not inputs or not hasattr(pair, "predict") or pair._completed(inputs)[0] is not inputs:
         return None
-    found = Measured(pair, pair._as_asked(inputs), draws, seed)
+    found = Measured(pair, pair.at_prediction(inputs), draws, seed)
     return found if found.law is not None and found.labelled.any() else None
 
 

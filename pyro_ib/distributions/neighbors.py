@@ -19,7 +19,7 @@ from torch.distributions import register_kl
 from torch.nn.functional import logsigmoid
 
 from pyro_ib.distributions import kernels
-from pyro_ib.precision import widest
+from pyro_ib.utils.precision import widest
 
 
 class Ragged(Protocol):

@@ -11,11 +11,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.graphs import reading, similarity
 from pyro_ib.graphs.evidence import EDGE, FAR, SELF, SIMILAR, Evidence, Likeness, entries
 from pyro_ib.graphs.hops import hop_sets
 from pyro_ib.nn.sparse import Bundle, Pattern, SparseRows
+from pyro_ib.utils import checks
 
 ABSENT, LOOP = -2, -1
 """The places of an edge of weight 0, and of a self-loop, neither of which is a candidate."""

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler, Subset, SubsetRandomSampler
 
-from pyro_ib import checks
 from pyro_ib.graphs import reading
-from pyro_ib.inputs import Ragged
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Ragged
 
 NODES, EDGES, BONDS = range(3)
 

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
 from pyro_ib.distributions import kernels
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.patches import Patches
 from pyro_ib.nn.graph_layers import NodeLinear
 from pyro_ib.nn.infomax_kernels import CleanAndShuffled
 from pyro_ib.nn.sparse import SparseRows, dropout
+from pyro_ib.utils import checks
 
 DEPTH = 3
 """The layers of a mean-pooling encoder."""

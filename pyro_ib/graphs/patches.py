@@ -8,9 +8,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.graphs import reading
 from pyro_ib.nn.sparse import Bundle, Pattern, SparseRows
+from pyro_ib.utils import checks
 
 
 @dataclass(frozen=True, eq=False)

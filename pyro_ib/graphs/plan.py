@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.distributions.neighbors import Sampling
 from pyro_ib.graphs.candidates import Preparation
+from pyro_ib.utils import checks
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.graphs.similarity import Rows
 from pyro_ib.nn.sparse import Pattern, SparseRows
+from pyro_ib.utils import checks
 
 POSITION_WIDTH = 256
 """The width of the features that stand in for a graph's own when it has none."""

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Candidates, Graph, Origin
 from pyro_ib.graphs.evidence import SELF
 from pyro_ib.graphs.patches import Patches
 from pyro_ib.nn.sparse import Pattern, SparseRows
+from pyro_ib.utils import checks
 
 
 class Rows:

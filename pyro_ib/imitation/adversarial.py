@@ -16,15 +16,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm, trange
 
-from pyro_ib import checks, storage
-from pyro_ib.buildable import describe
-from pyro_ib.files import pack, write_atomically
 from pyro_ib.imitation.actions import first
 from pyro_ib.imitation.agent import Agent, Environment, Steps, copies
 from pyro_ib.imitation.demonstrations import Demonstrations, read
 from pyro_ib.imitation.policy import Cloning
 from pyro_ib.inference.history import Means, entries_of
 from pyro_ib.methods.discriminator import Discriminator
+from pyro_ib.storage import saving as storage
+from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import describe
+from pyro_ib.utils.files import pack, write_atomically
 
 BATCH, LEARNING_RATE = 128, 1e-3
 """The discriminator's rows of each kind in a step, and its rate."""
@@ -259,7 +260,7 @@ class Learner(Agent, ABC):
         replay = {name: np.concatenate([each[name] for each in self._recent]) for name in taken}
         real, generated = (torch.tensor(self._drawn(steps), device="cpu") for steps in (self._shown, replay))
         pair, means = self.discriminator.train(), Means()
-        if not pair._trained:
+        if not pair.trained:
             self._adapt(torch.cat([real, generated]))
         for batch in zip(real.split(BATCH), generated.split(BATCH), strict=True):
             terms = pair._terms(*batch)

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from pyro_ib import checks
+from pyro_ib.utils import checks
 
 Demonstrations = str | os.PathLike[str] | Mapping[str, Any]
 SIMPLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.imitation.actions import first
 from pyro_ib.imitation.adversarial import Learner
 from pyro_ib.imitation.agent import Environment, Steps
 from pyro_ib.imitation.demonstrations import Demonstrations, flattened
 from pyro_ib.methods.vairl import LearntReward
 from pyro_ib.methods.vdb import VDB
+from pyro_ib.utils import checks
 
 VAIL_PACE, VAIRL_PACE = 0.005, 0.02
 """β's step when the rate is twice the budget. ``DualAscent``'s own needs more steps than a short run has.

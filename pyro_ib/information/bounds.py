@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
-from pyro_ib.precision import widened
+from pyro_ib.utils.precision import widened
 
 Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty"]
 MARGIN = 2.6

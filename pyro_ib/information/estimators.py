@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
 from pyro_ib.information.tables import per_nat
+from pyro_ib.utils import checks
 
 NEAR_CEILING, LEAST_BIAS = 0.95, 0.02
 BLOCK = 1 << 21

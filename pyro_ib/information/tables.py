@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from pyro_ib import checks
+from pyro_ib.utils import checks
 
 
 def per_nat(unit: str) -> float:

@@ -14,9 +14,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pyro_ib import checks
 from pyro_ib.methods.vib import HIDDEN, VIB
 from pyro_ib.models.priors import ClassPrior
+from pyro_ib.utils import checks
 
 
 class CEB(VIB):
@@ -70,7 +70,7 @@ class CEB(VIB):
         prior = ClassPrior(checks.count("latent", latent), checks.count("num_classes", num_classes, least=2))
         super().__init__(**arguments, prior=prior)
         self.recipe = replace(self.recipe, beta=None if max_rate is not None else 0.1)
-        self._built_from(arguments, standardize=self._arguments["standardize"])
+        self.record_arguments(arguments, standardize=self.arguments["standardize"])
 
     def adapt(self, x: Any, y: Tensor, *group: Tensor) -> None:
         super().adapt(x, y)

@@ -7,11 +7,11 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
+from pyro_ib.core.draws import BATCH_ROWS
+from pyro_ib.core.pair import Pair
 from pyro_ib.distributions.codes import moments, shared_draws
-from pyro_ib.inputs import Inputs, rows_in, select
-from pyro_ib.pair import Pair
-from pyro_ib.screening import tamed
-from pyro_ib.tracing.draws import BATCH_ROWS
+from pyro_ib.utils.inputs import Inputs, rows_in, select
+from pyro_ib.utils.screening import tamed
 
 LABEL_KEYS = ("y", "label", "labels")
 
@@ -22,10 +22,10 @@ class CodedRows(Pair):
     guide: Any
 
     def screened(self, data: Any, training: bool) -> Inputs:
-        x, *rest = self._checked(data)
+        x, *rest = self.checked(data)
         # Rows that are said to be scaled, and are, need no second look.
         if (
-            self._arguments.get("standardize") is False
+            self.arguments.get("standardize") is False
             and isinstance(x, Tensor)
             and max(x.max(), -x.min()) < 30
         ):
@@ -41,8 +41,8 @@ class CodedRows(Pair):
         Returns:
             A Pyro distribution with batch shape [rows] and event shape [latent].
         """
-        rows = self._given(x)[0]
-        with self._evaluating():
+        rows = self.inputs_for(x)[0]
+        with self.evaluating():
             return self.guide.posterior(rows)
 
     def encode(self, x: Any) -> Tensor:
@@ -55,9 +55,9 @@ class CodedRows(Pair):
             The means of the code's posterior, [rows, latent]. If they have no closed form, draws estimate
             them.
         """
-        rows = self._given(x)[0]
+        rows = self.inputs_for(x)[0]
         batches = (select(rows, slice(i, i + BATCH_ROWS)) for i in range(0, rows_in(rows), BATCH_ROWS))
-        with self._evaluating():
+        with self.evaluating():
             return torch.cat([moments(self.guide.posterior(batch))[0] for batch in batches])
 
 

@@ -17,7 +17,11 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import CHAINS, Finding
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.recipe import Recipe
+from pyro_ib.core.sites import traced
 from pyro_ib.distributions.codes import code_law
 from pyro_ib.graphs.patch_encoders import DEPTH, GCNEncoder, PatchEncoder
 from pyro_ib.graphs.patches import PatchPreparation
@@ -27,19 +31,15 @@ from pyro_ib.graphs.smoothing import smoothed, whitened
 from pyro_ib.guides.dgi import Corruption, DGIGuide
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.inputs import Inputs
 from pyro_ib.methods.dgi_encoders import FANOUT, chosen_preset, patch_width, takes
-from pyro_ib.models.critic import CHANCE, critic_finding, critic_gain, warn_at_chance
+from pyro_ib.models.critics import CHANCE, critic_finding, critic_gain, warn_at_chance
 from pyro_ib.models.dgi import DGIModel
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.spherical import SphericalHead, SphericalPrior
-from pyro_ib.pair import Pair
-from pyro_ib.precision import widened
-from pyro_ib.protocols import CHAINS, Finding
-from pyro_ib.recipe import Recipe
-from pyro_ib.screening import tamed_graph
-from pyro_ib.tracing.passes import Pass, Variable
-from pyro_ib.tracing.sites import traced
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
+from pyro_ib.utils.precision import widened
+from pyro_ib.utils.screening import tamed_graph
 
 
 class DGI(Pair):
@@ -128,7 +128,7 @@ class DGI(Pair):
         guide = DGIGuide(prepare, encoder, corruption, deviation, chosen.stranger_dropout)
         model = DGIModel(prepare, latent, prior, gaussian, readout, discriminator)
         super().__init__(model, guide, chosen.recipe if gaussian else replace(chosen.recipe, beta=0.0))
-        self._built_from(arguments, latent=latent)
+        self.record_arguments(arguments, latent=latent)
 
     def posterior(self, data: Any) -> TorchDistribution:
         """Return each node's posterior over its patch, which is a point unless the patches are Gaussian.
@@ -145,7 +145,7 @@ class DGI(Pair):
             torch.Size([20, 8])
         """
         graph = self.prepare(data)[0]
-        with self._evaluating():
+        with self.evaluating():
             return self.guide.law(self.guide.patches(graph))
 
     def encode(
@@ -192,10 +192,10 @@ class DGI(Pair):
         else:
             sampler = self.sampler(data, fanout)
             graph = sampler.graph
-            patches = torch.empty(graph.nodes, self._arguments["latent"], dtype=self._dtype, device="cpu")
-            with self._evaluating():
+            patches = torch.empty(graph.nodes, self.arguments["latent"], dtype=self.dtype, device="cpu")
+            with self.evaluating():
                 for nodes in sampler.ranges(batch_size):
-                    patches[nodes] = self.guide.patches(sampler.batch(nodes).to(self._device)).cpu()
+                    patches[nodes] = self.guide.patches(sampler.batch(nodes).to(self.device)).cpu()
         patches = smoothed(patches, graph.links, smooth, restart) if smooth else patches
         return whitened(patches, graph.links) if whiten else patches
 
@@ -220,7 +220,7 @@ class DGI(Pair):
         if not self.model.stochastic:
             raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
         law, draws = self.posterior(data), checks.count("draws", draws)
-        with self._evaluating(seed):
+        with self.evaluating(seed):
             value, error = mean_and_error(self._rates(law, draws))
         found = Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
         return bracketed(found, law.mean, law.stddev, seed)
@@ -228,7 +228,7 @@ class DGI(Pair):
     def measure(self, data: Any) -> Bounds:
         """Return the rate and the relevance by which ``sweep`` compares fits."""
         bounds, graph = self.bounds(data), self.prepare(data)[0]
-        with self._evaluating():
+        with self.evaluating():
             sites = traced(self.model, self.guide, graph)[1]
             joint, shuffled = self.model.logits(sites["z"]["value"], sites["z_corrupted"]["value"], graph)
         value, error = mean_and_error(widened(joint) + 1 - widened(shuffled).exp())
@@ -245,7 +245,7 @@ class DGI(Pair):
 
     def screened(self, data: Any, training: bool) -> Any:
         data = data[0] if isinstance(data, tuple) else data
-        return tamed_graph(data, self._dtype) if hasattr(data, "num_nodes") else data
+        return tamed_graph(data, self.dtype) if hasattr(data, "num_nodes") else data
 
     def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
         if held_out:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.graphs.patch_encoders import GCNEncoder, JoinedPooling, SkipPooling
-from pyro_ib.recipe import Recipe
 
 FANOUT = (10, 10, 25)
 """The neighbours that the paper draws for a seed, for each of those, and for each of theirs."""

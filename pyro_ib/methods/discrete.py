@@ -12,17 +12,17 @@ import torch
 from pyro.distributions import Categorical
 from torch import Tensor
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import CHAINS, NOTHING, Finding, kept
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.guides.discrete import DiscreteGuide
-from pyro_ib.inference.exact import cluster_count
 from pyro_ib.information.bounds import Bounds, Figure
+from pyro_ib.information.exact import cluster_count
 from pyro_ib.information.tables import entropy, mutual_information, normalised
-from pyro_ib.inputs import Inputs
 from pyro_ib.models.discrete import DiscreteModel
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import CHAINS, NOTHING, Finding, kept
-from pyro_ib.recipe import Recipe
-from pyro_ib.tracing.passes import Pass, Variable
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
 
 class DiscreteIB(Pair):
@@ -61,7 +61,7 @@ class DiscreteIB(Pair):
         table = torch.tensor(joint, dtype=torch.get_default_dtype())
         guide = DiscreteGuide(table.sum(1), groups, clusters)
         super().__init__(DiscreteModel(table, clusters), guide, Recipe(0.1, 0.2, 500))
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     def encode(self, x: Any = None) -> Tensor:
         """Return the chance q(t | x) that each value of X is put into each cluster.
@@ -98,7 +98,7 @@ class DiscreteIB(Pair):
             A ``Bounds`` whose ``rate`` is the exact I(X;T) and whose ``relevance`` is the exact I(T;Y), in
             nats.
         """
-        joint, encoder = self._arguments["joint"], self.encode().cpu().double().numpy()
+        joint, encoder = self.arguments["joint"], self.encode().cpu().double().numpy()
         rate, relevance = map(mutual_information, (joint.sum(1)[:, None] * encoder, encoder.T @ joint))
         return Bounds(
             Figure("I(X;T)", rate, "exact", 0.0, entropy(joint.sum(1))),

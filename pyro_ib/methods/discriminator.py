@@ -8,20 +8,20 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import Finding
+from pyro_ib.core.measuring import Measured
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.guides.vdb import VDBGuide
 from pyro_ib.inference.beta import Constant, DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.inputs import Inputs, spaced
 from pyro_ib.methods.coded import CodedRows
-from pyro_ib.models.critic import critic_finding
+from pyro_ib.models.critics import critic_finding
 from pyro_ib.models.vdb import VDBModel
 from pyro_ib.nn.mix import sources
-from pyro_ib.protocols import Finding
-from pyro_ib.recipe import Recipe
-from pyro_ib.tracing.measuring import Measured
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs, spaced
 
 
 class Discriminator(CodedRows):
@@ -119,7 +119,7 @@ class Discriminator(CodedRows):
             >>> pair.bounds(x, x[:, 0] > 0).rate.value > 0
             True
         """
-        inputs = self._given(x, y)
+        inputs = self.inputs_for(x, y)
         if inputs[1] is None:
             return super().bounds(inputs, draws=draws, seed=seed)
         _require_both(inputs[1])
@@ -155,7 +155,7 @@ class Discriminator(CodedRows):
         """Check rows in a user's loop. Their values are read only where that costs no wait for a device."""
         rows = checks.tensor(name, value)
         with pyro.validation_enabled(rows.is_cpu and pyro.infer.is_validation_enabled()):
-            return checks.features(rows, self.guide.shape, self._dtype, name).to(self._device)
+            return checks.features(rows, self.guide.shape, self.dtype, name).to(self.device)
 
     def _logits(self, x: Tensor) -> Tensor:
         """Return the log-odds that each row is real, at the mean of its code."""

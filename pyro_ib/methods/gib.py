@@ -18,24 +18,24 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.recipe import Recipe, by_decay
+from pyro_ib.core.sites import Fixed
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.links import LinkPreparation
 from pyro_ib.graphs.nearest import leading_directions
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
 from pyro_ib.graphs.similarity import unit_rows
-from pyro_ib.guides.trust import TrustGuide
-from pyro_ib.inputs import Inputs
+from pyro_ib.guides.gib import TrustGuide
 from pyro_ib.methods.gib_paper import PaperGIB
 from pyro_ib.methods.graph_pair import GraphPair
 from pyro_ib.methods.graph_training import AtMeans
+from pyro_ib.models.gib import TrustModel
 from pyro_ib.models.likelihoods import chosen_likelihood
-from pyro_ib.models.trust import TrustModel
 from pyro_ib.nn.likeness import Sums
 from pyro_ib.nn.spreading import NodeEncoder, Spreading
-from pyro_ib.recipe import Recipe, by_decay
-from pyro_ib.tracing.sites import Fixed
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
 DRAWS, ALPHA = 32, 0.9
 
@@ -158,7 +158,7 @@ class GIB(GraphPair):
             recipe,
             max_rate=max_rate,
         )
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     @staticmethod
     @wraps(PaperGIB, assigned=("__doc__",), updated=())
@@ -179,8 +179,8 @@ class GIB(GraphPair):
             Probabilities, [pairs].
         """
         plan, listed = self.model.plan, reading.node_pairs("pairs", pairs, reading.node_count(data))
-        with self._evaluating():
-            graph = plan.prepare.differentiable(data, self._like, listed)
+        with self.evaluating():
+            graph = plan.prepare.differentiable(data, self.like, listed)
             sites = self._at_means(graph)[1]
             layers = [
                 sites[plan.neighbor_sites(n + 1)[0]]["infer"]["as_edge"].mean(0) for n in range(plan.depth)
@@ -264,7 +264,7 @@ class GIB(GraphPair):
             return self.model.states(graph, pyro.plate("nodes", graph.nodes, dim=-1))
 
     def _summary(self, whole: Graph) -> Any:
-        return self.guide.summary(whole.to(self._device))
+        return self.guide.summary(whole.to(self.device))
 
     @classmethod
     def _restored(cls, **arguments: Any) -> "GIB":

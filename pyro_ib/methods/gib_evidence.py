@@ -11,20 +11,20 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
-from pyro_ib.buildable import describe
+from pyro_ib.core.recipe import Recipe, by_decay
 from pyro_ib.graphs.candidates import Preparation, class_labels
 from pyro_ib.graphs.mixing import choose_restart
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
 from pyro_ib.graphs.reading import POSITION_WIDTH
-from pyro_ib.guides.gib import EvidenceScorer, GIBGuide, NoisyCoder
+from pyro_ib.guides.gib_paper import EvidenceScorer, GIBGuide, NoisyCoder
 from pyro_ib.methods import gib
 from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.models.gib import GIBModel
+from pyro_ib.models.gib_paper import GIBModel
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.graph_layers import Diffusion
-from pyro_ib.recipe import Recipe, by_decay
-from pyro_ib.rng import seeded
+from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import describe
+from pyro_ib.utils.rng import seeded
 
 
 class GIB(gib.GIB):
@@ -87,7 +87,7 @@ class GIB(gib.GIB):
             )
         model = GIBModel(plan, [heads] * depth, priors, 1, layers[plan.encoded :], readout)
         GraphPair.__init__(self, model, guide, recipe, max_rate=max_rate)
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     def link_probabilities(self, data: Any, pairs: Any) -> Tensor:
         raise ValueError("a GIB saved by 0.1.0 has no link_probabilities; fit a new one")
@@ -103,7 +103,7 @@ class GIB(gib.GIB):
     def adapt(self, graph: Any) -> None:
         layers = cast(Sequence[Diffusion], self.guide._all_layers)
         layers[0].linear.adapt(graph.x)
-        with self._evaluating():
+        with self.evaluating():
             sites = self._at_means(graph)[1]
             draws = [sites[name]["value"].mean(0, True) for name in self.model.plan.neighbor_sites(1)]
             choose_restart(layers, graph.x, graph.y, graph.hops, draws)
@@ -131,5 +131,5 @@ def become(pair: gib.GIB, saved: Mapping[str, Any]) -> None:
     )
     if all(unchanged):
         with seeded(torch.device("cpu"), 0):
-            earlier = GIB(**saved).to(pair._like)
+            earlier = GIB(**saved).to(pair.like)
         pair.__class__, pair.__dict__ = GIB, earlier.__dict__

@@ -9,8 +9,8 @@ from torch.distributions import Bernoulli, Categorical
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from pyro_ib.halves import evaluated
-from pyro_ib.tracing.sites import base
+from pyro_ib.core.halves import evaluated
+from pyro_ib.core.sites import base
 
 
 class EdgeMask(MessagePassing):
@@ -49,7 +49,7 @@ class GIBModule(nn.Module):
             edge_weight = self.mask(edge_index, ones if edge_weight is None else edge_weight, len(x))
         data = Data(x, edge_index, edge_attr, edge_weight=edge_weight, batch=batch)
         with evaluated(pair), pyro.validation_enabled(False):
-            law = base(pair._at_means(pair.model.plan.prepare.differentiable(data, pair._like))[0]["y"]["fn"])
+            law = base(pair._at_means(pair.model.plan.prepare.differentiable(data, pair.like))[0]["y"]["fn"])
         if isinstance(law, Categorical):
             return law.logits
         return nn.functional.logsigmoid(law.logits) if isinstance(law, Bernoulli) else law.mean

@@ -5,17 +5,17 @@ from typing import Any
 
 from torch import nn
 
-from pyro_ib import checks
+from pyro_ib.core.recipe import Recipe, by_decay
 from pyro_ib.graphs.candidates import Preparation, class_labels
 from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
 from pyro_ib.graphs.reading import POSITION_WIDTH
-from pyro_ib.guides.gib import AttentionScorer, GIBGuide, SplitCoder
+from pyro_ib.guides.gib_paper import AttentionScorer, GIBGuide, SplitCoder
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.models.gib import GIBModel
+from pyro_ib.models.gib_paper import GIBModel
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.graph_layers import Branches
-from pyro_ib.recipe import Recipe, by_decay
+from pyro_ib.utils import checks
 
 
 class PaperGIB(GraphPair):
@@ -119,7 +119,7 @@ class PaperGIB(GraphPair):
                 wait_for_beta=False,
             ),
         )
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     def parameter_groups(self, graph: Any) -> list[dict[str, Any]]:
         # While β is 0 the prior has no gradient, and decay alone would merge its components.

@@ -10,7 +10,10 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.distributions import Categorical, Normal
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import CHAINS, NOTHING, Finding
+from pyro_ib.core.pair import NoSiteError
+from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.sites import Sites, base, known, traced
 from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
@@ -28,10 +31,7 @@ from pyro_ib.information.bounds import (
 )
 from pyro_ib.information.brackets import bracketed
 from pyro_ib.methods.graph_training import FANOUT, AtMeans, GraphTraining
-from pyro_ib.pair import NoSiteError
-from pyro_ib.protocols import CHAINS, NOTHING, Finding
-from pyro_ib.tracing.passes import Pass, Variable
-from pyro_ib.tracing.sites import Sites, base, known, traced
+from pyro_ib.utils import checks
 
 UNIT = "nats per node"
 Fanout = Sequence[int | None] | None
@@ -120,7 +120,7 @@ class GraphPair(GraphTraining):
             branch.
         """
         name = self._code_sites()[0]
-        with self._evaluating():
+        with self.evaluating():
             return self._at_means(self._graph(data))[1][name]["fn"]
 
     def _code_sites(self) -> list[str]:
@@ -131,13 +131,13 @@ class GraphPair(GraphTraining):
     def _for_nodes(
         self, compute: Callable[[Graph], Tensor], data: Any, batch_size: int | None, fanout: Fanout, seed: int
     ) -> Tensor:
-        with self._evaluating(seed):
+        with self.evaluating(seed):
             if batch_size is None:
                 checks.unused("without a batch_size", fanout=fanout is not None)
                 return compute(self._graph(data))
-            whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self._dtype, device="cpu"))
+            whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self.dtype, device="cpu"))
             sampler = CandidateSampler(whole, FANOUT if fanout is None else fanout)
-            parts = (sampler.around(nodes, nodes).to(self._device) for nodes in sampler.ranges(batch_size))
+            parts = (sampler.around(nodes, nodes).to(self.device) for nodes in sampler.ranges(batch_size))
             summary = self._summary(whole)
             return torch.cat([compute(replace(part, summary=summary))[part.counted] for part in parts])
 
@@ -225,7 +225,7 @@ class GraphPair(GraphTraining):
             raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
         rates: dict[tuple[str, int], Any] = {}
         log_p: Any = 0.0
-        with self._evaluating(seed):
+        with self.evaluating(seed):
             for _ in range(draws):
                 model, guide = traced(self.model, self.guide, labelled)
                 log_p = log_p + model["y"]["fn"].log_prob(model["y"]["value"]) / draws
@@ -274,7 +274,7 @@ class GraphPair(GraphTraining):
         plan = self.model.plan
         if layer is not None and layer not in range(1, plan.depth + 1):
             raise ValueError(f"layer must be from 1 to {plan.depth}, not {layer!r}")
-        with self._evaluating():
+        with self.evaluating():
             sites = self._at_means(graph)[1]
         names = [plan.neighbor_sites(number) for number in ([layer] if layer else range(1, plan.depth + 1))]
         return [

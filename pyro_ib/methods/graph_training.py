@@ -10,15 +10,15 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Normal
 
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.sites import base, known, traced
 from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.sampling import CandidateSampler
-from pyro_ib.inputs import Inputs
 from pyro_ib.models.likelihoods import GaussianLikelihood
-from pyro_ib.pair import Pair
-from pyro_ib.screening import tamed_graph
-from pyro_ib.tracing.sites import base, known, traced
+from pyro_ib.utils.inputs import Inputs
+from pyro_ib.utils.screening import tamed_graph
 
 FANOUT = (5,)
 
@@ -39,7 +39,7 @@ class GraphTraining(Pair):
 
     def prepare(self, data: Any) -> Inputs:
         """Return a graph's candidates, with its training labels."""
-        return (self.model.plan.prepare(data[0] if isinstance(data, tuple) else data, self._like),)
+        return (self.model.plan.prepare(data[0] if isinstance(data, tuple) else data, self.like),)
 
     def screened(self, data: Any, training: bool) -> Any:
         data = data[0] if isinstance(data, tuple) else data
@@ -51,13 +51,13 @@ class GraphTraining(Pair):
             with pyro.validation_enabled(True):
                 y = likelihood.targets(y, nodes)
             likelihood.screen(y if isinstance(likelihood, GaussianLikelihood) else y[mask.to(y.device)])
-        return tamed_graph(data, self._dtype)
+        return tamed_graph(data, self.dtype)
 
     def labelled(self, *inputs: Any) -> Tensor | int:
         return 0 if inputs[0].y is None else reading.has_target(inputs[0].y).sum()
 
     def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
-        graph = self._validation_graph(data, nodes, self._like)
+        graph = self._validation_graph(data, nodes, self.like)
         return None if graph is None else (graph,)
 
     def _validation_graph(self, data: Any, nodes: Any, like: Tensor) -> Graph | None:
@@ -69,7 +69,7 @@ class GraphTraining(Pair):
             return self.model.plan.prepare.labelled(data, mask, like)
 
     def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
-        like = torch.empty(0, dtype=self._dtype, device="cpu")
+        like = torch.empty(0, dtype=self.dtype, device="cpu")
         with pyro.validation_enabled(True):
             graph = (
                 self._validation_graph(data, None, like) if held_out else self.model.plan.prepare(data, like)

@@ -21,19 +21,19 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 from torch.distributions import Normal
 
-from pyro_ib import checks
+from pyro_ib.core.recipe import Recipe, by_decay
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, probe
 from pyro_ib.guides.mib import MIBGuide, ViewEncoder, fused
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.information.novelty import Traits
-from pyro_ib.inputs import Inputs
 from pyro_ib.methods.mib_measuring import BATCH_ROWS, MeasuredViews
 from pyro_ib.models.mib import MIBModel
 from pyro_ib.nn.augment import ImageAugmentation, TableMasking
 from pyro_ib.nn.networks import view_encoder
-from pyro_ib.recipe import Recipe, by_decay
-from pyro_ib.screening import in_order, tamed
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
+from pyro_ib.utils.screening import in_order, tamed
 
 CRITICS = ("jensen-shannon", "infonce")
 
@@ -144,7 +144,7 @@ class MIB(MeasuredViews):
             Recipe(Anneal(1e-4, beta, during=(0.1, 0.8)), 2e-3, epochs=(20, 200), steps=300),
             code="z1",
         )
-        self._built_from(arguments, latent=latent, hidden=hidden, augment=augment)
+        self.record_arguments(arguments, latent=latent, hidden=hidden, augment=augment)
 
     @classmethod
     def _restored(cls, **arguments: Any) -> "MIB":
@@ -163,14 +163,14 @@ class MIB(MeasuredViews):
             A diagonal Normal with batch shape [rows] and event shape [latent].
         """
         if view is None:
-            views = self._checked(x)
+            views = self.checked(x)
             if views[1] is None:
                 raise ValueError("view=None fuses the views, so give x as a tuple of them all")
             each = [self._moments(views[number], number) for number in range(self.guide.count)]
             present = (
                 views[-1] if len(views) > len(each) else torch.ones(len(views[0]), len(each), device="cpu")
             )
-            return diagonal_normal(*fused(each, present.to(self._like)))
+            return diagonal_normal(*fused(each, present.to(self.like)))
         if view not in range(self.guide.count):
             numbers = "0 or 1" if self.guide.count == 2 else f"from 0 to {self.guide.count - 1}"
             raise ValueError(f"view must be {numbers}, not {view!r}")
@@ -178,7 +178,7 @@ class MIB(MeasuredViews):
 
     def _view(self, x: Any, view: int) -> Tensor:
         x = x[view] if isinstance(x, tuple) and np.ndim(x[0]) > 1 else x
-        x = checks.tensor("x", in_order(x, self._columns.get(view)))
+        x = checks.tensor("x", in_order(x, self.column_names.get(view)))
         with pyro.validation_enabled(True):
             if x.ndim > 1 and (present := checks.present_views((x, x))) is not None and not present.all():
                 raise ValueError(
@@ -188,8 +188,8 @@ class MIB(MeasuredViews):
             return self.guide.encoder(view).rows(x, f"x, as view {view},")
 
     def _moments(self, rows: Tensor, view: int) -> tuple[Tensor, Tensor]:
-        with self._evaluating():
-            laws = [self.guide.encoder(view)(batch.to(self._device)) for batch in rows.split(BATCH_ROWS)]
+        with self.evaluating():
+            laws = [self.guide.encoder(view)(batch.to(self.device)) for batch in rows.split(BATCH_ROWS)]
         return torch.cat([q.mean for q in laws]), torch.cat([q.base_dist.scale for q in laws])
 
     def encode(self, x: Any, view: int | None = 0) -> Tensor:
@@ -228,13 +228,13 @@ class MIB(MeasuredViews):
         Returns:
             A tensor of shape [rows], in nats. A row with fewer than two views has NaN.
         """
-        views = self._given(x)
+        views = self.inputs_for(x)
         found = super().rates(views, draws, seed=seed)
         return (
             found if len(views) == self.guide.count else found.where(views[-1].sum(1).to(found) > 1, math.nan)
         )
 
-    def _traits(self, inputs: Inputs) -> Traits:
+    def novelty_features(self, inputs: Inputs) -> Traits:
         first = inputs[0][inputs[-1][:, 0]] if len(inputs) > self.guide.count else inputs[0]
         return Traits(first, self.encode(first), None)
 
@@ -246,7 +246,7 @@ class MIB(MeasuredViews):
         return self.guide.views(*views, *[None] * (len(views) == 1))
 
     def screened(self, data: Any, training: bool) -> Inputs:
-        views, count = self._checked(data), self.guide.count
+        views, count = self.checked(data), self.guide.count
         return (*(tamed(view, f"view_{n}") for n, view in enumerate(views[:count], 1)), *views[count:])
 
     def labelled(self, *inputs: Any) -> Tensor | int:
@@ -261,7 +261,7 @@ class MIB(MeasuredViews):
         views = [view for view in sample[: self.guide.count] if view is not None]
         views = [torch.cat(views)] if len(self.guide.encoders) == 1 else views
         for number, (encoder, view) in enumerate(zip(self.guide.encoders, views, strict=False), 1):
-            if self._arguments.get(f"encoder_{number}") is None:
+            if self.arguments.get(f"encoder_{number}") is None:
                 encoder.standardize.adapt(view)
 
 

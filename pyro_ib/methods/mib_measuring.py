@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import CHAINS, Finding
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.sites import traced
 from pyro_ib.guides.mib import MIBGuide
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.inputs import Inputs, select
-from pyro_ib.models.critic import (
+from pyro_ib.models.critics import (
     CHANCE,
     INFONCE,
     NWJ,
@@ -23,11 +25,9 @@ from pyro_ib.models.critic import (
     warn_at_chance,
 )
 from pyro_ib.models.mib import MIBModel
-from pyro_ib.pair import Pair
-from pyro_ib.precision import widened
-from pyro_ib.protocols import CHAINS, Finding
-from pyro_ib.tracing.passes import Pass, Variable
-from pyro_ib.tracing.sites import traced
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs, select
+from pyro_ib.utils.precision import widened
 
 BATCH_ROWS = 256
 
@@ -57,10 +57,10 @@ class MeasuredViews(Pair):
             view lacks, and its ``relevance`` is a lower bound on I(Z1;Z2). Its ``bracket`` is on all that the
             first code keeps.
         """
-        views = self._paired(self._checked((view_1, view_2, *more)))
+        views = self._paired(self.checked((view_1, view_2, *more)))
         checks.paired_rows(views[0][:2])
         parts, codes, count = [], [], math.ceil(len(views[0]) / BATCH_ROWS)
-        with self._evaluating(seed):
+        with self.evaluating(seed):
             for rows in torch.randperm(len(views[0]), device="cpu").tensor_split(count):
                 first, second, rates = self._laws(views, rows)
                 scores = widened(self.model.critic(first.sample(), second.sample()))
@@ -101,7 +101,7 @@ class MeasuredViews(Pair):
         return first, second, (kl_divergence(first, second) + kl_divergence(second, first)).sum(-1) / 2
 
     def measure(self, data: Any) -> Bounds:
-        return self.bounds(*self._checked(data))
+        return self.bounds(*self.checked(data))
 
     def review(self, row: Mapping[str, float], *sample: Any) -> None:
         held_out = "val_" if math.isfinite(row.get("val_distortion", math.nan)) else ""

@@ -18,23 +18,23 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.draws import BATCH_ROWS, Draws
+from pyro_ib.core.hooks import CHAINS, Finding
+from pyro_ib.core.measuring import Measured
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.graphs.collection import Collector, Graphs
 from pyro_ib.guides.subgraph import COLD, HOT, SubgraphGuide
 from pyro_ib.inference.beta import WarmUp
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.inputs import Inputs
 from pyro_ib.models.likelihoods import chosen_likelihood
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.models.subgraph import SubgraphModel
 from pyro_ib.nn.subgraph import Kept, OwnNetwork, SumNetwork
-from pyro_ib.pair import Pair
-from pyro_ib.protocols import CHAINS, Finding
-from pyro_ib.recipe import Recipe
-from pyro_ib.screening import tamed
-from pyro_ib.tracing.draws import BATCH_ROWS, Draws
-from pyro_ib.tracing.measuring import Measured
-from pyro_ib.tracing.passes import Pass, Variable
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
+from pyro_ib.utils.screening import tamed
 
 WIDTH, DEPTH, DRAWS = 32, 3, 16
 FIRST_ALPHA, WAIT = 0.9, 0.15
@@ -133,7 +133,7 @@ class SubgraphIB(Pair):
             SubgraphGuide(collect, body, coins == "nodes", pooling, latent),
             Recipe(beta, 5e-3, epochs=(5, 150), steps=1200, batch_size=64, patience=1.0),
         )
-        self._built_from(arguments, pooling=pooling)
+        self.record_arguments(arguments, pooling=pooling)
 
     def predict(self, x: Any, draws: int = DRAWS, *, seed: int = 0) -> Tensor:
         """Predict the target of each graph, averaging over draws of its subgraph and its code.
@@ -157,7 +157,7 @@ class SubgraphIB(Pair):
         Returns:
             The code's means, [graphs, latent], averaged over 16 draws of the subgraph.
         """
-        return self._averaged(lambda run: run.expected("", run.guide["z"]), x, DRAWS, 0)
+        return self.expectation(lambda run: run.expected("", run.guide["z"]), x, DRAWS, 0)
 
     def posterior(self, x: Any) -> TorchDistribution:
         """Return the distribution of each graph's code, given one draw of its subgraph.
@@ -168,8 +168,8 @@ class SubgraphIB(Pair):
         Returns:
             A diagonal Normal with batch shape [graphs] and event shape [latent].
         """
-        inputs = self._given(x)
-        with self._evaluating():
+        inputs = self.inputs_for(x)
+        with self.evaluating():
             return Draws.once(self, inputs, shared=True).guide["z"]["fn"]
 
     def rates(self, x: Any, draws: int = DRAWS, *, seed: int = 0) -> Tensor:
@@ -204,7 +204,7 @@ class SubgraphIB(Pair):
             A ``Bounds`` in nats per graph. Its ``rate`` is an upper bound on what is kept, given the number
             of coins. If the graphs have targets, its ``relevance`` is a lower bound on I(Z;Y).
         """
-        found = Measured(self, self._checked(data), checks.count("draws", draws), seed)
+        found = Measured(self, self.checked(data), checks.count("draws", draws), seed)
         return found.bounds(entropy, ("I(G;S,Z) given the number of coins", "I(Z;Y)", "I(G,S;Z)"))
 
     def edge_probabilities(self, data: Any) -> Tensor:
@@ -249,10 +249,10 @@ class SubgraphIB(Pair):
         return explainer(self, **options)
 
     def _chances(self, data: Any) -> Kept:
-        (graphs,), found = self._given(data), []
-        with self._evaluating():
+        (graphs,), found = self.inputs_for(data), []
+        with self.evaluating():
             for start in range(0, len(graphs), BATCH_ROWS):
-                batch = graphs.take(slice(start, start + BATCH_ROWS)).to(self._device)
+                batch = graphs.take(slice(start, start + BATCH_ROWS)).to(self.device)
                 found.append(self.guide.kept(batch, self.guide.coins(batch).probs[0]))
         return Kept(*map(torch.cat, zip(*found, strict=True)))
 
@@ -260,17 +260,17 @@ class SubgraphIB(Pair):
         """Check graphs, and lay them end to end."""
         return self._collected(self.guide.collect, data)
 
-    def _given(self, x: Any, y: Any = None) -> Inputs:
+    def inputs_for(self, x: Any, y: Any = None) -> Inputs:
         """A call that needs no target does not read one, so new graphs may hold anything as ``y``."""
         with pyro.validation_enabled(True):
             return self._collected(replace(self.guide.collect, targets=None), x)
 
     def _collected(self, collect: Collector, data: Any) -> Inputs:
         data = data[0] if isinstance(data, tuple) and len(data) == 1 else data
-        return (collect(data, torch.empty(0, dtype=self._dtype, device="cpu")),)
+        return (collect(data, torch.empty(0, dtype=self.dtype, device="cpu")),)
 
     def screened(self, data: Any, training: bool) -> Inputs:
-        (graphs,) = self._checked(data)
+        (graphs,) = self.checked(data)
         if training and graphs.y is not None:
             self.model.likelihood.screen(graphs.y)
         parts = {"x": graphs.nodes, "edge_attr": graphs.edges, "edge_weight": graphs.edges}

@@ -8,10 +8,10 @@ from torch_geometric.explain import Explainer, Explanation
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.nn import MessagePassing
 
-from pyro_ib.halves import evaluated
+from pyro_ib.core.halves import evaluated
+from pyro_ib.core.sites import base
 from pyro_ib.models.likelihoods import MultiLabelLikelihood
 from pyro_ib.nn.subgraph import Kept, peaks
-from pyro_ib.tracing.sites import base
 
 
 class _Socket(MessagePassing):
@@ -29,12 +29,12 @@ class Reader(nn.Module):
 
     def forward(self, x: Tensor, edge_index: Tensor, **parts: Any) -> Tensor:
         pair: Any = self.pair
-        graphs = pair.prepare(Data(x, edge_index, **parts))[0].to(pair._device)
+        graphs = pair.prepare(Data(x, edge_index, **parts))[0].to(pair.device)
         edges = self.socket._edge_mask if self.socket.explain else graphs.x.new_ones(edge_index.shape[1])
         edges = edges.sigmoid() if self.socket.explain and self.socket._apply_sigmoid else edges
         ends = graphs.edge_index.flatten()
         lone = ends.bincount(minlength=len(graphs.x)) == 0
-        with evaluated(pair), pair._running():
+        with evaluated(pair), pair.running():
             code = pair.guide.code(graphs, Kept(peaks(edges.repeat(2), ends, len(lone)) + lone, edges))
             law = base(pair.model.likelihood(code.mean))
         return law.probs if hasattr(law, "probs") else law.mean

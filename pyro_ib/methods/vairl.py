@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_ib import checks
 from pyro_ib.guides.vdb import TransitionEncoder
 from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.models.vdb import ShapedHead
+from pyro_ib.utils import checks
 
 
 class LearntReward(Discriminator):
@@ -36,18 +36,18 @@ class LearntReward(Discriminator):
         encoder = TransitionEncoder(states, checks.layer_widths(shape, hidden), latent)
         head = ShapedHead(latent, checks.number("discount", discount))
         super().__init__(arguments, shape, encoder, 3 * latent, head)
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     def reward(self, states: Any) -> Tensor:
         """Return g at the mean of its code, [rows], for flattened states."""
-        width, unit = self._arguments["states"], self.guide.standardize
-        rows = checks.features(states, [width], self._dtype, "states").to(self._device)
+        width, unit = self.arguments["states"], self.guide.standardize
+        rows = checks.features(states, [width], self.dtype, "states").to(self.device)
         encoder: Any = self.guide.encoder
         head: Any = self.model.head
         with torch.no_grad():
             return head.reward(encoder.reward((rows - unit.loc[:width]) / unit.scale[:width]).mean)[:, 0]
 
     def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
-        states = x[:, : self._arguments["states"]]
+        states = x[:, : self.arguments["states"]]
         # The potential must read s and s' in one unit.
         self.guide.standardize.adapt(torch.cat([states, states, x[:, -1:]], 1))

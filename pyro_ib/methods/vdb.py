@@ -16,13 +16,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.draws import BATCH_ROWS
 from pyro_ib.guides.encoders import as_law, probe
 from pyro_ib.guides.vdb import NearPriorEncoder
 from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.models.vdb import LinearHead
 from pyro_ib.nn.adversarial import discriminator_body
-from pyro_ib.tracing.draws import BATCH_ROWS
+from pyro_ib.utils import checks
 
 HIDDEN = (128, 128)
 
@@ -74,7 +74,7 @@ class VDB(Discriminator):
             shape,
             discriminator_body(shape, checks.layer_widths(shape, hidden)) if encoder is None else encoder,
         )
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     def _assemble(self, arguments: dict[str, Any], shape: Sequence[int], body: nn.Module) -> None:
         output, latent = probe(body, shape), checks.count("latent", arguments["latent"])
@@ -149,5 +149,5 @@ class VDB(Discriminator):
             x: A sample of the training rows.
             y: Their labels, which the scaling does not depend on.
         """
-        if self._arguments["encoder"] is None:
+        if self.arguments["encoder"] is None:
             self.guide.standardize.adapt(x)

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.draws import BATCH_ROWS
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.guides.encoders import probe
-from pyro_ib.inputs import Inputs
 from pyro_ib.methods.vdb import VDB
 from pyro_ib.nn.adversarial import SIGNS, WAVES, ImageGenerator, RowGenerator, Waves, discriminator_body
-from pyro_ib.recipe import Recipe
-from pyro_ib.tracing.draws import BATCH_ROWS
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
 
 class VGAN(VDB):
@@ -88,7 +88,7 @@ class VGAN(VDB):
             average=0.02,
             monitor=None,
         )
-        self._built_from(arguments, noise=noise, hidden=hidden)
+        self.record_arguments(arguments, noise=noise, hidden=hidden)
 
     @staticmethod
     def paper(
@@ -138,12 +138,12 @@ class VGAN(VDB):
             >>> pair.sample(3, seed=0).shape
             torch.Size([3, 1, 8, 8])
         """
-        with self._evaluating(int(torch.randint(2**31, ())) if seed is None else seed):
+        with self.evaluating(int(torch.randint(2**31, ())) if seed is None else seed):
             noise = self._noise(checks.count("count", count))
             return torch.cat([self.generator(part) for part in noise.split(BATCH_ROWS)])
 
     def _noise(self, rows: int) -> Tensor:
-        return torch.randn(rows, self._arguments["noise"], device=self._device, dtype=self._dtype)
+        return torch.randn(rows, self.arguments["noise"], device=self.device, dtype=self.dtype)
 
     def labelled(self, *inputs: Any) -> int:
         """Return the number of rows that ``fit`` learns from, which is all of them.
@@ -196,7 +196,7 @@ class VGAN(VDB):
             y: ``None``, since they have no labels.
         """
         super().adapt(x)
-        if self._arguments["generator"] is None:
+        if self.arguments["generator"] is None:
             self.generator.adapt(x)  # type: ignore[operator]
 
     def parameter_groups(self, x: Tensor, y: None) -> list[dict[str, Any]]:

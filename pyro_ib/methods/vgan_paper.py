@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_ib import checks
-from pyro_ib.inputs import Inputs
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.methods.vgan import VGAN
 from pyro_ib.nn.residual import SIDE, ActivatedHead, ResidualEncoder, residual_generator
-from pyro_ib.recipe import Recipe
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
 POSITIONS, WIDEST = SIDE**2, 512
 
@@ -57,7 +57,7 @@ class PaperVGAN(VGAN):
         self.recipe = Recipe(
             self.dual, 1e-4, 1000, batch_size=64, cosine=False, average=0.00128, monitor=None
         )
-        self._built_from(arguments)
+        self.record_arguments(arguments)
 
     def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor | None) -> None:
         super().check_fit(recipe, x, y)

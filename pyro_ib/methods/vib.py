@@ -15,19 +15,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
+from pyro_ib.core.hooks import Finding
+from pyro_ib.core.measuring import Measured
+from pyro_ib.core.recipe import Recipe
 from pyro_ib.distributions.codes import code_law
 from pyro_ib.guides.encoders import GaussianEncoder, as_law, default_body, probe_inputs
 from pyro_ib.guides.vib import ForgetfulGuide, VIBGuide
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.inputs import Inputs, rows_in
 from pyro_ib.methods.coded import SupervisedRows
 from pyro_ib.models.likelihoods import GaussianLikelihood, chosen_likelihood
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.models.vib import ForgetfulModel, VIBModel, sees_target
-from pyro_ib.protocols import Finding
-from pyro_ib.recipe import Recipe
-from pyro_ib.tracing.measuring import Measured
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs, rows_in
 
 HIDDEN = (256, 256)
 FORGETTING = 100.0
@@ -135,11 +135,11 @@ class VIB(SupervisedRows):
                 recipe, learning_rate=5e-3, epochs=(20, 200), steps=1200, batch_size=512, particles=1
             )
         super().__init__(model, guide, recipe, max_rate=max_rate)
-        self._built_from(arguments, latent=latent, standardize=standardize)
+        self.record_arguments(arguments, latent=latent, standardize=standardize)
 
     def prepare(self, data: Any) -> Inputs:
         """Check ``x``, ``(x, y)`` or, with ``num_groups``, ``(x, y, group)``."""
-        if not self._arguments.get("num_groups"):
+        if not self.arguments.get("num_groups"):
             return super().prepare(data)
         x, y, group = [*(data if isinstance(data, tuple | list) else [data]), None, None][:3]
         x, y = super().prepare((x, y))
@@ -150,7 +150,7 @@ class VIB(SupervisedRows):
             raise ValueError("a pair with num_groups is fitted to (x, y, group), with a group for each row")
 
     def adapt(self, x: Any, y: Tensor, *group: Tensor) -> None:
-        if self._arguments["standardize"]:
+        if self.arguments["standardize"]:
             self.guide.standardize.adapt(x)
         self.model.likelihood.adapt(y)
         if group:
@@ -179,20 +179,23 @@ class VIB(SupervisedRows):
             A ``Bounds`` with ``rate`` and ``relevance``, in nats per row. A Gaussian code also gets a
             ``bracket``, which bounds what it keeps from both sides.
         """
-        inputs = self._given(x, y)
+        inputs = self.inputs_for(x, y)
         group = inputs[2] if inputs[2:] else None
         names = None if group is None else ("I(X;Z|S)", "I(Z,S;Y)", "I(X;Z|S)")
         return Measured(self, inputs, checks.count("draws", draws), seed).bounds(entropy, names, group)
 
     def measure(self, data: Any) -> Bounds:
-        return self.bounds(*self._checked(data)[:2])
+        return self.bounds(*self.checked(data)[:2])
 
-    def _as_asked(self, inputs: Inputs) -> Inputs:
+    def at_prediction(self, inputs: Inputs) -> Inputs:
         return inputs[:2]
 
     def findings(self, x: Any, y: Any, group: Any = None) -> Iterator[Finding]:
         if group is not None:
-            from pyro_ib.probes import group_probe, leak_finding  # scikit-learn is slow to import.
+            from pyro_ib.diagnostics.probes import (  # scikit-learn is slow to import.
+                group_probe,
+                leak_finding,
+            )
 
             yield leak_finding(group_probe(self.encode(x), group))
 

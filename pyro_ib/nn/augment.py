@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
-from pyro_ib.buildable import Buildable
+from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import Buildable
 
 
 class ImageAugmentation(Buildable):

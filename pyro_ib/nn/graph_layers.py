@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pyro_ib.distributions import kernels
 from pyro_ib.nn.sparse import Pattern, SparseRows, dropout
-from pyro_ib.precision import widened
+from pyro_ib.utils.precision import widened
 
 RESTART = -1.7
 """The log-odds of a restart that a layer is built with."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.nn.sparse import SparseRows, column_moments
-from pyro_ib.rng import fixed_noise
+from pyro_ib.utils.rng import fixed_noise
 
 PSEUDO = 20
 """A graph's means lean on the training graph's by this many nodes or edges, which steadies small graphs."""

@@ -6,7 +6,7 @@ from typing import Any
 import pyro
 from torch import Tensor
 
-from pyro_ib import checks
+from pyro_ib.utils import checks
 
 
 def sources(value: Any, rows: int) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib import checks
-from pyro_ib.precision import widened
+from pyro_ib.utils import checks
+from pyro_ib.utils.precision import widened
 
 
 class Standardize(nn.Module):

@@ -15,7 +15,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from pyro_ib.distributions import kernels
-from pyro_ib.precision import widened
+from pyro_ib.utils.precision import widened
 
 
 @dataclass(frozen=True, eq=False)

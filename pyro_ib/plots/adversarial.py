@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from torch import nn
 
-from pyro_ib import checks
 from pyro_ib.plots.style import axes, whole_ticks
+from pyro_ib.utils import checks
 
 
 def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) -> Axes:

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from scipy import ndimage
 
-from pyro_ib import checks
+from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics.codes import Code, code_of
-from pyro_ib.pair import Pair
 from pyro_ib.plots.style import axes, plain, whole_ticks
+from pyro_ib.utils import checks
 
 MOST_CLASSES = 20
 
@@ -74,7 +74,7 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
         ax.add_collection(ellipses, autolim=False)
         ax.update_datalim(np.concatenate([centres - radii[:, 1:], centres + radii[:, 1:]]))
     if code.prior is not None:
-        with pair._evaluating():
+        with pair.evaluating():
             _draw_contours(ax, code.prior_draws(100_000 if flat else 20_000).cpu().numpy() @ plane)
     ax.autoscale_view()
     names = ("z[0]", "z[1]") if flat else ("z, first principal axis", "z, second principal axis")

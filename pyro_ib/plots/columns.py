@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pyro_ib.methods.distributed import DistributedIB
+from pyro_ib.methods.dib import DistributedIB
 from pyro_ib.plots.style import axes, plain
 
 NAMED = 10

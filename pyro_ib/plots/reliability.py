@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import predictive
-from pyro_ib.pair import Pair
 from pyro_ib.plots.style import axes
 
 

@@ -4,7 +4,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pyro_ib.data.spelling import printable
+from pyro_ib.tables.spelling import printable
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -9,8 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from scipy import optimize, sparse
 
-from pyro_ib import checks
 from pyro_ib.plots.style import axes, plain
+from pyro_ib.utils import checks
 
 MOST_NODES = 1000
 SHADES = LinearSegmentedColormap.from_list("kept", ["#d9dde2", "#f3c98b", "#c2410c"])
@@ -52,7 +52,7 @@ def plot_subgraph(
         >>> [text.get_text() for text in ax.texts]
         ['C', 'C', 'C', 'N']
     """
-    (graphs,) = pair._given(graph)
+    (graphs,) = pair.inputs_for(graph)
     count, edges = len(graphs.x), graphs.edge_index.numpy()
     if len(graphs) != 1 or count > MOST_NODES:
         raise ValueError(f"give one graph of at most {MOST_NODES:,} nodes, not {len(graphs)} with {count:,}")

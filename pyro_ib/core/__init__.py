@@ -1,0 +1,1 @@
+"""``Pair``, and what is read from the traces of its model and guide."""

@@ -1,1 +1,0 @@
-"""Data: generated problems, and users' own files."""

@@ -1,0 +1,1 @@
+"""Saved models, and all that is known of older formats."""

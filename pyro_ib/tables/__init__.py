@@ -1,0 +1,1 @@
+"""Users' tables and edge files as features, and the scikit-learn estimators."""

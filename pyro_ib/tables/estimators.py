@@ -1,0 +1,385 @@
+"""Deep VIB as scikit-learn estimators, which take arrays or DataFrames with any kind of column."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pyro_ib.inference.fit import fit
+from pyro_ib.tables import fitting as tabular
+from pyro_ib.tables.features import Features
+from pyro_ib.tables.targets import read_groups, split, strata_of
+from pyro_ib.utils import checks
+from pyro_ib.utils.rng import seeded
+
+LEAST_HELD_OUT = 10
+METHODS = ("vib", "ceb", "dib")
+SHARED_ARGUMENTS = """Args:
+        beta: What the loss charges for each nat that the code keeps of a row. A larger value keeps less. By
+            default it is 0.01, or up to 0.1 for a regression on under 10,000 rows. ``"ceb"`` and ``"dib"``
+            have the defaults of their pairs.
+        max_rate: A budget in nats per row, in place of ``beta``.
+        latent: The width of the code that ``transform`` returns. ``forget`` and ``"dib"`` set their own.
+        epochs: The length of the fit; by default as many as make about 2,500 steps, from 5 to 80, though
+            ``forget`` and ``"dib"`` set theirs. If this and ``max_rate`` are left out, and ``beta`` is too or
+            is 0, a table of under 10,000 rows is then fitted again on all its rows, except under those two.
+        validation: The share of rows that are held out to choose the epoch and to set the width of a
+            regression's intervals. If that is under 10 rows, none is held out, and intervals are too narrow.
+        device: Where to train, such as ``"cpu"`` or ``"cuda"``.
+        random_state: A seed or a NumPy ``RandomState``, which decides the held-out rows and the fit.
+        method: ``"vib"`` for a ``VIB``, ``"ceb"`` for a ``CEB``, which needs classes, or ``"dib"`` for a
+            ``DistributedIB``, which has a code for each column.
+        forget: The name or position of a column that the code is to forget, such as a site or a batch. Only
+            ``fit`` reads its values. It needs ``method="vib"``."""
+SHARED_ATTRIBUTES = """Attributes:
+        pair_: The fitted pair, on the CPU in float64.
+        history_: What ``ib.fit`` returned, with a row for each epoch.
+        left_out_: The id and constant columns that were not used, each with its reason."""
+
+
+class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """What the classifier and the regressor share."""
+
+    def __init__(
+        self,
+        beta: float | None = None,
+        *,
+        max_rate: float | None = None,
+        latent: int = 16,
+        epochs: int | None = None,
+        validation: float = tabular.VALIDATION,
+        device: str = "cpu",
+        random_state: Any = None,
+        method: str = "vib",
+        forget: str | int | None = None,
+    ) -> None:
+        self.method, self.forget = method, forget
+        self.beta, self.max_rate, self.latent, self.epochs = beta, max_rate, latent, epochs
+        self.validation, self.device, self.random_state = validation, device, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Turn rows into their codes, to plot or to use as features.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            The means of the code's posterior, [rows, latent].
+        """
+        x = self.prepare(X)
+        return self.pair_.encode(x).numpy()
+
+    def rates(self, X: Any) -> np.ndarray:
+        """Return what each row's code costs, which is the KL of its posterior from the prior.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            An array of shape [rows], in nats.
+        """
+        x = self.prepare(X)
+        return self.pair_.rates(x).numpy()
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """Score how unlike the training rows each row is.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            An array of shape [rows], in nats. About 1 usual row in 100 scores over ``log(100)``.
+        """
+        x = self.prepare(X)
+        return self.pair_.novelty(x).numpy()
+
+    def feature_information(self, X: Any) -> pd.DataFrame:
+        """Measure how much the fit keeps of each column. It needs ``method="dib"``.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            A row for each column that is used. What is kept of it lies between ``lower`` and ``upper``, in
+            nats.
+        """
+        x = self.prepare(X)
+        if not hasattr(self.pair_, "feature_information"):
+            raise ValueError("only a code for each column tells them apart; fit with method='dib'")
+        return self.pair_.feature_information(x)
+
+    def prepare(self, X: Any) -> np.ndarray:
+        """Turn rows into the numbers that ``pair_`` takes, for ``diagnose``, ``to_arviz`` and the plots.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            An array of shape [rows, features], in which one column of ``X`` may have become several features.
+        """
+        check_is_fitted(self)
+        named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
+        x = self._features(X if named else self._frame(X, reset=False))
+        return x if x.shape[1] else np.zeros((len(x), 1))
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            if X.empty:
+                raise ValueError(f"X is empty: its shape is {X.shape}")
+        else:
+            X = pd.DataFrame(
+                validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+            )
+        return X.set_axis(getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])]), axis=1)
+
+    def _fit(self, X: Any, y: np.ndarray, classes: int | None, weights: Any) -> None:
+        """Rows of weight 0 take no part."""
+        frame = self._frame(X, reset=True)
+        check_consistent_length(frame, y)
+        if weights is not None:
+            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
+        frame, groups = self._settled(frame, classes)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        train, held_out = split(strata_of(y), checks.number("validation", self.validation, below=1), seed)
+        if few := len(held_out) < LEAST_HELD_OUT:
+            train = held_out = np.arange(len(y))
+        notices: list[str] = []
+        self._features = Features.learn(frame, train, steps=self.method != "dib", notices=notices)
+        for notice in [each for each in notices if each not in self._features.notices()]:
+            warnings.warn(notice, stacklevel=3)
+        self.left_out_ = self._features.left_out
+        data = self._features(frame) if self._features.width else np.zeros((len(y), 1)), y, *groups
+        parts = [tuple(each[rows] for each in data) for rows in (train, held_out)]
+        given: dict[str, Any] = {"beta": self.beta, "epochs": self.epochs}
+        given = {name: value for name, value in given.items() if value is not None}
+
+        def run(pair: Any, name: str, whole: bool, **changes: Any) -> pd.DataFrame:
+            settings = tabular.table_settings(pair, len(train)) | given | changes
+            alone = whole or few
+            if weights is not None:
+                settings["sample_weight"] = weights if whole else weights[train]
+                settings["validation_weight"] = None if alone else weights[held_out]
+            rows, validation = data if whole else parts[0], None if alone else parts[1]
+            history = fit(
+                pair, rows, validation=validation, seed=seed, device=self.device, progress=False, **settings
+            )
+            if history.attrs["stopped"] == "interrupted":
+                raise KeyboardInterrupt
+            return history
+
+        with seeded(torch.device("cpu"), seed):
+            pair = self._built(data, classes, len(train))
+            free = not few and self.epochs is None and not self.beta
+            pair, self.history_, self._scores = tabular.fitted(pair, parts[0], parts[1], run, free)
+        # In float32, a row's result would depend in its last digits on the rows around it.
+        self.pair_ = pair.cpu().double()
+        self._n_features_out = self.pair_.encode(data[0][:1]).shape[1]
+
+    def _settled(self, frame: pd.DataFrame, classes: int | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
+        """Check the settings, and return the features apart from any column to forget."""
+        if self.beta is not None and self.max_rate is not None:
+            raise ValueError("give beta or max_rate, not both")
+        if self.method not in METHODS or (self.method == "ceb" and not classes):
+            raise ValueError(f"method must be 'vib', 'dib' or, for classes, 'ceb', not {self.method!r}")
+        if (self.forget is not None and self.method != "vib") or (self.method == "dib" and self.max_rate):
+            raise ValueError("forget needs method='vib', and method='dib' takes no max_rate")
+        if self.forget is None:
+            return frame, []
+        if self.forget not in frame and self.forget not in range(-frame.shape[1], frame.shape[1]):
+            raise ValueError(f"forget={self.forget!r} is neither the name nor the position of a column")
+        name = self.forget if self.forget in frame else frame.columns[self.forget]
+        return frame.drop(columns=name), [read_groups(frame[name])]
+
+    def _built(self, data: tuple[np.ndarray, ...], classes: int | None, rows: int) -> Any:
+        if self.method == "dib":
+            checks.unused("under method='dib'", latent=self.latent != 16)
+            return tabular.table_dib(self._features.spans or {"": slice(0, 1)}, classes)
+        groups = int(data[2].max()) + 1 if data[2:] else None
+        latent = None if groups and self.latent == 16 else self.latent
+        return tabular.table_vib(
+            data[0].shape[1], classes, rows, self.max_rate, latent, groups, self.method == "ceb"
+        )
+
+
+class VIBClassifier(ClassifierMixin, _Bottleneck):
+    __doc__ = f"""A scikit-learn classifier that predicts through an information bottleneck.
+
+    It is a neural network with a noisy code in its middle, which keeps only what predicts the class. It takes
+    a DataFrame as it is, with text, dates and blanks, and works in pipelines and searches. ``transform``
+    returns the code, and ``novelty`` finds rows unlike those it was trained on.
+
+    {SHARED_ARGUMENTS}
+        class_weight: A dict of weights by label, or ``"balanced"``. It multiplies the rows' weights.
+
+    {SHARED_ATTRIBUTES}
+        classes_: The labels, in the order of ``predict_proba``'s columns.
+
+    Example:
+        >>> import pandas as pd
+        >>> import pyro_ib as ib
+        >>> table = pd.DataFrame({{"colour": ["red", "green"] * 60, "size": [1.5, 2.0, None] * 40}})
+        >>> classifier = ib.VIBClassifier(epochs=8, random_state=0).fit(table, ["ripe", "unripe"] * 60)
+        >>> classifier.predict(table[:2]).tolist()
+        ['ripe', 'unripe']
+    """
+
+    def __init__(
+        self,
+        beta: float | None = None,
+        *,
+        max_rate: float | None = None,
+        latent: int = 16,
+        epochs: int | None = None,
+        validation: float = tabular.VALIDATION,
+        device: str = "cpu",
+        random_state: Any = None,
+        class_weight: Any = None,
+        method: str = "vib",
+        forget: str | int | None = None,
+    ) -> None:
+        super().__init__(
+            beta,
+            max_rate=max_rate,
+            latent=latent,
+            epochs=epochs,
+            validation=validation,
+            device=device,
+            random_state=random_state,
+            method=method,
+            forget=forget,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new pair on a table and its labels.
+
+        Args:
+            X: A DataFrame or a numeric array, [rows, columns].
+            y: A label of any type for each row, with at least 2 different ones.
+            sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part.
+
+        Returns:
+            The estimator itself.
+        """
+        y = validate_data(self, y=y)
+        check_classification_targets(y)
+        weights = _weights(sample_weight, len(y))
+        if self.class_weight is not None:
+            weights = compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)
+        self.classes_, y = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class; at least 2 are needed")
+        self._fit(X, y, len(self.classes_), weights)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Predict each row's chance of each class.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            Probabilities, [rows, classes], in the order of ``classes_``.
+        """
+        x = self.prepare(X)
+        return self.pair_.predict(x).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict each row's likeliest class.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+
+        Returns:
+            Labels from ``classes_``, [rows].
+        """
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+
+class VIBRegressor(RegressorMixin, _Bottleneck):
+    __doc__ = f"""A scikit-learn regressor that predicts through an information bottleneck.
+
+    It is a neural network with a noisy code in its middle, which keeps only what predicts the target. It
+    takes a DataFrame as it is, with text, dates and blanks, and works in pipelines and searches.
+    ``predict_interval`` gives a range for each target, and ``transform`` returns the code.
+
+    {SHARED_ARGUMENTS}
+
+    {SHARED_ATTRIBUTES}
+
+    Example:
+        >>> import numpy as np
+        >>> import pyro_ib as ib
+        >>> x = np.random.default_rng(0).normal(size=(120, 3))
+        >>> regressor = ib.VIBRegressor(epochs=5, random_state=0).fit(x, 2 * x[:, 0] + x[:, 1])
+        >>> regressor.predict(x[:4]).shape, regressor.predict_interval(x[:4], level=0.9).shape
+        ((4,), (4, 2))
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new pair on a table and one numeric target.
+
+        Args:
+            X: A DataFrame or a numeric array, [rows, columns].
+            y: A number for each row, in any unit.
+            sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part, and
+                other weights do not affect how the width of intervals is chosen.
+
+        Returns:
+            The estimator itself.
+        """
+        y = validate_data(self, y=y, y_numeric=True).astype(float)
+        self._fit(X, y, None, _weights(sample_weight, len(y)))
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict each row's target.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+            return_std: Whether to return the model's own standard deviations too. Unlike the intervals of
+                ``predict_interval``, they are not corrected by held-out errors.
+
+        Returns:
+            The predictive means, [rows], or a tuple of those and the deviations, in the unit of the target.
+        """
+        x = self.prepare(X)
+        both = tabular.moments(self.pair_, x)
+        return both if return_std else both[0]
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """Predict a range for each row's target, as wide as the errors on the held-out rows call for.
+
+        Args:
+            X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
+            level: The share of new targets that should fall inside, between 0 and 1.
+
+        Returns:
+            The lower and the upper ends, [rows, 2].
+        """
+        x = self.prepare(X)
+        return tabular.intervals(self.pair_, x, self._scores or [], level)
+
+
+def _weights(given: Any, rows: int) -> np.ndarray | None:
+    return None if given is None else checks.weights("sample_weight", given, rows, "row").numpy()

@@ -1,0 +1,244 @@
+"""Checks of users' arguments and arrays. Each failure is one line that names the cause."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyro_ib.utils.inputs import leaves, spaced
+
+T = TypeVar("T")
+MOST_PAIRED = 8192
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """Return ``value``, a whole number of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
+    """Return ``value``, a finite number that is not negative and is under ``below``."""
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if not isinstance(value, Real) or not 0 <= float(value) < below or (positive and value == 0):
+        low = "above 0" if positive else "that is not negative"
+        high = "" if below == math.inf else f" and below {below:g}"
+        raise ValueError(f"{name} must be a finite number {low}{high}, not {value!r}")
+    return float(value)
+
+
+def shape(name: str, value: Any) -> list[int]:
+    """Return the shape of one row, from a number of columns or a sequence of sizes."""
+    return [count(name, size) for size in (value if isinstance(value, Sequence) else [value])]
+
+
+def layer_widths(shape: Sequence[int], hidden: Any) -> list[int]:
+    """Return the dense widths of a default encoder, which takes rows or images of the given shape."""
+    if not isinstance(hidden, Sequence):
+        raise ValueError(f"hidden must be a sequence of layer widths such as (256, 256), not {hidden!r}")
+    if len(shape) not in (1, 3):
+        raise ValueError(f"the features must be a number or (channels, height, width), not {tuple(shape)}")
+    return [count("each width in hidden", width) for width in hidden]
+
+
+def device(name: str | torch.device) -> torch.device:
+    """Return the device called ``name`` if this machine has it. ``"auto"`` prefers CUDA."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        found = torch.device(name)
+    except (RuntimeError, TypeError):
+        found = None
+    module = found and getattr(torch, found.type, None)
+    if found is None or not hasattr(module, "device_count"):
+        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
+    gpus = module.device_count()  # type: ignore[union-attr]
+    if found.type != "cpu" and (found.index or 0) >= gpus:
+        kind = found.type.upper()
+        raise ValueError(
+            f"device '{found}' is not available: torch finds {gpus} {kind} GPUs; try device='cpu'"
+        )
+    return found
+
+
+def tensor(name: str, value: Any) -> Tensor:
+    """Return a NumPy or SciPy array, DataFrame, nested list or tensor as a tensor. What is masked is NaN."""
+    if isinstance(value, Tensor):
+        return value
+    try:
+        if np.ma.is_masked(value):
+            value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
+        array = np.asarray(value.toarray() if sparse.issparse(value) else value)
+        if array.dtype == object and value is not None:
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
+        # torch takes neither read-only memory nor reversed strides.
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a rectangular array of numbers, with no text in it") from None
+
+
+def argument(name: str, value: Any, dtype: torch.dtype) -> Any:
+    """Return an array, or each in a dict, as a tensor with fractions in ``dtype``. A graph stays."""
+    if isinstance(value, Mapping):
+        return {key: argument(f"{name}[{key!r}]", part, dtype) for key, part in value.items()}
+    if value is None or isinstance(value, str | Real) or hasattr(value, "edge_index"):
+        return value
+    found = tensor(name, value)
+    return narrowed(name, found, dtype) if found.is_floating_point() else found
+
+
+def blurred(values: Tensor, dtype: torch.dtype) -> bool:
+    """Whether ``dtype`` would lose a thousandth of some column's spread."""
+    finer = values.dtype in (torch.float64, torch.int64, torch.int32) and dtype != torch.float64
+    if not (finer and values.ndim and values.numel() and values.layout == torch.strided):
+        return False
+    if not reads_values(values):
+        return values.dtype == torch.float64
+    some = spaced(values, 1000).detach().cpu().double()
+    error = (some - some.to(dtype)).nan_to_num(0, 0, 0).abs().amax(0)
+    spread = (some - some.nanmean(0)).square().nanmean(0).sqrt()
+    return bool(((error > 1e-3 * spread) & (spread > 1e-15 * some.abs().nanmean(0))).any())
+
+
+def narrowed(name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return ``values`` in ``dtype``, with a warning if that blurs them."""
+    if reads_values(values) and values.ndim and len(values) >= 20 and blurred(values, dtype):
+        warnings.warn(
+            f"a column of {name} varies too little beside its size for {dtype}; "
+            "subtract its mean, or call pair.double()",
+            stacklevel=5,
+        )
+    return values.to(dtype)
+
+
+def equal_rows(value: T) -> T:
+    """Return nested arrays, having checked that all have the same rows."""
+    lengths = [len(part) for part in leaves(value) if isinstance(part, Tensor) and part.ndim]
+    if len(set(lengths)) > 1 or 0 in lengths:
+        raise ValueError(
+            f"the arrays must all have the same number of rows, and not be empty; they have {lengths}"
+        )
+    return value
+
+
+class IgnoredArgumentWarning(UserWarning):
+    """An argument has no effect beside the others."""
+
+
+def unused(reason: str, **changed: bool) -> None:
+    """Warn of each argument that was changed from its default to no effect."""
+    for name in filter(changed.get, changed):
+        warnings.warn(f"{name} has no effect {reason}", IgnoredArgumentWarning, stacklevel=3)
+
+
+def reads_values(values: Tensor) -> bool:
+    """Whether to check what a tensor holds. That waits for the device, so it follows Pyro's switch."""
+    return pyro.infer.is_validation_enabled() and not values.is_meta
+
+
+def refuse(bad: Tensor, values: Tensor, name: str, reason: str) -> None:
+    """Raise at the first entry of ``values`` where ``bad`` holds."""
+    if bad.any():
+        where = bad.nonzero()[0].tolist()
+        raise ValueError(f"{name}{where} is {values[tuple(where)].item():g}: {reason}")
+
+
+def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "x") -> Tensor:
+    """Return ``value`` as finite rows of the given shape, on the device where it lies."""
+    x = tensor(name, value)
+    if x.ndim and len(x) == 0:
+        raise ValueError(f"{name} is empty: it has no rows")
+    if x.shape[1:] != tuple(shape):
+        raise ValueError(f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
+    x = x.to_dense().to(dtype)
+    if reads_values(x) and not x.sum().isfinite():  # The sum needs no copy of the rows.
+        refuse(~x.isfinite(), x, name, "features must be finite, with no NaN; fill or drop missing values")
+    return x
+
+
+def weights(name: str, value: Any, count: int, each: str) -> Tensor:
+    """Return ``count`` finite weights in float64, none of them negative and not all zero."""
+    found = (
+        torch.zeros((), device="cpu")
+        if isinstance(value, str)
+        else tensor(name, value).detach().cpu().double()
+    )
+    if found.shape != (count,):
+        raise ValueError(
+            f"{name} must have shape [{count}], a weight for each {each}, not {list(found.shape)}"
+        )
+    refuse(~found.isfinite() | (found < 0), found, name, "weights must be finite and not negative")
+    if not found.any():
+        raise ValueError(f"{name} must not be all zero")
+    return found
+
+
+def paired_rows(view: Any) -> int:
+    """Return the rows in a batch of views, each of which a critic will compare with all the others."""
+    rows = np.shape(view)[0]
+    if rows < 2:
+        raise ValueError(
+            f"a batch needs at least 2 rows, so that each has a negative, not {rows}; "
+            "raise batch_size, or give a DataLoader drop_last=True"
+        )
+    if rows > MOST_PAIRED:
+        raise ValueError(
+            f"a batch of {rows:,} rows is over the critic's limit of {MOST_PAIRED:,}; use smaller ones"
+        )
+    return rows
+
+
+def present_views(views: Sequence[Any]) -> Tensor | None:
+    """Return which views each row has, [rows, views], or ``None`` if all have all. A row of NaN has none.
+
+    Views that were checked before end in this result, so that no step need look again.
+    """
+    last, flags = views[-1], len(views) > 2 and getattr(views[-1], "dtype", None) == torch.bool
+    if flags and last.shape[1:] == (len(views) - 1,) and all(map(torch.is_tensor, views)):
+        return last
+    given = [tensor("a view", view) for view in views if view is not None]
+    if (
+        len(given) < 2
+        or not reads_values(given[0])
+        or not any(each.to_dense().isnan().any() for each in given)
+    ):
+        return None
+    if len({len(each) for each in given}) > 1:
+        raise ValueError(f"the views must be of equal length, row for row, not {[len(v) for v in given]}")
+    return torch.stack([~each.to_dense().isnan().reshape(len(each), -1).all(1).cpu() for each in given], 1)
+
+
+def one_per_row(y: Tensor, rows: int, name: str = "y") -> Tensor:
+    """Return ``y``, of shape [rows] or [rows, 1], with shape [rows]."""
+    if y.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name} must have shape [{rows}], one value for each row of x, not {list(y.shape)}")
+    return y.reshape(rows)
+
+
+def labels(value: Any, rows: int, classes: int) -> Tensor:
+    """Return class numbers as a long tensor of shape [rows], with -1 where the label is -1 or NaN."""
+    y = one_per_row(tensor("y", value), rows)
+    y = y.where(~y.isnan(), -1) if y.is_floating_point() else y.long()
+    if reads_values(y):
+        reason = f"labels must be whole numbers in the range 0 to {classes - 1}, or -1 for an unlabelled row"
+        refuse((y < -1) | (y >= classes) | (y != y.long()), y, "y", reason)
+    return y.long()
+
+
+def groups(value: Any, rows: int, count: int) -> Tensor:
+    """Return each row's group as a long tensor of shape [rows]."""
+    found = one_per_row(tensor("group", value), rows, "group")
+    if reads_values(found):
+        bad = (found < 0) | (found >= count) | (found != found.long())
+        refuse(bad, found, "group", f"every row needs a group, a whole number from 0 to {count - 1}")
+    return found.long()

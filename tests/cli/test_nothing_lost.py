@@ -1,0 +1,128 @@
+"""A fit's work survives a full disk, a second fit, a narrow stream and odd labels; damage is named."""
+
+import base64
+import json
+import re
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from pyro_ib.cli import fitting, folder
+from pyro_ib.cli.main import app
+from pyro_ib.cli.options import Job
+from pyro_ib.cli.table_tasks import TableTask
+from pyro_ib.tables import files
+from tests.cases import one_line_error, run, shop
+
+FIT = "fit vib shop.csv --target kind --epochs 1 --beta 0 --out out"
+RELEASED = Path(__file__).parents[1] / "fixtures" / "8e050f7" / "runs"
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shop().to_csv("shop.csv", index=False)
+
+
+@pytest.mark.parametrize("flag", ["", "--resume"])
+def test_a_folder_takes_one_fit_at_a_time(flag):
+    with folder.claimed(Path("out")):
+        run(f"{FIT} {flag}", fails="another pyro-ib is writing to out")
+    assert not Path("out", folder.SETTINGS).exists()
+
+
+def test_a_fit_that_came_while_the_table_was_read_is_not_overwritten(monkeypatch):
+    def overtaken(job):
+        shutil.copytree(RELEASED / "vib", "out")
+        return TableTask(job)
+
+    monkeypatch.setitem(fitting.TASKS, "vib", overtaken)
+    run(FIT, fails="exists already")
+
+
+def test_a_failed_write_costs_one_file_and_a_narrow_stream_nothing(monkeypatch):
+    def full(path, content):
+        if path.suffix == ".nc":
+            raise OSError("No space left on device")
+        path.write_bytes(content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "write_atomically", full)
+        result = CliRunner(charset="cp1252").invoke(app, FIT.replace("--beta 0", "").split())
+    assert result.exit_code == 1
+    assert "\\u03b2 = 0" in result.output
+    assert "but not posterior.nc (No space left on device)" in result.output
+    assert {"report.html", "metrics.json", "history.csv"} < {path.name for path in Path("out").iterdir()}
+    assert "Wrote 80 rows" in run("predict out shop.csv --out p.csv")
+    run(FIT.replace("--beta 0", "--resume"))
+    assert Path("out/posterior.nc").exists()
+    assert "\\u03b2" in CliRunner(charset="cp1252").invoke(app, ["--help"]).output
+
+
+def test_odd_labels_leave_the_pictures_whole():
+    labels = {"red": "a\x0b\x1bb", "green": "x" * 3000 + "1" + "x" * 99, "blue": "x" * 3000 + "2" + "x" * 99}
+    shop().replace({"colour": labels}).to_csv("shop.csv", index=False)
+    run(FIT.replace("kind", "colour"))
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    pictures = [ElementTree.fromstring(base64.b64decode(each)) for each in re.findall('base64,(.*?)"', page)]
+    assert max(float(picture.get("width").removesuffix("pt")) for picture in pictures) < 800
+    assert len({text for picture in pictures for text in picture.itertext() if "xxx" in text}) == 2
+    assert not re.search("[\x0b\x1b]|x{100}", page)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda saved: saved.pop("directed"),
+        lambda saved: saved["classes"].pop(),
+        lambda saved: saved["tables"][0]["features"]["columns"].pop("price"),
+        lambda saved: saved["tables"][0]["features"]["columns"]["price"].pop("fill"),
+        lambda saved: saved["tables"][0]["features"]["columns"]["price"].update(parts={"value": [0, 0]}),
+        lambda saved: saved["tables"][0]["features"]["columns"]["colour"]["levels"].pop(),
+    ],
+)
+def test_an_edited_preprocessing_is_named(edit):
+    path = shutil.copytree(RELEASED / "vib", Path("out")) / folder.PREPROCESSING
+    edit(saved := json.loads(path.read_text()))
+    path.write_text(json.dumps(saved))
+    run("predict out shop.csv --out p.csv", fails="preprocessing.json is damaged")
+
+
+def test_a_run_that_the_first_release_began_resumes_with_its_own_scaling():
+    shutil.copytree(RELEASED / "vib", "out")
+    job = Job("fit", "vib", RELEASED / "shop.csv", out=Path("out"), target="kind", epochs=3, resume=True)
+    folder.require_free(job)
+    shop().assign(price=[1e9] * 2 + [*range(78)]).to_csv("shop.csv", index=False)
+    job.table = Path("shop.csv")
+    assert TableTask(job).sources[0].features.columns["price"]["parts"]["value"][1] > 1e7
+    with one_line_error("different table"):
+        folder.require_free(job)
+
+
+@pytest.mark.parametrize("command", ["predict", "embed"])
+def test_a_table_in_pieces_gets_the_same_answers_or_none(command, monkeypatch):
+    run(f"{command} '{RELEASED}/vib' shop.csv --out whole.csv")
+    monkeypatch.setattr(files, "PIECE_ROWS", 7)
+    monkeypatch.setattr(files, "LOOSE_CELLS", 20)
+    monkeypatch.setattr(files, "MOST_ROWS", 7)
+    run(f"{command} '{RELEASED}/vib' shop.csv --out pieces.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-5)
+    shop().assign(price=[*range(79), "free"]).to_csv("shop.csv", index=False)
+    run(f"{command} '{RELEASED}/vib' shop.csv --out late.csv", fails="data row 80 has 'free'")
+    assert not list(Path().glob("*late*"))
+
+
+def test_inspect_says_what_each_column_becomes():
+    lines = [
+        " ".join(line.split()) for line in run("inspect shop.csv --target kind --drop gift").splitlines()
+    ]
+    assert {"order id left out as an id", "gift left out", "kind target 2 classes: 'cool', 'warm'"} < set(
+        lines
+    )
+    weight = shop()["weight"]
+    assert f"weight number 7 {weight.min():g} to {weight.max():g}, 2 blank" in lines
+    assert [path.name for path in Path().iterdir()] == ["shop.csv"]

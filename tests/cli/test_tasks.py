@@ -1,0 +1,194 @@
+"""The command on molecules, TU folders, columns, groups and many views."""
+
+import base64
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import pyro_ib as ib
+from pyro_ib.molecules import smiles as molecules
+from pyro_ib.tables.tu import read_folder
+from tests.cases import FORMULA, MARKUP, blobs, marked_graphs, metrics, run, shop
+
+RINGS = [
+    "c1ccccc1",
+    "C1CCCCC1",
+    "C1CCCC1",
+    "c1ccncc1",
+    "C1CC1",
+    "C1CCOC1",
+    "c1ccsc1",
+    "C1CCC1",
+    "C1CCNCC1",
+    "C1CCCCCC1",
+]
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def compounds():
+    rows = [
+        (f"{end}{'C' * n}{ring}", end == "Cl", n)
+        for ring in RINGS
+        for n in range(1, 5)
+        for end in ("Cl", "O")
+    ]
+    return pd.DataFrame(rows, columns=["smiles", "active", "length"]).astype({"active": int})
+
+
+def test_molecules_are_fitted_drawn_and_explained_and_a_bad_smiles_keeps_its_place():
+    table = compounds().assign(name=[MARKUP, FORMULA, *map(str, range(78))])
+    table.loc[4, "smiles"] = "C1CC"
+    table.to_csv("all.csv", index=False)
+    said = run(
+        "fit subgraph all.csv --smiles SMILES --target active --id name --split scaffold "
+        "--epochs 60 --out out"
+    )
+    assert "row 5 (line 6), 'C1CC'" in said
+    assert metrics()["auc"] > 0.95
+    split = pd.read_csv("out/split.csv")["split"]
+    assert split[4] == "not parsed"
+    assert (split.drop(4).groupby(np.delete(np.arange(80) // 8, 4)).nunique() == 1).all()
+    pictures = re.findall(
+        r'<figure><img src="data:image/svg\+xml;base64,([^"]+)', Path("out/report.html").read_text()
+    )
+    assert len(pictures) == 12
+    assert b"atom-0" in base64.b64decode(pictures[0])
+
+    Path("new.csv").write_text("name,smiles\na,CCCl\nb,C C O\n,\nd,[Na+]\ne,CCO\n")
+    assert "row 2 (line 3), 'C C O'" in run("predict out new.csv --out p.csv --atoms atoms.csv")
+    found, atoms = pd.read_csv("p.csv"), pd.read_csv("atoms.csv")
+    assert found["prediction"].isna().tolist() == [False, True, True, False, False]
+    assert found["probability_1"][0] > found["probability_1"][4]
+    assert list(zip(atoms["row"], atoms["label"], strict=True)) == [
+        (1, "C"),
+        (1, "C"),
+        (1, "Cl"),
+        (4, "Na"),
+        (5, "C"),
+        (5, "C"),
+        (5, "O"),
+    ]
+    assert atoms["probability"].between(0, 1).all()
+    Path("none.csv").write_text("name,smiles\na,?\n")
+    run("embed out none.csv --out z.csv")
+    assert pd.read_csv("z.csv").shape == (1, 17)
+
+
+def test_several_targets_may_have_gaps():
+    table = compounds().assign(long=lambda t: (t["length"] > 2).astype(int).where(t.index % 3 > 0))
+    table.to_csv("all.csv", index=False)
+    for out, targets, columns in (
+        ("a", "active --also long", {"probability_active", "probability_long"}),
+        ("b", "length --also long", {"prediction", "prediction_long"}),
+    ):
+        run(f"fit subgraph all.csv --smiles smiles --target {targets} --epochs 1 --beta 0 --out {out}")
+        run(f"predict {out} all.csv --out {out}.csv")
+        assert columns <= set(pd.read_csv(f"{out}.csv"))
+
+
+def test_two_spellings_of_a_molecule_are_one_graph():
+    first, second = (molecules.arrays(each) for each in molecules.parsed(["c1ccccc1O", "OC1=CC=CC=C1"]))
+    assert [first[0].sum(0).tolist(), first[2].sum(0).tolist()] == [
+        second[0].sum(0).tolist(),
+        [2, 0, 0, 12, 0],
+    ]
+
+
+def write_tu(graphs, folder="set"):
+    """The edges are written in no order, as the format allows."""
+    Path(folder).mkdir()
+    starts = np.cumsum([1, *(graph.num_nodes for graph in graphs)])
+    edges = torch.cat([graph.edge_index + start for graph, start in zip(graphs, starts, strict=False)], 1)
+    files = {
+        "A": [f"{a}, {b}" for a, b in edges.T[torch.randperm(edges.shape[1])].tolist()],
+        "graph_indicator": [n for n, graph in enumerate(graphs, 1) for _ in range(graph.num_nodes)],
+        "graph_labels": [2 * int(graph.y) - 1 for graph in graphs],
+        "node_labels": torch.cat([graph.x.argmax(1) for graph in graphs]).tolist(),
+    }
+    for name, rows in files.items():
+        Path(folder, f"SET_{name}.txt").write_text("".join(f"{row}\n" for row in rows))
+
+
+def test_a_tu_folder_gives_what_python_gives():
+    write_tu(graphs := marked_graphs(40))
+    run("fit subgraph set --epochs 2 --beta 0 --out out")
+    run("predict out set --out p.csv --atoms nodes.csv")
+    pair = ib.load("out")
+    np.testing.assert_allclose(
+        pd.read_csv("p.csv")[["probability_-1", "probability_1"]], pair.predict(graphs), atol=1e-5
+    )
+    np.testing.assert_allclose(
+        pd.read_csv("nodes.csv")["probability"], pair.node_probabilities(graphs), atol=1e-5
+    )
+    run("fit subgraph set --smiles a --out other", fails="--smiles is for a table")
+    run("predict out p.csv --out q.csv", fails="takes a folder")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("A", "1, 99\n", "names node 99"),
+        ("A", "0, 1\n", "counted from 1"),
+        ("A", "1, x\n", "row 1 of SET_A.txt holds 'x'"),
+        ("A", "1, 10\n", "joins nodes of two graphs"),
+        ("graph_labels", "1\n", "has 1 rows, for 2 graphs"),
+    ],
+)
+def test_a_broken_tu_folder_is_named(file, text, message):
+    write_tu(marked_graphs(2))
+    Path("set", f"SET_{file}.txt").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_folder(Path("set"))
+
+
+def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
+    table = shop(400).drop(columns=["price", "day"]).rename(columns={"colour": "$\\x$ <b>"})
+    table.to_csv("shop.csv", index=False)
+    run("fit dib shop.csv --target kind --epochs 200 --out out")
+    bits = pd.read_csv("out/information.csv", index_col="column")
+    assert list(bits.index) == ["$\\x$ <b>", "weight", "gift"]
+    truth = ib.entropy(table["kind"].value_counts(), unit="bits")
+    assert 0.6 < bits["lower_bits"].iloc[0] < truth < bits["upper_bits"].iloc[0]
+    assert bits["upper_bits"].iloc[1:].max() < 0.1
+    page = Path("out/report.html").read_text()
+    assert all(part in page for part in ("Bits for each column", "told apart", "lies between", "most novel"))
+    table.head(3).assign(weight=[5, 500, 5]).to_csv("new.csv", index=False)
+    assert "1 are marked as novel" in run("predict out new.csv --out p.csv")
+    assert pd.read_csv("p.csv")["novel"].tolist() == [False, True, False]
+
+
+def test_ceb_reports_the_rate_within_a_class_and_predict_gives_each_rows():
+    shop(200).to_csv("shop.csv", index=False)
+    run("fit ceb shop.csv --target kind --epochs 50 --out out")
+    assert (metrics()["accuracy"], metrics()["rate"]["quantity"]) == (1, "I(X;Z|Y)")
+    run("predict out shop.csv --out p.csv")
+    assert pd.read_csv("p.csv")["rate"].mean() > metrics()["rate"]["value"]
+
+
+def test_a_forgotten_column_is_no_feature_and_its_probes_are_reported():
+    shop(200).to_csv("shop.csv", index=False)
+    run("fit vib shop.csv --target price --forget colour --epochs 3 --out out")
+    assert metrics()["group_chance"] == pytest.approx(1 / 3)
+    assert {"group_linear", "group_trees"} <= set(metrics()["control"])
+    shop(5).drop(columns="colour").to_csv("new.csv", index=False)
+    run("predict out new.csv --out p.csv")
+    run("fit vib shop.csv --target kind --forget price --out other", fails="put a number into bins")
+
+
+def test_three_views_may_have_blank_rows():
+    for number in range(3):
+        view = pd.DataFrame(blobs(90, number)[0].numpy(), columns=list("abcd"))
+        view.iloc[number + 1 : 80 : 7] = np.nan
+        view.to_csv(f"{number}.csv", index=False)
+    assert "blank in one view or more" in run("fit mib 0.csv 1.csv 2.csv --epochs 25 --out out")
+    assert metrics()["matching_auc"] > 0.7
+    run("embed out 2.csv --view 2 --out z.csv")
+    assert len(pd.read_csv("z.csv")) == 90

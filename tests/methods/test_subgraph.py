@@ -1,0 +1,231 @@
+import copy
+import itertools
+import math
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from pyro.infer import Trace_ELBO
+from sklearn.metrics import roc_auc_score
+from torch import nn
+from torch.utils.data import Subset, SubsetRandomSampler
+from torch_geometric.data import Batch, Data, InMemoryDataset
+from torch_geometric.explain import fidelity
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GAT, GCN, global_add_pool
+
+import pyro_ib as ib
+from pyro_ib.core.sites import Fixed
+from tests.cases import assert_same_state, fit, marked_graphs, one_line_error, snapshot
+
+GRAPHS, NEW = marked_graphs(120), marked_graphs(30, 1)
+NO_EDGES = torch.zeros(2, 0, dtype=torch.long)
+ODD = [
+    Data(torch.eye(3)[:1], NO_EDGES, y=torch.tensor(0)),
+    Data(torch.eye(3), NO_EDGES, y=torch.tensor(0)),
+    Data(torch.eye(3), torch.tensor([[1, 0, 1, 1], [0, 0, 0, 1]]), y=torch.tensor(1)),
+]
+
+
+def small(*sizes, **options):
+    return ib.SubgraphIB(*(sizes or (3, 2)), **{"width": 16, "depth": 2, "latent": 4, **options})
+
+
+@pytest.fixture(scope="module")
+def trained():
+    fit(pair := small(), GRAPHS, beta={"subgraph": 0.05}, epochs=50, batch_size=30, learning_rate=0.01)
+    return pair
+
+
+def test_it_finds_the_edge_that_decides_under_hard_draws(trained):
+    positive = NEW[1::2]
+    assert roc_auc_score(torch.cat([g.truth for g in positive]), trained.edge_probabilities(positive)) > 0.95
+    assert (trained.predict(NEW, 1).argmax(1) == torch.arange(30) % 2).float().mean() > 0.9
+    bounds = trained.bounds(NEW)
+    assert 0.4 < bounds.relevance.value < math.log(2) < bounds.rate.value
+    assert bounds.rate.value == pytest.approx(trained.rates(NEW).mean().item(), rel=0.1)
+    assert ib.diagnose(trained, NEW).warnings == []
+
+
+@pytest.mark.parametrize("coins", ["edges", "nodes"])
+@pytest.mark.parametrize("own", [False, True])
+def test_a_graphs_results_do_not_depend_on_its_batch(coins, own):
+    pair = ib.SubgraphIB(3, 2, coins=coins, network=GAT(3, 4, 2) if own else None)
+    graphs = [*NEW[:3], *ODD]
+    fit(pair, graphs, epochs=2)
+    calls = "predict", "encode", "rates", "novelty", "edge_probabilities", "node_probabilities"
+    for call in (*(getattr(pair, name) for name in calls), lambda data: pair.posterior(data).mean):
+        torch.testing.assert_close(call(graphs), torch.cat([call(g) for g in graphs]), atol=2e-3, rtol=1e-3)
+
+
+def test_both_directions_share_a_coin_and_results_follow_the_edges_order(trained):
+    graph = NEW[1].clone()
+    chances = trained.edge_probabilities(graph)
+    graph.edge_index = graph.edge_index[:, order := torch.randperm(graph.num_edges)].flip(0)
+    torch.testing.assert_close(trained.edge_probabilities(graph), chances[order])
+    drawn = ib.to_arviz(trained, graph, 50)["posterior"]["kept"].values[0]
+    edges = graph.edge_index.T.tolist()
+    assert (drawn == drawn[:, [edges.index([b, a]) for a, b in edges]]).all()
+    assert set(drawn.ravel()) == {0, 1}
+
+
+@pytest.mark.parametrize("coins", ["edges", "nodes"])
+@pytest.mark.parametrize("network", [None, GCN(3, 4, 2), GAT(3, 4, 2)], ids=["ours", "GCN", "GAT"])
+def test_the_code_is_that_of_the_subgraph_alone(coins, network):
+    pair, graph = ib.SubgraphIB(3, 2, coins=coins, network=network).eval(), NEW[1]
+
+    def code(data, kept):
+        with torch.no_grad(), Fixed({"kept": kept[None].float()}):
+            return pyro.poutine.trace(pair.guide).get_trace(data).nodes["z"]["fn"].mean
+
+    # The first three nodes of the chain, with their two bonds.
+    count, total = (2, graph.num_edges // 2) if coins == "edges" else (3, graph.num_nodes)
+    part = Data(graph.x[:3], graph.edge_index[:, (graph.edge_index < 3).all(0)])
+    torch.testing.assert_close(code(graph, torch.arange(total) < count), code(part, torch.ones(count)))
+    torch.testing.assert_close(code(graph, torch.zeros(total)), code(part, torch.zeros(count)))
+
+
+def test_the_rate_of_the_coins_is_their_exact_kl(trained):
+    graph = marked_graphs(1, 3)[0]
+    q = trained.edge_probabilities(graph)[graph.edge_index[0] < graph.edge_index[1]].double()
+    kl = 0.0
+    for kept in map(torch.tensor, itertools.product([False, True], repeat=len(q))):
+        chance, prior = q.where(kept, 1 - q).prod(), torch.where(kept, 0.7, 0.3).prod()
+        kl += chance * (chance / prior).log()
+    found = ib.BetaELBO().terms(trained.model, trained.guide, Batch.from_data_list([graph] * 3))
+    assert found.rates["subgraph"].item() == pytest.approx(kl.item(), rel=1e-4)
+
+
+def test_at_beta_one_it_is_pyros_elbo_for_each_graph(trained):
+    batch = Batch.from_data_list(NEW[:4])
+    ours = ib.BetaELBO(1.0, 150).loss(trained.model, trained.guide, batch)
+    theirs = Trace_ELBO(150, 1, vectorize_particles=True).loss(trained.model, trained.guide, batch)
+    assert 4 * ours == pytest.approx(theirs, rel=0.05)
+
+
+def test_a_weight_of_two_counts_a_graph_twice():
+    def rate(graphs, **options):
+        return fit(small(depth=1), graphs, epochs=1, learning_rate=1e-9, **options)["rate_subgraph"][0]
+
+    # Alike nodes get alike coins, so a graph's rate follows its size whatever the batch's statistics are.
+    rings = [
+        Data(torch.ones(n, 3), torch.stack([torch.arange(n), torch.arange(n).roll(1)]), y=n % 2)
+        for n in (3, 8)
+    ]
+    assert rate(rings, sample_weight=[2, 1]) == pytest.approx(rate([rings[0], *rings]), rel=0.01)
+
+
+def test_a_list_a_dataset_and_a_loader_are_read_alike(trained):
+    dataset = InMemoryDataset()
+    dataset._data, dataset.slices = dataset.collate(NEW)
+    for data in (
+        dataset,
+        tuple(NEW),
+        Subset(NEW + GRAPHS, range(30)),
+        DataLoader(NEW + GRAPHS, 7, sampler=SubsetRandomSampler(range(30))),
+        DataLoader(NEW, 7),
+        DataLoader(NEW, 7, True),
+        Batch.from_data_list(NEW),
+    ):
+        torch.testing.assert_close(trained.predict(data, 2), trained.predict(NEW, 2))
+    assert fit(small(), dataset, epochs=2).equals(fit(small(), NEW, epochs=2))
+    history = fit(small(), DataLoader(NEW, 8, True), epochs=2, validation=DataLoader(GRAPHS[:9], 4))
+    assert history["val_loss"].notna().all()
+
+
+def test_draws_of_many_batches_are_laid_end_to_end(trained):
+    found = ib.to_arviz(trained, NEW, 100, batch_size=7)
+    kept, data = found["posterior"]["kept"].mean(["chain", "draw"]).values, found["constant_data"]
+    np.testing.assert_allclose(kept, trained.edge_probabilities(NEW), atol=0.2)
+    assert found["prior"]["kept"].values.mean() == pytest.approx(0.7, abs=0.02)
+    assert data["edge_graph"].values.tolist() == [n for n, g in enumerate(NEW) for _ in range(g.num_edges)]
+    assert data["edge_source"].values.tolist() == torch.cat([g.edge_index[0] for g in NEW]).tolist()
+    assert found["posterior"]["node_kept"].shape == (1, 100, sum(g.num_nodes for g in NEW))
+    assert ib.to_arviz([trained, trained], NEW[:3], 4)["posterior"]["probability"].shape == (2, 4, 3, 2)
+
+
+def test_regression_counts_and_labels_may_have_gaps():
+    sized = [g.clone().update({"y": torch.tensor(10.0 * g.num_nodes)}) for g in GRAPHS]
+    fit(pair := small(3, None), sized, epochs=25, batch_size=30, learning_rate=0.01)
+    assert np.corrcoef(pair.predict(NEW), [g.num_nodes for g in NEW])[0, 1] > 0.85
+    flags = [[math.nan if n % 3 == 0 else float(g.y), 1.0 - g.y] for n, g in enumerate(GRAPHS)]
+    both = [g.clone().update({"y": torch.tensor([each])}) for g, each in zip(GRAPHS, flags, strict=True)]
+    fit(pair := small(multilabel=True), both, epochs=25, batch_size=30, learning_rate=0.01)
+    assert roc_auc_score(np.arange(30) % 2, pair.predict(NEW)[:, 0]) > 0.9
+
+
+def test_edge_features_and_weights_are_read():
+    graph, pair = marked_graphs(1, edge_features=True)[0], small(3, 2, 2)
+    for name, values in (("edge_attr", graph.edge_attr + 1), ("edge_weight", torch.rand(graph.num_edges))):
+        assert not pair.encode(graph.clone().update({name: values})).allclose(pair.encode(graph))
+    assert fit(pair, ODD[:2], epochs=1)["loss"].notna().all()
+    with pytest.warns(UserWarning, match="edge_attr has no effect"):
+        small().predict(graph)
+
+
+def test_a_users_network_learns_and_is_saved(tmp_path):
+    pair = ib.SubgraphIB(3, 2, network=GCN(3, 16, 2))
+    fit(pair, GRAPHS, epochs=30, batch_size=30, learning_rate=0.02)
+    assert (pair.predict(NEW, 4).argmax(1) == torch.arange(30) % 2).float().mean() > 0.85
+    ib.save(pair, tmp_path)
+    assert_same_state(ib.load(tmp_path, network=GCN(3, 16, 2)), snapshot(pair))
+
+
+def test_pygs_fidelity_applies(trained):
+    explainer = trained.as_explainer(threshold_config={"threshold_type": "topk_hard", "value": 2})
+    for graph in NEW[1:9:2]:
+        explanation = explainer(graph.x, graph.edge_index)
+        assert explanation.edge_mask.bool().equal(graph.truth)
+        assert fidelity(explainer, explanation) == (1, 0)  # Needed, and enough.
+    batch = Batch.from_data_list(NEW)
+    found = trained.as_explainer()(batch.x, batch.edge_index, batch=batch.batch)
+    torch.testing.assert_close(found.edge_mask, trained.edge_probabilities(NEW))
+
+
+def test_the_plot_shades_each_edge_by_its_chance(trained):
+    lines = ib.plots.plot_subgraph(trained, NEW[1]).collections[0]
+    np.testing.assert_allclose(lines.get_array(), trained.edge_probabilities(NEW[1]))
+    for graph in ODD:
+        assert np.isfinite(ib.plots.plot_subgraph(trained, graph).collections[1].get_offsets()).all()
+
+
+def test_a_fit_resumes_and_is_not_compiled(tmp_path):
+    first, second = small(), small()
+    fit(first, NEW, epochs=3, batch_size=10)
+
+    def stop(row):
+        raise KeyboardInterrupt
+
+    with pytest.warns(UserWarning, match="interrupted"):
+        fit(copy.deepcopy(second), NEW, epochs=3, batch_size=10, checkpoint=tmp_path, callback=stop)
+    with pytest.warns(UserWarning, match="not compiled"):
+        fit(second, NEW, epochs=3, batch_size=10, checkpoint=tmp_path, compile=True)
+    assert_same_state(second, snapshot(first))
+
+
+class Pooling(nn.Module):
+    def forward(self, x, edge_index, batch):
+        return global_add_pool(x, batch)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: small().predict([]), "no graphs"),
+        (lambda: small().predict([NEW[0], Data(torch.ones(2, 4), NO_EDGES)]), r"graph 1: x must have shape"),
+        (lambda: small().predict(Data(torch.ones(2, 3), torch.tensor([[0], [2]]))), "numbered 0 to 1"),
+        (lambda: fit(small(), [NEW[0], Data(torch.ones(2, 3), NO_EDGES)]), "graph 1 has no y"),
+        (lambda: fit(small(), [g.clone().update({"y": g.x[:, 0]}) for g in NEW]), "targets of a whole graph"),
+        (
+            lambda: small().predict(Data(torch.ones(2, 3), torch.tensor([[0], [1]]), batch=torch.arange(2))),
+            "graph by graph",
+        ),
+        (lambda: small(coins="atoms"), "coins must be"),
+        (lambda: ib.SubgraphIB(3, 2, network=Pooling()), "leave its pooling out"),
+        (lambda: ib.SubgraphIB(3, 2, network=GCN(4, 4, 1)), "cannot take nodes of 3"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with one_line_error(message):
+        call()
