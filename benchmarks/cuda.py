@@ -68,7 +68,7 @@ def agreement(device: str) -> pd.DataFrame:
     """Fit each method on both devices in float64 with one noise, and raise unless the weights end alike."""
     rows = {}
     for name, (pair, data) in copy.deepcopy(cases()).items():
-        pair.double()._mark(True)  # Its first weights would be drawn on each device, and differ.
+        pair.double().trained = True  # Its first weights would be drawn on each device, and differ.
         weights = []
         for where in ("cpu", device):
             twin = copy.deepcopy(pair)

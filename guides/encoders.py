@@ -10,11 +10,11 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib.core.halves import evaluated
 from pyro_ib.distributions.codes import code_law, diagonal_normal
 from pyro_ib.nn.columns import ColumnNetworks
 from pyro_ib.nn.networks import convnet, mlp
 from pyro_ib.utils import checks
+from pyro_ib.utils.modules import evaluated
 
 
 def gaussian_code(loc: Tensor, raw_scale: Tensor) -> TorchDistribution:

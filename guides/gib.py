@@ -9,7 +9,6 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from pyro_ib.core.halves import evaluated
 from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.graphs import reading
@@ -19,6 +18,7 @@ from pyro_ib.graphs.nearest import TOPICS
 from pyro_ib.graphs.plan import Plan, beside_nodes
 from pyro_ib.nn.likeness import Standardised, Sums, Topics, Usual, likeness, unit
 from pyro_ib.nn.spreading import SIDE_WEIGHT, NodeEncoder, Spreading
+from pyro_ib.utils.modules import evaluated
 
 CHANCE = 0.03
 """A mean cosine across edges that a graph with no relation to its features could have."""

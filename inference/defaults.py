@@ -17,12 +17,10 @@ from pyro_ib.inference.gradients import WORTH_RECORDING, Mode, replayable
 from pyro_ib.inference.portions import Portion
 from pyro_ib.inference.trainer import training_inputs
 from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import Inputs, Ragged, rows_in, select
+from pyro_ib.utils.inputs import Inputs, Ragged, rows_in
 
 SAMPLED_STEPS = 500
 """The most steps that a graph's minibatches get by default, in at least three epochs."""
-POINTS = 60
-"""The most points of a path."""
 
 
 def recipe_for(pair: Pair, beta: Beta | None, **given: Any) -> Recipe:
@@ -36,16 +34,14 @@ def recipe_for(pair: Pair, beta: Beta | None, **given: Any) -> Recipe:
     return replace(pair.recipe, beta=default if beta is None else beta, **changes)
 
 
-def run_length(
-    recipe: Recipe, train: Batches, epochs: int | None, validated: bool, traces: bool
-) -> tuple[Recipe, int]:
+def run_length(recipe: Recipe, train: Batches, epochs: int | None, validated: bool) -> tuple[Recipe, int]:
     """Return the recipe as it suits this data, and the number of epochs."""
     if isinstance(train, Sampled):
         steps, every = min(recipe.length(1), SAMPLED_STEPS), math.ceil(recipe.validate_every / len(train))
         recipe = replace(recipe, steps=steps, epochs=(3, steps), until_flat=None, validate_every=every)
     length = recipe.length(len(train)) if epochs is None else checks.count("epochs", epochs)
-    if traces:
-        recipe = replace(recipe, validate_every=math.ceil(length / POINTS))
+    if recipe.validations:
+        recipe = replace(recipe, validate_every=math.ceil(length / recipe.validations))
     if epochs is not None or validated:
         recipe = replace(recipe, until_flat=None)
     return recipe, length
@@ -57,7 +53,7 @@ def objective_for(
     """Make trial runs, which name the rates and fail before anything is changed."""
     with pair.evaluating():
         whole = not rows_in(sample) or (isinstance(train, InMemory) and not train.rows)
-        few = training_inputs(pair, sample if whole else select(sample, slice(3)))
+        few = training_inputs(pair, sample if whole else pair.first_batch(sample))
         structure = pair.structure(few)
     if structure.tied and not isinstance(train, InMemory):
         raise ValueError(
@@ -73,7 +69,7 @@ def objective_for(
     elbo = BetaELBO(
         copy.deepcopy(recipe.beta),
         recipe.particles,
-        vectorize_particles=recipe.particles > 1 and pair._broadcasts(few),
+        vectorize_particles=pair.vectorize,
         max_plate_nesting=structure.nesting,
     )
     for name, batches in (("training", train), ("validation", held_out)):

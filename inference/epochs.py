@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from tqdm import tqdm
 
-from pyro_ib.core.hooks import TracesPath
+from pyro_ib.core.pair import Pair
 from pyro_ib.inference.batches import Batches
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.inference.checkpoint import Checkpoint
@@ -75,7 +75,7 @@ class Run:
         with seeded(self.pair.device, seed, epoch):
             row = {"epoch": epoch, **self.trainer.epoch(self.train, on_step)}
         due = epoch % self.recipe.validate_every == 0 or epoch == self.settings["epochs"]
-        traces = isinstance(self.pair, TracesPath)
+        traces = type(self.pair).path_point is not Pair.path_point
         if due and (traces or self.validation is not None):
             with self.trainer.averaged():
                 if self.validation is not None:

@@ -12,7 +12,6 @@ import pandas as pd
 import torch
 from torch import nn
 
-from pyro_ib.core.hooks import Adapts, ChecksFit, ReviewsFit, Screens, TracesPath
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.inference.batches import Batches, Loaded
 from pyro_ib.inference.checkpoint import Checkpoint
@@ -25,7 +24,7 @@ from pyro_ib.inference.sources import batches_for
 from pyro_ib.inference.trainer import Trainer, parameter_groups
 from pyro_ib.utils import checks, screening
 from pyro_ib.utils.buildable import describe
-from pyro_ib.utils.inputs import Inputs, outline, rows_in
+from pyro_ib.utils.inputs import Inputs, rows_in, spec_of
 from pyro_ib.utils.rng import repeatable, seeded
 
 CPU = torch.device("cpu")
@@ -121,8 +120,6 @@ def fit(
     folder = None if checkpoint is None else Path(checkpoint)
     processes, device = Processes.joined(device, named) if distributed else (ALONE, device)
     saved = processes.agreed(None if folder is None or processes.rank else Checkpoint.read(folder))
-    if saved:
-        pair._resuming(saved.settings["model"][0])
     recipe = recipe_for(
         pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
     )
@@ -141,18 +138,17 @@ def fit(
         weights = sample_weight, validation_weight
         train, held_out = batches_for(pair, data, validation, weights, batch_size, fanout, device)
         sample = train.sample()
-    if isinstance(train, Loaded) and rows_in(sample) and isinstance(pair, Screens):
+    if isinstance(train, Loaded) and rows_in(sample):
         with screening.of_a_loader():
             pair.screened(sample, training=True)
-    recipe, epochs = run_length(recipe, train, epochs, held_out is not None, isinstance(pair, TracesPath))
+    recipe, epochs = run_length(recipe, train, epochs, held_out is not None)
     if patience is None:
         patience = recipe.until_flat or max(10, math.ceil(recipe.patience * epochs))
     elif not recipe.monitor or (held_out is None and not recipe.until_flat):
         checks.unused("unless validation data chooses the epoch", patience=True)
 
     pair.to(device)
-    if isinstance(pair, ChecksFit):
-        pair.check_fit(recipe, *sample)
+    pair.check_fit(recipe, *sample)
     elbo, portion = objective_for(pair, recipe, beta, train, held_out, sample, class_weight)
     groups = parameter_groups(pair, sample, recipe, encoder_learning_rate)
     steps = epochs * len(train)
@@ -183,11 +179,10 @@ def fit(
         folder.mkdir(parents=True, exist_ok=True)
     if not pair.trained:
         with seeded(device, seed, 0), repeatable(deterministic):
-            pair._redraw()
-            if isinstance(pair, Adapts):
-                pair.adapt(*sample)
-    pair._mark(True)
-    pair.input_spec, train.processes = outline(sample), processes
+            pair.redraw()
+            pair.adapt(*sample)
+    pair.trained = True
+    pair.input_spec, train.processes = spec_of(sample), processes
     processes.copy_first(pair)
 
     mode = mode_for(pair, train, sample, steps, compile, replay)
@@ -218,11 +213,8 @@ def fit(
 
 
 def _remember(pair: Pair, sample: Inputs, held_out: Batches | None) -> None:
-    """A pair that can have no ``novelty`` still gets its fit, and the reason waits for that call."""
-    try:
-        pair.remember(sample, held_out.sample() if held_out and rows_in(sample) else None)
-    except Exception as error:
-        pair.novelty_reference = f"this pair has no novelty: {error}"
+    if pair.can_remember(sample):
+        pair.remember(sample, held_out.sample() if held_out else None)
 
 
 def _review(pair: Pair, row: Mapping[str, float], rates: list[str], sample: Inputs) -> None:
@@ -234,5 +226,4 @@ def _review(pair: Pair, row: Mapping[str, float], rates: list[str], sample: Inpu
                 "train for longer, or leave beta to its default",
                 stacklevel=3,
             )
-    if isinstance(pair, ReviewsFit):
-        pair.review(row, *sample)
+    pair.review(row, *sample)

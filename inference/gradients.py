@@ -14,7 +14,6 @@ from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from pyro_ib.core.hooks import Anneals
 from pyro_ib.core.pair import Pair
 from pyro_ib.inference.batches import Batch
 from pyro_ib.inference.history import Entries, table_of
@@ -47,7 +46,6 @@ def replayable(pair: Pair, sample: Inputs) -> bool:
     """Whether a step is on a table, where calls cost more than arithmetic, and may be recorded unasked."""
     return (
         all(part.ndim <= 2 if isinstance(part, Tensor) else _constant(part) for part in leaves(sample))
-        and not isinstance(pair, Anneals)
         and not _PYRO_STACK
         and not torch.is_anomaly_enabled()
         and runs_only_our_code(pair)

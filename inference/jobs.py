@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import joblib
 import torch
 
+from pyro_ib.core.autoguides import links
 from pyro_ib.core.pair import Pair
 
 ONE_AT_A_TIME = threading.RLock()
@@ -48,7 +49,7 @@ def each_fit(
     defaults = torch.get_default_dtype(), torch.get_default_device().type != "cpu"
     wanted = (home.type if home.type == "cuda" and not home.index else home) if device is None else device
     calls = [
-        joblib.delayed(_away)(work, _Parcel(pair.cpu(), pair._links()), wanted, number, *defaults)
+        joblib.delayed(_away)(work, _Parcel(pair.cpu(), links(pair)), wanted, number, *defaults)
         for number, (work, pair) in enumerate(jobs)
     ]
     streams = joblib.parallel.get_active_backend()[0].supports_return_generator
@@ -82,4 +83,4 @@ def _away(work: Work, parcel: _Parcel, device: Any, number: int, dtype: torch.dt
         said = [
             (str(each.message), each.category) for each in caught if issubclass(each.category, UserWarning)
         ]
-        return _Parcel(pair.cpu(), pair._links()), result, said, used
+        return _Parcel(pair.cpu(), links(pair)), result, said, used

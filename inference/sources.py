@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from pyro_ib.core.hooks import HasRival, SamplesGraphs, Screens, SplitsGraphs
 from pyro_ib.core.pair import Pair
 from pyro_ib.inference.batches import Batch, Batches, InMemory, Loaded, Sampled
 from pyro_ib.utils import checks
@@ -30,15 +29,13 @@ def batches_for(
         raise ValueError("validation_weight applies to validation data that is given as arrays")
     if not pair.trained or not pair.column_names:
         pair.column_names = column_names(data) or pair.column_names
-    if isinstance(pair, Screens):
-        data = data if loaded else pair.screened(data, training=True)
-        if not (share or validation is None or isinstance(validation, DataLoader)):
-            validation = pair.screened(validation, training=False)
-    if batch_size is not None and not loaded and isinstance(pair, SamplesGraphs):
+    data = data if loaded else pair.screened(data, training=True)
+    if not (share or validation is None or isinstance(validation, DataLoader)):
+        validation = pair.screened(validation, training=False)
+    if batch_size is not None and not loaded and (sampler := pair.sampler(data, fanout)):
         if share or isinstance(validation, DataLoader):
             raise ValueError("a sampled graph is validated on its val_mask, or on another graph")
         _weights((), weights[0]), _weights((), weights[1])
-        sampler = pair.sampler(data, fanout)
         scored = pair.sampler(data if validation is None else validation, fanout, held_out=True)
         if scored is None and validation is not None:
             scored = pair.sampler(validation, fanout)
@@ -51,7 +48,7 @@ def batches_for(
     if batch_size is not None and not rows:
         raise ValueError("batch_size applies to arrays and to one graph; a DataLoader has its own")
     size = batch_size or pair.recipe.batch_size or rows
-    if rows and not isinstance(pair, HasRival) and (tied := pair.structure(inputs).tied):
+    if rows and pair.rival is None and (tied := pair.structure(inputs).tied):
         if validation is not None or (batch_size or rows) < rows:
             raise ValueError(f"this pair takes no validation data or batch_size, because {tied}")
         size = 0
@@ -87,7 +84,7 @@ def split(rows: Any, share: float, order: Tensor) -> tuple[Any, Any]:
 
 
 def _own_validation(pair: Pair, data: Any) -> Inputs:
-    return (isinstance(pair, SplitsGraphs) and pair.held_out(data)) or ()
+    return pair.held_out(data) or ()
 
 
 def _weights(inputs: Inputs, weights: Any) -> Tensor | None:

@@ -15,7 +15,6 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from pyro_ib.core.hooks import Measures
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.elbo import BetaELBO
@@ -201,11 +200,7 @@ def _measure(pair: Pair, data: Any) -> Bounds:
         raise ValueError(
             "no held-out figure ranks this pair's fits; fit one for each beta and compare samples"
         )
-    if isinstance(pair, Measures):
-        bounds = pair.measure(data)
-    else:
-        inputs = pair.checked(data)
-        bounds = pair.bounds(*inputs) if len(inputs) in (1, 2) else pair.bounds(inputs)
+    bounds = pair.measure(data)
     if bounds.relevance is None:
         raise ValueError("a sweep compares fits by what they say of a target, so its data needs labels")
     return bounds

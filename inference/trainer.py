@@ -10,8 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib.core.halves import evaluated
-from pyro_ib.core.hooks import Anneals, Calibrates, GroupsParameters, HasRival, Scores
 from pyro_ib.core.pair import Pair
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.inference import modes
@@ -27,6 +25,7 @@ from pyro_ib.inference.recording import replayer
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import is_ours
 from pyro_ib.utils.inputs import Inputs, rows_in
+from pyro_ib.utils.modules import evaluated
 from pyro_ib.utils.rng import seeded
 
 CHECK_EVERY = 100
@@ -38,21 +37,17 @@ Elsewhere a look would wait for the device, so there is one an epoch. No weight 
 
 def training_inputs(pair: Pair, inputs: Inputs) -> Inputs:
     """Return the arguments of the model and the guide for a batch of the data."""
-    return pair.against_rival(*inputs) if hasattr(type(pair), "against_rival") else inputs  # type: ignore[operator]
+    return pair.against_rival(*inputs)
 
 
 def parameter_groups(pair: Pair, sample: Inputs, recipe: Recipe, encoder_rate: float | None) -> list[Any]:
     """Return Adam's groups. With a rate of its own, the encoder gets its own part of each."""
-    groups = (
-        pair.parameter_groups(*sample)
-        if isinstance(pair, GroupsParameters)
-        else [{"params": list(pair.parameters())}]
-    )
+    groups = pair.parameter_groups(*sample)
     if encoder_rate is None:
         return groups
     pace = checks.number("encoder_learning_rate", encoder_rate, positive=True) / recipe.learning_rate
     guide = set(pair.guide.parameters()) if isinstance(pair.guide, nn.Module) else set()
-    encoder = guide & {each for module in pair._users_modules() for each in module.parameters()} or guide
+    encoder = guide & {each for module in pair.given_modules() for each in module.parameters()} or guide
     if not encoder:
         raise ValueError("encoder_learning_rate needs a guide that is a module with parameters")
     return [
@@ -84,7 +79,7 @@ class Trainer:
     ) -> None:
         self.pair, self.elbo, self.portion, self.recipe = pair, elbo, portion, recipe
         self.steps, self.processes = steps, processes
-        rival = pair.rival if isinstance(pair, HasRival) else None
+        rival = pair.rival
         self.player = Step(pair, self._objective, mode)
         self.rival = None if rival is None else Step(pair, self._rival_objective, mode)
         self.smoothed = [
@@ -94,7 +89,7 @@ class Trainer:
         # Dropout raises the rate in training, so a budget is held on a pass without it.
         self.budgeted = [name for name, policy in elbo._policies.items() if isinstance(policy, DualAscent)]
         self.second_pass = bool(self.budgeted) and modes.has_dropout(pair.guide)
-        self.anneal = pair.anneal if isinstance(pair, Anneals) else None
+        self.anneal = pair.anneal
         self.statistics = modes.with_statistics(pair)
         self.step = self.noise_seed = 0
         self.move: Callable[..., Any] | None = None
@@ -218,7 +213,7 @@ class Trainer:
     def validate(self, batches: Batches, seed: int) -> dict[str, float]:
         """Return the validation means. Every call draws the same noise, so that epochs compare."""
         means, pair = Means(), self.pair
-        if isinstance(pair, Calibrates):
+        if True:
             with pair.evaluating(seed):
                 pair.calibrate(inputs for inputs, _ in batches)
         with pair.evaluating(seed):
@@ -226,7 +221,7 @@ class Trainer:
                 entries = (
                     entries_of(self._terms(batch), batch[0]) if self.recipe.monitor in ("loss", None) else {}
                 )
-                if isinstance(pair, Scores):
+                if True:
                     weight = pair.labelled(*batch[0])
                     entries |= {name: (score, weight) for name, score in pair.scores(*batch[0]).items()}
                 if self.recipe.monitor not in (*entries, None):

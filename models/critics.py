@@ -13,7 +13,7 @@ import torch
 from pyro import distributions as dist
 from torch import Tensor, nn
 
-from pyro_ib.core.hooks import Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.sites import Site
 
 NWJ, INFONCE = "nwj_lower_bound", "infonce_lower_bound"

@@ -10,11 +10,11 @@ from pyro import distributions as dist
 from torch import Tensor, nn
 from torch.distributions.constraints import Constraint, is_dependent
 
-from pyro_ib.core.halves import evaluated
 from pyro_ib.core.sites import base
 from pyro_ib.distributions.codes import pyro_law
 from pyro_ib.nn.scaling import Standardize
 from pyro_ib.utils import checks, screening
+from pyro_ib.utils.modules import evaluated
 
 
 class Likelihood(nn.Module, ABC):

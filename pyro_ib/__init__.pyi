@@ -1,6 +1,6 @@
 from pyro_ib import imitation as imitation
 from pyro_ib import plots as plots
-from pyro_ib.core.hooks import Finding as Finding
+from pyro_ib.core.findings import Finding as Finding
 from pyro_ib.core.pair import Pair as Pair
 from pyro_ib.core.passes import Variable as Variable
 from pyro_ib.core.program import Program as Program

@@ -34,7 +34,7 @@ def run(job: Job, source: Path, view: int) -> None:
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise ValueError(f"{source / folder.PREPROCESSING} is damaged ({reason})") from error
-    if job.command == "predict" and not hasattr(pair, "predict"):
+    if job.command == "predict" and not pair.predicts:
         raise ValueError(f"a {saved['method']} model predicts no target; use embed")
     if view not in range(len(layouts) or 1):
         views = " or ".join(f"{number} (VIEW{number + 1})" for number in range(len(layouts)))
@@ -75,10 +75,8 @@ def _tried(saved: dict[str, Any], pair: Any) -> list[Layout]:
             if len(saved["nodes"] or x[0]) == 0 or x.shape[1] != pair.arguments["in_features"]:
                 raise ValueError("its features are not the model's")
         else:
-            _answers(
-                "predict" if hasattr(pair, "predict") else "embed", saved, pair, view, (x, None, slice(None))
-            )
-    if hasattr(pair, "predict") and len(saved["classes"] or ()) != (pair.arguments["num_classes"] or 0):
+            _answers("predict" if pair.predicts else "embed", saved, pair, view, (x, None, slice(None)))
+    if pair.predicts and len(saved["classes"] or ()) != (pair.arguments["num_classes"] or 0):
         raise ValueError("its classes are not the model's")
     return layouts
 
@@ -98,7 +96,7 @@ def _answers(command: str, saved: dict[str, Any], pair: Any, view: int, part: Pa
     else:
         low, high = tabular.intervals(pair, x, saved["interval_scores"], 0.9).T
         table = pd.DataFrame({"prediction": (low + high) / 2, "lower_90": low, "upper_90": high})
-    if command == "predict" and not isinstance(pair.novelty_reference, str):
+    if command == "predict" and pair.novelty_reference is not None:
         novelty = pair.novelty(x).cpu().numpy()
         table = table.assign(
             rate=pair.rates(x, 16).cpu().numpy(), novelty=novelty, novel=novelty > pair.novelty_threshold

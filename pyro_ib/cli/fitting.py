@@ -176,7 +176,7 @@ def _fitted(
 
 def _posterior(task: Task, pair: Any) -> Any:
     coords: dict[str, Any] = {task.item: task.sources[0].names()[task.shown_rows]}
-    if task.classes and hasattr(pair, "predict"):
+    if task.classes and pair.predicts:
         coords["label" if task.multilabel else "class"] = task.classes
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"drew \d+ times")

@@ -53,7 +53,7 @@ def page(
     posterior: Any,
     swept: Sweep | None,
 ) -> str:
-    history, predicts = tables["history"], hasattr(pair, "predict")
+    history, predicts = tables["history"], pair.predicts
     labels = None if task.y is None else task.y[task.shown_rows]
     if labels is not None and labels.ndim > 1:
         labels = None
@@ -113,7 +113,7 @@ def _dearest(task: Task, posterior: Any, labels: Any) -> pd.DataFrame | None:
 
 
 def _novel(task: Task, pair: Pair, labels: Any) -> pd.DataFrame | None:
-    if isinstance(pair.novelty_reference, str):
+    if pair.novelty_reference is None:
         return None
     novelty = pair.novelty(task.shown[0] if isinstance(task.shown, tuple) else task.shown).cpu().numpy()
     return _highest(task, task.sources[0].names()[task.shown_rows], "novelty (nats)", novelty, labels)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Normal
 
 from pyro_ib.core.draws import BATCH_ROWS, Draws
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.passes import Pass, Traceable, Variable
 from pyro_ib.core.sites import Fixed, Site, base, is_point, traced
 from pyro_ib.information import bounds as figures
 from pyro_ib.information.bounds import Bounds, Figure
@@ -17,9 +17,6 @@ from pyro_ib.information.brackets import bracketed
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs, rows_in, select, spaced_rows
 from pyro_ib.utils.precision import widened
-
-if TYPE_CHECKING:
-    from pyro_ib.core.pair import Pair
 
 NO_RATE = "this pair has no rate for each item: no latent site lies in the rows' plate"
 
@@ -43,7 +40,7 @@ class Measured:
     weighted: bool
     earlier = False
 
-    def __init__(self, pair: "Pair", inputs: Inputs, draws: int, seed: int = 0) -> None:
+    def __init__(self, pair: Traceable, inputs: Inputs, draws: int, seed: int = 0) -> None:
         self.pair, self.inputs, self.seed, self.law = pair, inputs, seed, None
         found = {
             key[0]: each.values for key, each in Draws(pair, inputs, draws, seed).collect(self._read).items()
@@ -181,7 +178,7 @@ def _contrast(run: Pass) -> Variable:
     assert site is not None
     y, known = (each.values for each in run.observed(site))
     law, frame = site["fn"], run.structure.frame(site)
-    if frame.dim != -1 or len(site["cond_indep_stack"]) > 1 + run.source.together:  # type: ignore[union-attr]
+    if frame.dim != -1 or len(site["cond_indep_stack"]) > 1 + run.sampling.together:  # type: ignore[union-attr]
         raise ValueError(f"the relevance for site {site['name']!r} needs its entropy; give entropy=")
     scores = law.log_prob(y.unflatten(0, (-1, *[1] * len(law.batch_shape)))).reshape(len(y), len(y))
     present = known.reshape(len(y), -1).all(-1)

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
 from pyro.infer import infer_discrete
 from torch import Tensor
-from torch.distributions import Categorical
+from torch.distributions import Categorical, Normal
 
 from pyro_ib.core import costs, enumeration
 from pyro_ib.core.handlers import SharedNoise, Unscored
@@ -28,10 +30,71 @@ from pyro_ib.core.sites import (
     plates,
     sized,
 )
+from pyro_ib.core.structure import Structure
 from pyro_ib.utils.inputs import Inputs, rows_in
 
-if TYPE_CHECKING:
-    from pyro_ib.core.draws import Draws
+CHAINS = "identifiable"
+"""The group of variables that mean the same in every fit, whatever rotation its code has."""
+
+
+class NoSiteError(ValueError):
+    """A pair lacks the code or the target that a call is about."""
+
+
+class Traceable(Protocol):
+    """What is needed of a pair to run it and to read its traces. ``Pair`` documents each member."""
+
+    model: Any
+    guide: Any
+    item: str
+    parts: tuple[str, ...]
+    code: str | None
+    target: str | None
+    vectorize: bool
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def checked(self, data: Any) -> Inputs: ...
+
+    def first_batch(self, inputs: Inputs) -> Inputs: ...
+
+    def on_device(self, inputs: Inputs) -> Inputs: ...
+
+    def structure(self, inputs: Inputs) -> Structure: ...
+
+    def evaluating(self, seed: int = 0, *, gradients: bool = False) -> AbstractContextManager[None]: ...
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How all the passes over some data draw their sites.
+
+    Attributes:
+        count: The draws for each item, over all passes.
+        together: Whether one pass makes them all, along a plate of particles.
+        shared: Whether Gaussian codes get one set of mirrored noise vectors. That lowers the error of an
+            average, and makes each row's result independent of the rows around it.
+        blind: Whether sites that the model enumerates are drawn without a look at the targets.
+        batched: Whether the rows come in several batches, which must share each draw of a global latent.
+    """
+
+    pair: Traceable
+    structure: Structure
+    count: int
+    seed: int
+    together: bool
+    shared: bool
+    blind: bool
+    batched: bool
+
+
+@dataclass
+class GlobalDraws:
+    """One draw of the global latents from the guide, and one from the prior, for all batches to share."""
+
+    posterior: dict[str, Tensor] = field(default_factory=dict)
+    prior: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Variable(NamedTuple):
@@ -67,16 +130,27 @@ class Pass:
     """One run of the guide and, when it is asked for, of the model, for some rows and draws."""
 
     def __init__(
-        self, source: "Draws", inputs: Inputs, rows: slice, draws: slice, held: tuple[dict[str, Tensor], ...]
+        self, sampling: Sampling, inputs: Inputs, rows: slice, draws: slice, global_draws: GlobalDraws
     ) -> None:
-        self.source, self.inputs, self.rows, self.draws, self._held = source, inputs, rows, draws, held
-        self.pair, self.structure, self.count = source.pair, source.structure, draws.stop - draws.start
-        noise = (
-            SharedNoise(self.structure, source.count, draws, source.seed) if source.shared else nullcontext()
-        )
-        with SiteTrace() as self._guide_run, self._particles(), Fixed(held[0]), noise:
+        self.sampling = sampling
+        self.pair = sampling.pair
+        self.structure = sampling.structure
+        self.inputs = inputs
+        self.rows = rows
+        self.draws = draws
+        self.count = draws.stop - draws.start
+        self._global_draws = global_draws
+
+        noise = SharedNoise(self.structure, sampling.count, draws, sampling.seed)
+        with (
+            SiteTrace() as self._guide_run,
+            self._particles(),
+            Fixed(global_draws.posterior),
+            noise if sampling.shared else nullcontext(),
+        ):
             self.pair.guide(*inputs)
-        self.guide = self._holding(self._guide_run.sites(), held[0])
+        self.guide = self._guide_run.sites()
+        self._share(self.guide, global_draws.posterior)
 
     @cached_property
     def model(self) -> Sites:
@@ -84,7 +158,7 @@ class Pass:
         program = self._given(poutine.replay(trace=self._guide_run.trace))
         if self.structure.sums:
             drawn = poutine.condition(data={name: site["value"] for name, site in self.guide.items()})
-            scored = Unscored(self.guide, self.source.blind)(self._given(drawn))
+            scored = Unscored(self.guide, self.sampling.blind)(self._given(drawn))
             program = infer_discrete(scored, -2 - self.structure.nesting)
         with SiteTrace() as run:
             program(*self.inputs)
@@ -98,21 +172,25 @@ class Pass:
     @cached_property
     def prior(self) -> Sites:
         """The model's sites when it runs alone. Points that belong to no rate still come from the guide."""
-        given = {
-            n: site["value"] for n, site in self.guide.items() if site["mask"] is False and is_point(site)
+        points = {
+            name: site["value"]
+            for name, site in self.guide.items()
+            if site["mask"] is False and is_point(site)
         }
-        with SiteTrace() as run, self._particles(), Fixed(given | self._held[1]):
+        with SiteTrace() as run, self._particles(), Fixed(points | self._global_draws.prior):
             self.pair.model(*self.inputs)
-        return self._holding(Sites({n: s for n, s in run.sites().items() if n not in given}), self._held[1])
+        sites = Sites({name: site for name, site in run.sites().items() if name not in points})
+        self._share(sites, self._global_draws.prior)
+        return sites
 
     @cached_property
     def targets(self) -> dict[str, Site]:
         """The sites that are observed, or would be if their values were given."""
-        return {
-            name: site
-            for name, site in self.model.items()
-            if not (name in self.guide or enumerated(site) or is_factor(site) or site["infer"].get("hidden"))
-        }
+        return {name: site for name, site in self.model.items() if self._is_target(site)}
+
+    def _is_target(self, site: Site) -> bool:
+        latent = site["name"] in self.guide or enumerated(site)
+        return not (latent or is_factor(site) or site["infer"].get("hidden"))
 
     @property
     def target(self) -> Site | None:
@@ -131,6 +209,52 @@ class Pass:
         """The site that ``encode`` is about."""
         shown = {n: s for n, s in self.latents.items() if self.structure.frame(s) or not self.structure.rows}
         return _chosen(shown, self.pair.code, "code")
+
+    def require_target(self) -> Site:
+        """Return the site that ``predict`` is about, or raise if there is nothing to predict."""
+        if self.target is None:
+            raise NoSiteError("this pair has no target: its model observes no site")
+        if self._predicts_its_prior:
+            raise NoSiteError(
+                f"the model draws {self.target['name']!r} before the code, so it could only predict its "
+                "prior; add a site that observes it given the code"
+            )
+        return self.target
+
+    def require_code(self) -> Site:
+        """Return the site that ``encode`` is about, or raise if there is none."""
+        if self.code is None:
+            raise NoSiteError("this pair has no code: its guide draws no site in the rows' plate")
+        return self.code
+
+    @property
+    def _predicts_its_prior(self) -> bool:
+        """Whether the target comes before the code, and has the same distribution in every row."""
+        if self.target is None or not self.target_comes_first:
+            return False
+        expected = self.expected("", self.target).values
+        return expected.allclose(expected[:, :1])
+
+    @property
+    def predicts_classes(self) -> bool:
+        """Whether ``predicted`` gives the probabilities of classes."""
+        if self.target is None or self._predicts_its_prior:
+            return False
+        return isinstance(base(self.target["fn"]), Categorical)
+
+    @property
+    def code_has_exact_mean(self) -> bool:
+        """Whether the code is Gaussian and the guide's first draw, so that one pass gives its mean."""
+        code = self.require_code()
+        return code is next(iter(self.guide.values())) and isinstance(base(code["fn"]), Normal)
+
+    def predicted(self) -> Variable:
+        """Return what this pass expects of the target."""
+        return self.expected("", self.require_target())
+
+    def encoded(self) -> Variable:
+        """Return what this pass expects of the code."""
+        return self.expected("", self.require_code())
 
     def uncovered(self, site: Site) -> Site:
         """AutoNormal draws a Normal, and then a point at its image. For that point, return the Normal."""
@@ -173,18 +297,22 @@ class Pass:
 
     def expected(self, group: str, site: Site) -> Variable:
         """Return the probabilities of a site's classes, else its mean, else a draw."""
-        law, events = site["fn"], self.event_dims(site)
-        if isinstance(base(law), Categorical):
-            return self.variable(group, site, base(law).probs, (*events, "class"))
+        distribution, events = site["fn"], self.event_dims(site)
+        if isinstance(base(distribution), Categorical):
+            return self.variable(group, site, base(distribution).probs, (*events, "class"))
         try:
-            return self.variable(group, site, law.mean)
+            return self.variable(group, site, distribution.mean)
         except NotImplementedError:
-            return self.variable(group, site, law.sample() if site["is_observed"] else site["value"])
+            return self.variable(group, site, distribution.sample() if site["is_observed"] else site["value"])
 
     def observed(self, site: Site) -> tuple[Variable, Variable]:
         """Return a target's values, and which of them are known, with no axis of draws."""
-        both = (self.variable(*each) for each in (("y", site, site["value"]), ("known", site, known(site))))
-        return tuple(each._replace(dims=each.dims[1:], values=each.values[0]) for each in both)  # type: ignore[return-value]
+
+        def first_draw(group: str, values: Tensor) -> Variable:
+            found = self.variable(group, site, values)
+            return found._replace(dims=found.dims[1:], values=found.values[0])
+
+        return first_draw("y", site["value"]), first_draw("known", known(site))
 
     def log_likelihood(self, site: Site) -> Variable:
         """Return log p of an observed site, which is 0 where it is masked."""
@@ -207,9 +335,11 @@ class Pass:
                 scale /= math.prod(full_size(frame) / frame.size for frame in plates(site))
                 values = self.variable("", site, scale_and_mask(cost.values, scale, site["mask"]), ()).values
                 found.append(values.reshape(*values.shape[:2], -1).sum(-1))
-            elif hasattr(law := self.guide.get(cost.name, site)["fn"], "divergence_by_item"):
-                found.append(law.divergence_by_item(site["fn"])[None])
-        return Variable("", "rate", ("draw", self.pair.item), sum(found[1:], found[0])) if found else None
+            elif hasattr(posterior := self.guide.get(cost.name, site)["fn"], "divergence_by_item"):
+                found.append(posterior.divergence_by_item(site["fn"])[None])
+        if not found:
+            return None
+        return Variable("", "rate", ("draw", self.pair.item), sum(found[1:], found[0]))
 
     @cached_property
     def _scored(self) -> tuple[Sites, dict[str, tuple[Tensor, Site]]]:
@@ -227,17 +357,14 @@ class Pass:
 
         return program
 
-    def _particles(self) -> Any:
-        return self.structure.particles(self.count) if self.source.together else nullcontext()
+    def _particles(self) -> AbstractContextManager[object]:
+        return self.structure.particles(self.count) if self.sampling.together else nullcontext()
 
-    def _holding(self, sites: Sites, held: dict[str, Tensor]) -> Sites:
-        if self.source.batches > 1:
-            held |= {
-                n: s["value"]
-                for n, s in sites.items()
-                if not (s["is_observed"] or self.structure.frame(s) or "per" in s["infer"])
-            }
-        return sites
+    def _share(self, sites: Sites, shared: dict[str, Tensor]) -> None:
+        """Keep this batch's draws of the global latents for the batches that follow."""
+        for name, site in sites.items() if self.sampling.batched else ():
+            if not (site["is_observed"] or self.structure.frame(site) or "per" in site["infer"]):
+                shared[name] = site["value"]
 
 
 def _chosen(sites: dict[str, Site], name: str | None, role: str) -> Site | None:

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from torch.distributions import constraints
 from torch.utils.weak import WeakIdKeyDictionary
 
-_watched: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
+GLIMPSE = 16
+"""How many entries of each parameter are compared, to tell whether it has moved."""
 
 
 class Program(nn.Module):
@@ -47,16 +48,32 @@ class Program(nn.Module):
         3.0
     """
 
-    _role = "program"
+    role = "program"
     """The prefix of the parameters' names, as an optimiser's callbacks and saved state see them."""
-    trained = False
-    """Whether a gradient has reached its weights, or they were loaded from a program of which that holds."""
+    _trained = False
+    _before_training: list[Tensor] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.trained and self not in _watched and torch.is_grad_enabled():
-            _watch(self)
-        announce(self._role, self)
+        if not self._trained and self._before_training is None and torch.is_grad_enabled():
+            self._before_training = self._glimpse()
+        announce(self.role, self)
         return super().__call__(*args, **kwargs)
+
+    @property
+    def trained(self) -> bool:
+        """Whether its weights have moved since it first ran with gradients, or were loaded as trained."""
+        if self._trained or self._before_training is None:
+            return self._trained
+        pairs = zip(self._before_training, self._glimpse(), strict=False)
+        return not all(before.to(now).equal(now) for before, now in pairs)
+
+    @trained.setter
+    def trained(self, trained: bool) -> None:
+        self._trained, self._before_training = trained, None
+
+    def _glimpse(self) -> list[Tensor]:
+        built = (each for each in self.parameters() if not nn.parameter.is_lazy(each))
+        return [each.detach().flatten()[:GLIMPSE].clone() for each in built]
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """Return the weights. Their metadata says whether they are trained."""
@@ -97,22 +114,6 @@ def announce(role: str, module: nn.Module, *_: Any) -> None:
 def _under_jit() -> bool:
     blocked = any(type(handler).__name__ == "BlockMessenger" for handler in _PYRO_STACK)
     return blocked and any(f.f_globals["__name__"] == "pyro.ops.jit" for f, _ in traceback.walk_stack(None))
-
-
-def _watch(program: Program) -> None:
-    """Mark a program as trained at the first backward pass that reaches it, whoever's loop that is in."""
-    owner = weakref.ref(program)
-
-    def mark(_: Tensor) -> None:
-        if (found := owner()) is not None:
-            found.trained = True
-            _watched.discard(found)
-        for handle in handles:
-            handle.remove()
-
-    learning = [each for each in program.parameters() if each.requires_grad and each.is_leaf]
-    handles = [each.register_post_accumulate_grad_hook(mark) for each in learning]
-    _watched.add(program)
 
 
 @effectful(type="param")

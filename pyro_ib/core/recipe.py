@@ -8,6 +8,9 @@ from torch import nn
 
 from pyro_ib.utils import checks
 
+ParameterGroup = dict[str, Any]
+"""Parameters under ``"params"``, with their own settings for Adam."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -36,6 +39,8 @@ class Recipe:
             given neither ``epochs`` nor validation data.
         validate_every: The number of epochs from one validation to the next.
         wait_for_beta: Whether an epoch can be the best only once β has reached its final value.
+        validations: If given, validation and ``path_point`` run at most this often in a fit, in place of
+            ``validate_every``.
 
     Example:
         >>> from dataclasses import replace
@@ -59,6 +64,7 @@ class Recipe:
     until_flat: int | None = None
     validate_every: int = 1
     wait_for_beta: bool = True
+    validations: int | None = None
 
     def __post_init__(self) -> None:
         ends = self.epochs if isinstance(self.epochs, tuple | list) else [self.epochs] * 2
@@ -69,7 +75,7 @@ class Recipe:
             "patience": checks.number("patience", self.patience),
             "steps": checks.count("steps", self.steps, least=0),
         }
-        for name in ("batch_size", "particles", "until_flat", "validate_every"):
+        for name in ("batch_size", "particles", "until_flat", "validate_every", "validations"):
             checked[name] = None if getattr(self, name) is None else checks.count(name, getattr(self, name))
         vars(self).update(checked)
 
@@ -88,7 +94,7 @@ class Recipe:
 
 def by_decay(
     pair: nn.Module, decays: list[tuple[list[Any], float]], otherwise: float
-) -> list[dict[str, Any]]:
+) -> list[ParameterGroup]:
     """Return a group of parameters for each weight decay, and one for the rest."""
     named = {parameter for parameters, _ in decays for parameter in parameters}
     rest = [parameter for parameter in pair.parameters() if parameter not in named]

@@ -1,11 +1,12 @@
-"""How a model and its guide are laid out, found by trial runs on a few rows."""
+"""How a model and its guide are laid out: which plate holds the rows, and what lies outside it."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import pyro
 import torch
-from pyro.infer.autoguide import AutoGuide
 from pyro.poutine.messenger import Messenger
 from pyro.util import check_site_shape
 from torch import Tensor, nn
@@ -23,30 +24,32 @@ from pyro_ib.core.sites import (
     rows_plate,
     traced,
 )
-from pyro_ib.utils.inputs import Inputs, rows_in, select
+from pyro_ib.utils.inputs import Inputs, moved, rows_in, select
 
-FEW, MORE, DRAWS = 2, 3, 5
-"""The rows of the two trial runs, and the particles of a third. No two are equal."""
+PyroProgram = Callable[..., object]
+"""A model or a guide."""
 
 
 @dataclass(frozen=True)
 class Structure:
-    """What the traces say.
+    """What the traces of a batch say.
 
     Attributes:
         rows: The names of the plates that hold the data's rows or nodes.
         nesting: The depth of the plates.
         sums: Whether the model enumerates a site of its own.
+        has_code: Whether the guide draws a site for each row.
         has_globals: Whether any site lies outside the rows' plate.
         counts: Whether the number of labelled items is not simply the number of rows.
-        tied: Why rows cannot be cut into batches, if they cannot.
-        per_batch: The factors and deterministic sites outside those plates that change with the batch.
-        stored: The parameters that lie in Pyro's global store and in neither module.
+        tied: Why the rows cannot be cut into batches, if they cannot.
+        per_batch: The factors and deterministic sites outside the rows' plate that change with the batch.
+        stored: The parameters that lie in Pyro's global store, and not in the pair.
     """
 
     rows: frozenset[str]
     nesting: int
     sums: bool
+    has_code: bool
     has_globals: bool
     counts: bool
     tied: str | None = None
@@ -57,149 +60,173 @@ class Structure:
         """Return the rows' plate, if the site is in it."""
         return next((frame for frame in site["cond_indep_stack"] if frame.name in self.rows), None)
 
-    def particles(self, count: int) -> Any:
+    def particles(self, count: int) -> AbstractContextManager[object]:
         """Return a plate to the left of all others."""
         return pyro.plate(PARTICLES, count, dim=-1 - self.nesting)
 
 
-def read_structure(pair: Any, inputs: Inputs) -> Structure:
-    """Run a pair, in evaluation mode, on two small batches. What differs between them follows the rows."""
-    model, guide, count = pair.model, pair.guide, rows_in(inputs)
-    if unbuilt(pair):
-        traced(model, guide, *pair.on_device(inputs))
-    with _StoredParameters(pair) as watch:
-        if not count:
-            return replace(_of(*traced(model, guide, *pair.on_device(inputs)), 0), stored=watch.names)
+class Run(NamedTuple):
+    """The sites of one run of a guide and its model, on a batch of ``rows`` rows."""
+
+    model: Sites
+    guide: Sites
+    rows: int
+
+    @property
+    def sites(self) -> list[Site]:
+        return [*self.model.values(), *self.guide.values()]
+
+    @property
+    def by_name(self) -> dict[str, Site]:
+        return {**self.guide, **self.model, **self.model.derived}
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for site in self.sites for frame in plates(site)]
+
+    @property
+    def as_long_as_the_batch(self) -> frozenset[str]:
+        return frozenset(frame.name for frame in self.frames if self.rows in (frame.size, frame.full_size))
+
+
+@dataclass(frozen=True)
+class StructureReader:
+    """Runs a model and its guide on a batch, and reads their traces.
+
+    Attributes:
+        owner: The module that holds their parameters.
+        plate: The name of the rows' plate, if it was declared.
+    """
+
+    model: PyroProgram
+    guide: PyroProgram
+    owner: nn.Module
+    device: torch.device
+    plate: str | None
+
+    def whole(self, inputs: Inputs, tied: str | None = None) -> Structure:
+        """Read the structure of data that is never cut: a graph, or rows that are ``tied``."""
+        with _StoredParameters(self.owner) as stored:
+            run = self._run(inputs)
+        return replace(self._layout(run), tied=tied, stored=stored.names)
+
+    def batched(self, inputs: Inputs, batch_size: int) -> Structure:
+        """Read the structure of rows from their first batch.
+
+        If that has several plates, or a site outside its one plate, a batch with one more row is run too.
+        What differs between the two follows the rows.
+        """
+        rows = rows_in(inputs)
+        size = min(rows, batch_size)
         try:
-            first = _checked(pair, select(inputs, torch.arange(FEW, device="cpu") % count))
-            more = select(inputs, torch.arange(1, MORE + 1, device="cpu") % count)
-            second = _checked(pair, more)
-            if shared := _same_shapes(first[1], second[1]):
-                with Fixed(shared):
-                    second = _checked(pair, more)
-            found = _compared(_of(*first, FEW), first, second)
+            with _StoredParameters(self.owner) as stored:
+                first = self._run(select(inputs, slice(size)))
+            structure = replace(self._layout(first), stored=stored.names)
+            if _is_flat(first):
+                return structure
+            longer = select(inputs, torch.arange(1, size + 2, device="cpu") % rows)
+            second = self._run(longer)
         except Exception as error:
-            try:
-                found = _of(*_checked(pair, inputs), count)
-            except Exception:
-                raise error from None
-            found = replace(found, tied="it runs on all the rows alone, as with a parameter for each row")
-    return replace(found, stored=watch.names)
+            error.add_note(
+                "This ran on a batch. If the pair needs all the rows at once, give it full_batch=True."
+            )
+            raise
+        # With the same global latents in both runs, a factor can differ only through the rows.
+        if shared := _draws_of_equal_shape(first.guide, second.guide):
+            with Fixed(shared):
+                second = self._run(longer)
+        return self._compared(structure, first, second)
+
+    def _run(self, inputs: Inputs) -> Run:
+        run = Run(*traced(self.model, self.guide, *moved(inputs, self.device)), rows_in(inputs))
+        for site in run.sites:
+            check_site_shape({**site, "log_prob": site["fn"].log_prob(site["value"])}, float("inf"))
+        require_parallel(run.sites)
+        return run
+
+    def _layout(self, run: Run) -> Structure:
+        main = self._declared_plate(run) or rows_plate(run.model, run.rows)
+        rows = frozenset([main.name] if main else [])
+
+        def in_rows(site: Site) -> bool:
+            return any(frame.name in rows for frame in plates(site))
+
+        observed = [site for site in run.model.values() if site["is_observed"]]
+        outside = [site for site in run.model.values() if not in_rows(site) and "per" not in site["infer"]]
+        return Structure(
+            rows=rows,
+            nesting=max((-frame.dim for frame in run.frames if frame.vectorized), default=0),
+            sums=any(enumerated(site) and name not in run.guide for name, site in run.model.items()),
+            has_code=any(in_rows(run.model.get(name, site)) for name, site in run.guide.items()),
+            has_globals=bool(rows and outside),
+            counts=not observed or any(isinstance(site["infer"].get("per"), Tensor) for site in observed),
+        )
+
+    def _declared_plate(self, run: Run) -> Frame | None:
+        frames = {frame.name: frame for frame in run.frames}
+        if self.plate is not None and self.plate not in frames:
+            raise ValueError(f"plate={self.plate!r} names none of the pair's plates: {', '.join(frames)}")
+        return frames.get(self.plate)
+
+    def _compared(self, structure: Structure, first: Run, second: Run) -> Structure:
+        before, after = first.by_name, second.by_name
+        if before.keys() != after.keys():
+            return replace(
+                structure, tied="its sites change with the number of rows; use a vectorised pyro.plate"
+            )
+        rows = first.as_long_as_the_batch & second.as_long_as_the_batch
+        if self.plate is not None:
+            rows &= {self.plate}
+        if not rows:
+            return replace(structure, tied="no pyro.plate is as long as the data")
+        structure = replace(structure, rows=rows)
+
+        per_batch = set()
+        for name, site in before.items():
+            grows = site["value"].shape != after[name]["value"].shape
+            if name in first.model.derived:
+                if grows:
+                    per_batch.add(name)
+            elif structure.frame(site) is not None:
+                continue
+            elif is_factor(site):
+                if not torch.equal(_log_prob(site), _log_prob(after[name])):
+                    per_batch.add(name)
+            elif grows and "per" not in site["infer"]:
+                return replace(
+                    structure, tied=f"site {name!r} grows with the rows, but lies outside their plate"
+                )
+            elif enumerated(site) and name not in first.guide:
+                return replace(structure, tied=f"the model enumerates {name!r} outside the rows' plate")
+        return replace(structure, per_batch=frozenset(per_batch))
 
 
-def broadcasts(pair: Any, inputs: Inputs, structure: Structure) -> bool:
-    """Whether particles can share one pass. Weights near zero would hide a fault, so others stand in."""
-    faint = [(each, each.data) for each in pair.parameters() if not (each.abs() > 0.01).any()]
-    try:
-        for each, data in faint:
-            each.data = torch.rand_like(data) if data.is_floating_point() else data
-        return _particles_agree(pair, inputs, structure)
-    finally:
-        for each, data in faint:
-            each.data = data
+def _is_flat(run: Run) -> bool:
+    """Whether there is one plate, as long as the batch, and every site lies in it."""
+    names = {frame.name for frame in run.frames}
+    vectorised = all(frame.vectorized for frame in run.frames)
+    inside = all(plates(site) for site in run.sites) and not run.model.derived
+    return len(names) == 1 and names == run.as_long_as_the_batch and vectorised and inside
 
 
-def _particles_agree(pair: Any, inputs: Inputs, structure: Structure) -> bool:
-    """Whether particles along a new plate get the log-probabilities that they get one at a time."""
-    if rows_in(inputs) and not structure.tied:
-        inputs = select(inputs, torch.arange(MORE, device="cpu") % rows_in(inputs))
-    inputs = pair.on_device(inputs)
-    try:
-        with torch.random.fork_rng([]), structure.particles(DRAWS):
-            together = traced(pair.model, pair.guide, *inputs)
-        with Fixed(
-            {n: _last(s["value"], s, s["fn"].event_dim) for each in together for n, s in each.items()}
-        ):
-            alone = traced(pair.model, pair.guide, *inputs)
-        for many, one in zip(together, alone, strict=True):
-            for name, site in many.items():
-                found = _last(site["fn"].log_prob(site["value"]), site, 0)
-                expected = one[name]["fn"].log_prob(one[name]["value"])
-                if found.shape != expected.shape or not found.allclose(expected, 1e-3, 1e-3, equal_nan=True):
-                    return False
-    except Exception:
-        return False
-    return not together[0].derived  # Their values need not say which axis is the particles'.
-
-
-def unbuilt(pair: nn.Module) -> bool:
-    """Whether an AutoGuide has yet to see data, from which it makes its parameters."""
-    return any(isinstance(each, AutoGuide) and each.prototype_trace is None for each in pair.modules())
-
-
-def _last(values: Tensor, site: Site, events: int) -> Tensor:
-    """Return the last particle's entries, in the shape that they have without particles."""
-    depth = max((-frame.dim for frame in plates(site) if frame.vectorized), default=0)
-    particles = next(frame for frame in site["cond_indep_stack"] if frame.name == PARTICLES)
-    if values.ndim - events > -particles.dim:
-        raise ValueError("an axis lies left of the particles")
-    while values.ndim > depth + events:
-        if len(values) > 1 and values.ndim - events != -particles.dim:
-            raise ValueError("an axis lies in no plate")
-        values = values[-1]
-    return values
-
-
-def _checked(pair: Any, inputs: Inputs) -> tuple[Sites, Sites]:
-    both = traced(pair.model, pair.guide, *pair.on_device(inputs))
-    for site in (*both[0].values(), *both[1].values()):
-        check_site_shape({**site, "log_prob": site["fn"].log_prob(site["value"])}, float("inf"))
-    return both
-
-
-def _of(model: Sites, guide: Sites, rows: int) -> Structure:
-    sites = [*model.values(), *guide.values()]
-    require_parallel(sites)
-    observed = [site for site in model.values() if site["is_observed"]]
-    frames, main = [frame for site in sites for frame in plates(site)], rows_plate(model, rows)
-    return Structure(
-        frozenset(frame.name for frame in frames if main and frame.name == main.name),
-        max((-frame.dim for frame in frames if frame.vectorized), default=0),
-        any(enumerated(site) and name not in guide for name, site in model.items()),
-        bool(main)
-        and any(main not in plates(site) and "per" not in site["infer"] for site in model.values()),
-        not observed or any(isinstance(site["infer"].get("per"), Tensor) for site in observed),
-    )
-
-
-def _plates_of(run: tuple[Sites, Sites], size: int) -> frozenset[str]:
-    return frozenset(f.name for each in run for site in each.values() for f in plates(site) if f.size == size)
-
-
-def _same_shapes(first: Sites, second: Sites) -> dict[str, Tensor]:
+def _draws_of_equal_shape(first: Sites, second: Sites) -> dict[str, Tensor]:
     """Return the first run's draws of the sites that do not grow with the rows."""
     shapes = {name: site["value"].shape for name, site in second.items()}
     return {name: site["value"] for name, site in first.items() if site["value"].shape == shapes.get(name)}
 
 
-def _compared(found: Structure, first: tuple[Sites, Sites], second: tuple[Sites, Sites]) -> Structure:
-    before, after = ({**guide, **model, **model.derived} for model, guide in (first, second))
-    if before.keys() != after.keys():
-        return replace(found, tied="its sites change with the number of rows; use a vectorised pyro.plate")
-    rows = _plates_of(first, FEW) & _plates_of(second, MORE)
-    if not rows:
-        return replace(found, tied="no pyro.plate is as long as the data")
-    found, per_batch = replace(found, rows=rows), set()
-    for name, site in before.items():
-        grows = site["value"].shape != after[name]["value"].shape
-        if name in first[0].derived:
-            per_batch |= {name} if grows else set()
-        elif found.frame(site) is None and is_factor(site):
-            logs = (each["fn"].log_prob(each["value"]).sum() for each in (site, after[name]))
-            per_batch |= set() if torch.equal(*logs) else {name}
-        elif found.frame(site) is None and grows and "per" not in site["infer"]:
-            return replace(found, tied=f"site {name!r} grows with the rows, but lies outside their plate")
-        elif found.frame(site) is None and enumerated(site) and name not in first[1]:
-            return replace(found, tied=f"the model enumerates {name!r} outside the rows' plate")
-    return replace(found, per_batch=frozenset(per_batch))
+def _log_prob(site: Site) -> Tensor:
+    return site["fn"].log_prob(site["value"]).sum()
 
 
 class _StoredParameters(Messenger):
-    def __init__(self, pair: nn.Module) -> None:
+    """Collects the names of the parameters that come from Pyro's global store, and not from ``owner``."""
+
+    def __init__(self, owner: nn.Module) -> None:
         super().__init__()
-        self.own = set(map(id, pair.parameters()))
+        self.own = set(map(id, owner.parameters()))
         self.names: tuple[str, ...] = ()
 
-    def _pyro_post_param(self, msg: Any) -> None:
-        if msg["name"] in pyro.get_param_store() and not self.own & set(map(id, msg["args"])):
+    def _pyro_post_param(self, msg: Site) -> None:
+        if msg["name"] in pyro.get_param_store() and self.own.isdisjoint(map(id, msg["args"])):
             self.names += (msg["name"],)

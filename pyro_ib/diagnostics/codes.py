@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from pyro_ib.core.draws import Draws
-from pyro_ib.core.pair import NoSiteError, Pair, require_pair
+from pyro_ib.core.pair import Pair, require_pair
+from pyro_ib.core.passes import NoSiteError, Pass
 from pyro_ib.core.sites import base, is_point
 from pyro_ib.distributions.codes import moments
 from pyro_ib.inference.batches import gathered
@@ -77,7 +78,7 @@ def code_of(pair: Pair, data: Any, most: int) -> Code | None:
     inputs = gathered(pair, data)
     if not inputs:
         return None
-    cut = rows_in(inputs) > most and not pair._tied
+    cut = rows_in(inputs) > most and not pair.structure(pair.completed(inputs, Pass.encoded)).tied
     items = spaced_rows(rows_in(inputs), min(rows_in(inputs), most))
     inputs = select(inputs, items) if cut else inputs
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from pyro_ib.core.hooks import Diagnoses, Finding, SplitsGraphs
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import findings, predictive
 from pyro_ib.diagnostics.codes import code_of
@@ -89,7 +89,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
     code, inputs = code_of(pair, data, CODED), gathered(pair, data)
     if code is not None and len(code.mean) < 8:
         raise ValueError(f"a diagnosis needs at least 8 items, not {len(code.mean)}")
-    training = data if training is None and isinstance(pair, SplitsGraphs) else training
+    training = data if training is None and pair.item == "node" and pair.predicts else training
     found: list[Finding] = []
     khat = None
     with pair.evaluating(seed):
@@ -102,8 +102,7 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
                 each.advice for each in found if each.check in ("active dimensions", "information kept")
             )
             found += findings.chance(held_out, cause() if dead else None)
-        if isinstance(pair, Diagnoses):
-            found += pair.findings(*pair.on_device(_some(pair, inputs, SCORED)))
+        found += pair.findings(*pair.on_device(_some(pair, inputs, SCORED)))
         seen = (
             None
             if training is None

@@ -13,9 +13,8 @@ import torch
 from torch.distributions import Bernoulli, Categorical
 
 from pyro_ib.core.draws import Draws
-from pyro_ib.core.hooks import CHAINS, Exports
 from pyro_ib.core.pair import Pair, require_pair
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.passes import CHAINS, Pass, Variable
 from pyro_ib.core.sites import base, is_point
 from pyro_ib.inference.batches import gathered
 from pyro_ib.utils import checks
@@ -77,7 +76,7 @@ def to_arviz(
     draws, batch_size = checks.count("draws", draws), checks.count("batch_size", batch_size)
 
     def read(run: Pass) -> Iterator[Variable]:
-        for piece in (*variables(run), *(run.pair.variables(run) if isinstance(run.pair, Exports) else ())):
+        for piece in (*variables(run), *run.pair.variables(run)):
             if chains and piece.group in (CHAINS, KNOWN, "observed_data", "posterior_predictive"):
                 yield piece._replace(group="posterior") if piece.group == CHAINS else piece
             elif not chains and (piece.group != CHAINS or piece.name == "probability"):

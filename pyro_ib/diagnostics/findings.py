@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyro_ib.core.hooks import LOWER_BETA, NOTHING, Finding, kept
+from pyro_ib.core.findings import LOWER_BETA, NOTHING, Finding, kept
 from pyro_ib.core.measuring import Measured
 from pyro_ib.core.pair import Pair
 from pyro_ib.core.sites import base

@@ -12,10 +12,9 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical
 
 from pyro_ib.core.draws import Draws
-from pyro_ib.core.hooks import SplitsGraphs
 from pyro_ib.core.measuring import Measured
-from pyro_ib.core.pair import NoSiteError, Pair, require_pair
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.pair import Pair, require_pair
+from pyro_ib.core.passes import NoSiteError, Pass, Variable
 from pyro_ib.core.sites import base
 from pyro_ib.inference.batches import gathered
 from pyro_ib.information.bounds import Figure, mean_and_error
@@ -28,7 +27,7 @@ LEVELS = np.arange(1, 10) / 10
 def held_out(pair: Pair, data: Any, nodes: Any = None) -> Inputs:
     """Return the inputs to score. Of a graph's labels, those of ``nodes`` or of its ``val_mask``."""
     require_pair(pair)
-    if isinstance(pair, SplitsGraphs):
+    if pair.item == "node" and pair.predicts:
         return pair.held_out(data, nodes) or ()
     checks.unused("on this pair's data", nodes=nodes is not None)
     return gathered(pair, data)
@@ -36,7 +35,7 @@ def held_out(pair: Pair, data: Any, nodes: Any = None) -> Inputs:
 
 def measured(pair: Pair, inputs: Inputs, draws: int, seed: int = 0) -> Measured | None:
     """Return the items' log-likelihoods, if the pair has a target and the inputs give some of its values."""
-    if not inputs or not hasattr(pair, "predict") or pair._completed(inputs)[0] is not inputs:
+    if not inputs or not pair.predicts or len(inputs) < len(pair.input_spec or ()):
         return None
     found = Measured(pair, pair.at_prediction(inputs), draws, seed)
     return found if found.law is not None and found.labelled.any() else None

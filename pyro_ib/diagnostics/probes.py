@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from torch import Tensor
 
-from pyro_ib.core.hooks import Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.utils import checks
 
 FOLDS = 3

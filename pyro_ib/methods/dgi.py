@@ -17,9 +17,9 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib.core.hooks import CHAINS, Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.pair import Pair
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.passes import CHAINS, Pass, Variable
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.core.sites import traced
 from pyro_ib.distributions.codes import code_law
@@ -81,7 +81,7 @@ class DGI(Pair):
     model: DGIModel
     guide: DGIGuide
     item = "node"
-    predict = property()  # It has no target, and hasattr says so.
+    predicts = False
 
     def __init__(
         self,

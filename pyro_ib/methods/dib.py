@@ -101,7 +101,10 @@ class DistributedIB(SupervisedRows):
                 average=0.01,
                 patience=1.0,
                 wait_for_beta=False,
+                validations=60,
             ),
+            vectorize=True,
+            full_batch=False,
         )
         self._given_names = [name for name, _ in named]
         by_name = isinstance(groups, Mapping)

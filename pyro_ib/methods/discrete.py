@@ -12,9 +12,9 @@ import torch
 from pyro.distributions import Categorical
 from torch import Tensor
 
-from pyro_ib.core.hooks import CHAINS, NOTHING, Finding, kept
+from pyro_ib.core.findings import NOTHING, Finding, kept
 from pyro_ib.core.pair import Pair
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.passes import CHAINS, Pass, Variable
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.guides.discrete import DiscreteGuide
 from pyro_ib.information.bounds import Bounds, Figure

@@ -8,7 +8,7 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from pyro_ib.core.hooks import Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.measuring import Measured
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.guides.vdb import VDBGuide
@@ -45,7 +45,9 @@ class Discriminator(CodedRows):
         dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size, **ascent)).float()
         recipe = Recipe(dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4)
         model = VDBModel(latent, head, penalty, self._logits)
-        super().__init__(model, VDBGuide(encoder, shape), recipe, max_rate=max_rate)
+        super().__init__(
+            model, VDBGuide(encoder, shape), recipe, max_rate=max_rate, vectorize=True, full_batch=False
+        )
         self.dual = dual
 
     @property

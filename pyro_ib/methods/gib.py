@@ -10,7 +10,7 @@ where AIB is the KL of a layer's neighbours from their prior (the sites ``aib_l`
 code (``xib_l``). Cross-entropy at the site ``y`` stands for the first term.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import wraps
 from typing import Any
 
@@ -265,20 +265,3 @@ class GIB(GraphPair):
 
     def _summary(self, whole: Graph) -> Any:
         return self.guide.summary(whole.to(self.device))
-
-    @classmethod
-    def _restored(cls, **arguments: Any) -> "GIB":
-        from pyro_ib.methods import gib_evidence
-
-        return (GIB if "edge_features" in arguments else gib_evidence.GIB)(**arguments)
-
-    def _resuming(self, described: Mapping[str, Any]) -> None:
-        """Become the network of 0.1.0 to finish a run that the same call began under that release."""
-        from pyro_ib.methods import gib_evidence
-
-        if (
-            described.get("class") == "GIB"
-            and "edge_features" not in described["arguments"]
-            and type(self) is GIB
-        ):
-            gib_evidence.become(self, described["arguments"])

@@ -4,11 +4,9 @@ Its neighbour posterior is a weighted sum of fixed evidence about each pair. The
 writes the files that it reads.
 """
 
-import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-import torch
 from torch import Tensor, nn
 
 from pyro_ib.core.recipe import Recipe, by_decay
@@ -23,11 +21,9 @@ from pyro_ib.models.gib_paper import GIBModel
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.graph_layers import Diffusion
 from pyro_ib.utils import checks
-from pyro_ib.utils.buildable import describe
-from pyro_ib.utils.rng import seeded
 
 
-class GIB(gib.GIB):
+class FirstGIB(gib.GIB):
     """Takes the arguments of ``ib.GIB`` that 0.1.0 had."""
 
     calibrate = None  # type: ignore[assignment]
@@ -118,18 +114,3 @@ class GIB(gib.GIB):
         # To meet a budget, the few weights of the neighbour posterior may have far to go.
         groups[2]["pace"] = 5.0 if self.guide.one_rate else 1.0
         return groups
-
-
-def become(pair: gib.GIB, saved: Mapping[str, Any]) -> None:
-    """Turn a new pair into this network, if it was built by the call that ``saved`` records."""
-    now, then = (inspect.signature(kind).parameters for kind in (gib.GIB, GIB))
-    given = describe(pair)["arguments"]
-    unchanged = (
-        value == saved.get(name, now[name].default)
-        or (name in then and (value, saved[name]) == (now[name].default, then[name].default))
-        for name, value in given.items()
-    )
-    if all(unchanged):
-        with seeded(torch.device("cpu"), 0):
-            earlier = GIB(**saved).to(pair.like)
-        pair.__class__, pair.__dict__ = GIB, earlier.__dict__

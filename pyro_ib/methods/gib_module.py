@@ -9,8 +9,8 @@ from torch.distributions import Bernoulli, Categorical
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from pyro_ib.core.halves import evaluated
 from pyro_ib.core.sites import base
+from pyro_ib.utils.modules import evaluated
 
 
 class EdgeMask(MessagePassing):

@@ -10,9 +10,8 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.distributions import Categorical, Normal
 
-from pyro_ib.core.hooks import CHAINS, NOTHING, Finding
-from pyro_ib.core.pair import NoSiteError
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.findings import NOTHING, Finding
+from pyro_ib.core.passes import CHAINS, NoSiteError, Pass, Variable
 from pyro_ib.core.sites import Sites, base, known, traced
 from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs import reading

@@ -82,7 +82,7 @@ class MIB(MeasuredViews):
         (torch.Size([200, 4]), torch.Size([200, 4]))
     """
 
-    predict = property()  # It has no target, and hasattr says so.
+    predicts = False
 
     def __init__(
         self,
@@ -143,13 +143,10 @@ class MIB(MeasuredViews):
             MIBGuide(encoders, augment, count),
             Recipe(Anneal(1e-4, beta, during=(0.1, 0.8)), 2e-3, epochs=(20, 200), steps=300),
             code="z1",
+            vectorize=True,
+            full_batch=False,
         )
         self.record_arguments(arguments, latent=latent, hidden=hidden, augment=augment)
-
-    @classmethod
-    def _restored(cls, **arguments: Any) -> "MIB":
-        shapes = arguments.pop("features_1"), arguments.pop("features_2"), *arguments.pop("more_features", ())
-        return cls(*shapes, **arguments)
 
     def posterior(self, x: Any, view: int | None = 0) -> TorchDistribution:
         """Return the distribution q(z | x) of each row's code, given one view or all. Nothing is augmented.
@@ -214,7 +211,7 @@ class MIB(MeasuredViews):
         Returns:
             A tensor of shape [rows], in nats. About one validation row in eⁿ scores n or more.
         """
-        return self._novelty((self._view(x, 0),))
+        return self.novelty_of((self._view(x, 0),))
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return how much each row's two codes disagree, as the mean of the KL of each from the other.

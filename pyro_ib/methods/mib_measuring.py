@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
-from pyro_ib.core.hooks import CHAINS, Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.pair import Pair
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.passes import CHAINS, Pass, Variable
 from pyro_ib.core.sites import traced
 from pyro_ib.guides.mib import MIBGuide
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error

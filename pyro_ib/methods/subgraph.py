@@ -19,10 +19,10 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
 from pyro_ib.core.draws import BATCH_ROWS, Draws
-from pyro_ib.core.hooks import CHAINS, Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.measuring import Measured
 from pyro_ib.core.pair import Pair
-from pyro_ib.core.passes import Pass, Variable
+from pyro_ib.core.passes import CHAINS, Pass, Variable
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.graphs.collection import Collector, Graphs
 from pyro_ib.guides.subgraph import COLD, HOT, SubgraphGuide
@@ -132,6 +132,8 @@ class SubgraphIB(Pair):
             SubgraphModel(collect, coins == "nodes", alpha, MixturePrior(latent, components), likelihood),
             SubgraphGuide(collect, body, coins == "nodes", pooling, latent),
             Recipe(beta, 5e-3, epochs=(5, 150), steps=1200, batch_size=64, patience=1.0),
+            vectorize=True,
+            full_batch=False,
         )
         self.record_arguments(arguments, pooling=pooling)
 

@@ -8,10 +8,10 @@ from torch_geometric.explain import Explainer, Explanation
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.nn import MessagePassing
 
-from pyro_ib.core.halves import evaluated
 from pyro_ib.core.sites import base
 from pyro_ib.models.likelihoods import MultiLabelLikelihood
 from pyro_ib.nn.subgraph import Kept, peaks
+from pyro_ib.utils.modules import evaluated
 
 
 class _Socket(MessagePassing):

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib.core.hooks import Finding
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.measuring import Measured
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.distributions.codes import code_law
@@ -134,7 +134,7 @@ class VIB(SupervisedRows):
             recipe = replace(
                 recipe, learning_rate=5e-3, epochs=(20, 200), steps=1200, batch_size=512, particles=1
             )
-        super().__init__(model, guide, recipe, max_rate=max_rate)
+        super().__init__(model, guide, recipe, max_rate=max_rate, vectorize=True, full_batch=False)
         self.record_arguments(arguments, latent=latent, standardize=standardize)
 
     def prepare(self, data: Any) -> Inputs:

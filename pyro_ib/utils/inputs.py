@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +11,19 @@ from torch import Tensor
 from pyro_ib.utils.precision import fitting
 
 Inputs = tuple[Any, ...]
+InputSpec = Sequence[Any]
+"""Inputs with each tensor's type and shape in its place, as text such as ``"float32 150 4"``."""
+
+
+class Sampler(Protocol):
+    """Cuts one graph into minibatches around its ``seeds``."""
+
+    seeds: Tensor
+    graph: Any
+    fanout: Any
+
+    def batch(self, seeds: Tensor) -> Any:
+        """Return the subgraph around some of the seed nodes."""
 
 
 class Ragged(ABC):
@@ -115,23 +128,23 @@ def moved(value: Any, device: torch.device) -> Any:
     return mapped(move, value)
 
 
-def outline(inputs: Inputs) -> Any:
-    """Return the shapes and types of rows as JSON, from which ``blanks`` makes stand-ins."""
+def spec_of(inputs: Inputs) -> InputSpec | None:
+    """Return the shapes and types of rows as JSON, from which ``constants`` makes placeholders."""
     if (inputs and not rows_in(inputs)) or not all(isinstance(part, Tensor) for part in leaves(inputs)):
         return None
     return mapped(lambda part: " ".join([str(part.dtype)[6:], *map(str, part.shape)]), inputs)
 
 
-def blanks(outlined: Any, rows: int | None = None, fill: int = 0) -> Any:
-    """Return constant tensors of an ``outline``'s shapes."""
+def constants(spec: InputSpec, rows: int | None = None, fill: int = 0) -> Inputs:
+    """Return constant tensors of the given types and shapes."""
 
-    def blank(text: str) -> Tensor:
+    def constant(text: str) -> Tensor:
         kind, *sizes = text.split()
         shape = [int(size) for size in sizes]
         shape = [rows, *shape[1:]] if rows and shape else shape
         return torch.tensor(fill, dtype=getattr(torch, kind), device="cpu").expand(shape)
 
-    return mapped(blank, tuple(outlined))
+    return mapped(constant, tuple(spec))
 
 
 def _has_rows(part: Any) -> bool:

@@ -7,13 +7,15 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from pyro_ib.utils.threads import alone
+
 
 @contextmanager
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
     """Draw, on the CPU and on ``device``, from the stream that ``key`` names."""
     seed = int(np.random.SeedSequence(key, spawn_key=[len(key)]).generate_state(1)[0])
     gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
+    with alone(), torch.random.fork_rng(gpus):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):
