@@ -1,10 +1,9 @@
-"""What a release promises, as plain data. Run under that release to record it:
+"""What a release stores, with the answers that it must go on giving. Run under that release to record it:
 
 python -m tests.release tests/fixtures/COMMIT
 """
 
 import contextlib
-import inspect
 import json
 import shlex
 import shutil
@@ -14,18 +13,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyro
 import torch
-import typer
 from typer.testing import CliRunner
 
 import pyro_ib as ib
 from pyro_ib.cli.main import app
 from pyro_ib.methods.vairl import LearntReward
-from tests.cases import blobs, communities, fit, shop, small_vib
+from tests.cases import blobs, ceb, communities, fit, marked_graphs, shop, small_vib
 
 X, Y = blobs(24)
 GRAPH = communities(24, val_mask=torch.arange(24) >= 12)
+IMAGES = torch.rand(12, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+WILD = X.where(torch.arange(24)[:, None] != 5, 40.0)
+"""With a row far out, where the scaling of features is no longer linear."""
+NUMBERS = communities(24, y=X[:, 0], edge_attr=GRAPH.edge_index.T.float() / 24)
 SMALL = {"latent": 2, "hidden": (8,)}
 PAIRS = {
     "vib": (lambda: small_vib(prior=ib.MixturePrior(2, 3)), (X, Y)),
@@ -43,7 +44,26 @@ PAIRS = {
     "vgan": (lambda: ib.VGAN(4, **SMALL), (X,)),
     "reward": (lambda: LearntReward(1, **SMALL), (X[:, :3], Y == 0)),
     "discrete": (lambda: ib.DiscreteIB([[9, 1], [1, 9], [4, 5]], 2), ()),
+    "vib-wild": (small_vib, (WILD, Y)),
+    "vib-images": (lambda: ib.VIB((3, 8, 8), 3, **SMALL), (IMAGES, Y[:12])),
+    "vib-forgetting": (lambda: small_vib(num_groups=2), (X, Y, torch.arange(24) % 2)),
+    "ceb": (lambda: ib.CEB(4, 3, **SMALL), (X, Y)),
+    "dib": (lambda: ib.DistributedIB(4, 3, [[0, 2]], hidden=(8,)), (X, Y)),
+    "dib-regression": (lambda: ib.DistributedIB(4, hidden=(8,)), (X, X[:, 0])),
+    "subgraph": (
+        lambda: ib.SubgraphIB(3, 2, 2, width=4, depth=1, latent=2, components=2),
+        (marked_graphs(12, edge_features=True),),
+    ),
+    "subgraph-nodes": (
+        lambda: ib.SubgraphIB(3, coins="nodes", width=4, depth=2, latent=2, components=2),
+        (marked_graphs(12),),
+    ),
+    "gib-regression": (lambda: ib.GIB(4, edge_features=2, latent=2, components=2), NUMBERS),
+    "mib-three": (lambda: ib.MIB(4, 2, 3, **SMALL), (X, X[:, :2], X[:, 1:])),
+    "vgan-paper": (lambda: ib.VGAN.paper((3, 8, 8), noise=2, width=1), (IMAGES,)),
+    "own": (ceb, (X, Y)),
 }
+ENDS = ("O", "N", "Cl", "C(=O)O", "C(=O)[O-]", "c1ccccc1", "[Hg]C")
 NODES = "--nodes nodes.csv --edges edges.csv"
 RUNS = {
     "vib": ("fit vib shop.csv --target kind", "predict", "shop.csv"),
@@ -52,78 +72,32 @@ RUNS = {
     "gib-bern": (f"fit gib-bern {NODES} --target label", "predict", NODES),
     "gib-cat": (f"fit gib-cat {NODES} --target label", "predict", NODES),
     "dgi": (f"fit dgi {NODES}", "embed", NODES),
+    "vib-columns": ("fit vib columns.csv --target price", "predict", "columns.csv"),
+    "vib-forgetting": ("fit vib longer.csv --target kind --forget gift", "predict", "shop.csv"),
+    "ceb": ("fit ceb shop.csv --target kind", "predict", "shop.csv"),
+    "dib": ("fit dib shop.csv --target price", "predict", "shop.csv"),
+    "subgraph": ("fit subgraph molecules.csv --smiles smiles --target size", "predict", "molecules.csv"),
 }
-
-
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default).split(" at 0x")[0]]
-        for p in parameters
-    ]
-
-
-def signatures():
-    """Every public callable, and the public methods that the library gives each class."""
-    names = {name: getattr(ib, name) for name in ib.__all__}
-    names |= {f"{m}.{n}": getattr(getattr(ib, m), n) for m in ("plots", "imitation") for n in public(m)}
-    found = {name: signature(value) for name, value in names.items() if callable(value)}
-    for name, kind in {**names, "GIB.paper()": type(ib.GIB.paper(1, 2))}.items():
-        for method, value in inspect.getmembers(kind, inspect.isfunction) if inspect.isclass(kind) else ():
-            if not method.startswith("_") and value.__module__.startswith("pyro_ib"):
-                found[f"{name}.{method}"] = signature(value)
-    return found
-
-
-def inherited(name):
-    """Whether a class's method is the very function of ``Pair`` or ``VIB``, whose cases then cover it."""
-    owner, _, method = name.rpartition(".")
-    kind = type(ib.GIB.paper(1, 2)) if owner == "GIB.paper()" else getattr(ib, owner, None)
-    bases = [base for base in (ib.Pair, ib.VIB) if inspect.isclass(kind) and base is not kind]
-    return any(getattr(base, method, None) is getattr(kind, method) for base in bases)
-
-
-def public(module):
-    return getattr(ib, module).__all__
-
-
-def flags(command=None, path="pyro-ib"):
-    command = command or typer.main.get_command(app)
-    found = [f"{path} {flag}" for each in command.params for flag in (*each.opts, *each.secondary_opts)]
-    for name, child in getattr(command, "commands", {}).items():
-        found += flags(child, f"{path} {name}")
-    return found
 
 
 def arguments(data):
     return data if isinstance(data, tuple) else (data,)
 
 
-def names(pair, data):
-    """The names of the weights, of the sites, and of all that goes to ArviZ."""
-    guide = pyro.poutine.trace(pair.guide).get_trace(*arguments(data))
-    model = pyro.poutine.trace(pyro.poutine.replay(pair.model, guide)).get_trace(*arguments(data))
-    found = [f"state {name} {list(value.shape)}" for name, value in pair.state_dict().items()]
-    found += [f"site {name}" for name, site in model.nodes.items() if site["type"] == "sample"]
-    stochastic = getattr(pair.model, "stochastic", True)
-    for kind, pairs in [("one", pair), *[("chains", [pair, pair])] * stochastic]:
-        draws = ib.to_arviz(pairs, data, 2)
-        for group in draws.children if hasattr(draws, "children") else draws.groups():
-            variables = draws[group].data_vars.items()
-            found += [f"{kind} {group} {name} {dict(each.sizes)}" for name, each in variables]
-    return found
-
-
-def answers(pair, data):
+def answers(pair, data, wanted=None):
     """Results that depend on no random stream, or on one that the seed fixes."""
-    calls = ("predict", "encode", "edge_probabilities")
+    calls = ["encode", "edge_probabilities"] + ["predict"] * (not isinstance(pair, ib.MIB | ib.DGI))
     first = arguments(data)[:1]
-    found = {name: getattr(pair, name)(*first).tolist() for name in calls if has(pair, name)}
+    found = {name: answer(pair, name, *first) for name in calls if hasattr(pair, name)}
+    if isinstance(pair, ib.VIB | ib.MIB) and "novelty" in (wanted or ["novelty"]):
+        found["novelty"] = answer(pair, "novelty", *first)
     return found | {"beta": list(pair.beta.values())}
 
 
-def has(pair, name):
-    return hasattr(pair, name) and not (name == "predict" and isinstance(pair, ib.MIB | ib.DGI))
+def answer(pair, name, *first):
+    if isinstance(pair, ib.MIB) and name == "encode":
+        return pair.encode(*first, view=0).tolist()
+    return getattr(pair, name)(*first).tolist()
 
 
 def checkpointed(name, folder, stop=None):
@@ -144,8 +118,31 @@ def command(line):
     assert result.exit_code == 0, result.output
 
 
+def every_kind_of_column():
+    rows = np.arange(40)
+    words = np.array(["late", "parcel", "broken", "kind", "quick", "thanks", "again"])
+    return shop(40).assign(
+        fee=[f"${row % 9}.50" for row in rows],
+        length=[f"{row % 7},25" for row in rows],
+        mass=[f"{row % 11 + 2} kg" for row in rows],
+        share=[f"{row % 13}%" for row in rows],
+        wild=np.where(rows == 2, 9999, rows % 17 / 4),
+        sent=[f"{row % 28 + 1:02}/03/2024" for row in rows],
+        hour=[f"{row % 24:02}:{row % 4 * 15:02}" for row in rows],
+        month=[f"2023-{row % 12 + 1:02}" for row in rows],
+        shade=np.array(["Red", "RED", "blue", "NA"])[rows % 4],
+        remark=[" ".join(words[[row % 7, row % 5, row % 3, row // 7]]) for row in rows],
+    )
+
+
 def write_inputs():
     shop(40).to_csv("shop.csv", index=False)
+    shop(120).to_csv("longer.csv", index=False)
+    every_kind_of_column().to_csv("columns.csv", index=False, sep=";")
+    smiles = [f"{'C' * length}{end}" for length in range(1, 7) for end in ENDS]
+    pd.DataFrame({"smiles": smiles, "size": [len(each) / 3 for each in smiles]}).to_csv(
+        "molecules.csv", index=False
+    )
     table = pd.DataFrame(X.numpy().round(3), columns=list("abcd"))
     table.to_csv("one.csv", index=False)
     (table[["a", "b"]] * 2).to_csv("two.csv", index=False)
@@ -154,12 +151,12 @@ def write_inputs():
 
 
 def record(folder):
-    promises = {"signatures": signatures(), "flags": flags(), "names": {}, "answers": {}, "history": {}}
+    promises = {"answers": {}, "history": {}}
     for name, (_, data) in PAIRS.items():
         pair, history = checkpointed(name, None)
         ib.save(pair, folder / "models" / name)
         checkpointed(name, folder / "checkpoints" / name, stop=2)
-        promises["names"][name], promises["answers"][name] = names(pair, data), answers(pair, data)
+        promises["answers"][name] = answers(pair, data)
         promises["history"][name] = list(history)
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in promises.items())
     (folder / "promises.json").write_text("{" + ",\n".join(lines) + "}\n")

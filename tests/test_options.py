@@ -22,7 +22,7 @@ import pyro_ib as ib
 from pyro_ib.diagnostics.diagnose import Diagnosis
 from pyro_ib.imitation import VAIL, VAIRL, PointMaze, record
 from tests.cases import blobs, communities, fit, marked_graphs, small_vib
-from tests.release import inherited, signatures
+from tests.public import inherited, marked_as_covered, signatures
 
 X, Y = DATA = blobs(30)
 NEW = blobs(30, 1)
@@ -275,7 +275,7 @@ class Given(dict):
 
 
 class Covered(str):
-    """The file and the name of a test that fails when the option is ignored."""
+    """The name of a test that fails when the option is ignored."""
 
 
 IMAGES = torch.rand(3, 1, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -692,7 +692,8 @@ def test_every_public_option_has_a_case():
         if default is not None and not name.startswith(ON_GRAPHS)
     }
     own = {each for each in public if not inherited(each.partition(":")[0])}
-    assert own - BATCH_ARGUMENTS <= set(CASES) <= public
+    assert own - BATCH_ARGUMENTS - marked_as_covered() - set(CASES) == set()
+    assert set(CASES) - public == set()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ names it, is the one step that switches the folder from the old model to the new
 """
 
 import hashlib
+import inspect
 import json
 import os
 import pkgutil
@@ -19,20 +20,21 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from pyro_ib import methods
+from pyro_ib import methods, storage
+from pyro_ib.core.autoguides import unbuilt
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.core.recipe import Recipe
-from pyro_ib.core.structure import unbuilt
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.information.novelty import Usual
+from pyro_ib.storage.format1.pairs import upgraded
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable, describe
 from pyro_ib.utils.files import pack, write_atomically
-from pyro_ib.utils.inputs import blanks
+from pyro_ib.utils.inputs import constants
 from pyro_ib.utils.rng import seeded
 from pyro_ib.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "model.json"
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -61,7 +63,7 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
         ['.json', '.safetensors']
     """
     require_pair(pair)
-    if stored := [name for each in pair._layouts.values() for name in getattr(each, "stored", ())]:
+    if stored := pair.stored_parameters():
         raise ValueError(
             f"nothing was saved: the parameter {stored[0]!r} is in Pyro's global store, not in the pair"
         )
@@ -151,18 +153,21 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
     if hashlib.sha256(path.read_bytes()).hexdigest() != checksum:
         raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
     try:
+        description, tensors = manifest["pair"], safetensors.torch.load_file(path)
+        if manifest["format_version"] == 1:
+            description, tensors = upgraded(description, tensors)
         with (
             seeded(torch.device("cpu"), 0),
             warnings.catch_warnings(action="ignore", category=checks.IgnoredArgumentWarning),
         ):
-            pair = (modules["pair"] if subclass else _build(manifest["pair"], modules)).to(dtype)
+            pair = (modules["pair"] if subclass else _build(description, modules)).to(dtype)
         require_pair(pair)
         pair.input_spec = manifest.get("inputs")
         pair.column_names = {int(place): list(names) for place, names in manifest.get("columns", {}).items()}
         if unbuilt(pair) and pair.input_spec is not None:
-            pair.structure(blanks(pair.input_spec, fill=0))
+            pair.structure(constants(pair.input_spec, fill=0))
+        pair.load_state_dict(tensors)
         with safetensors.safe_open(path, "pt") as file:
-            pair.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118 (no dict)
             if usual := (file.metadata() or {}).get("usual"):
                 pair.novelty_reference = Usual(safetensors.torch.load(b64decode(usual)))
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -170,8 +175,8 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
         if modules:
             raise ValueError(f"the modules given do not fit the model saved in {folder}: {reason}") from error
         raise _damaged(folder, f"{MANIFEST} does not describe its weights ({reason})") from error
-    pair.beta, pair._first_weights = beta, {}
-    pair._mark(bool(manifest.get("trained", True)))
+    pair.beta, pair._initial_weights = beta, None
+    pair.trained = bool(manifest.get("trained", True))
     return pair.to(device).eval()
 
 
@@ -199,8 +204,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 @cache
 def _classes() -> dict[str, Any]:
     """Return what a file may name: the library's own classes, and nothing else."""
-    for module in pkgutil.iter_modules(methods.__path__, f"{methods.__name__}."):
-        import_module(module.name)
+    for package in (methods, storage):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
     found: list[type] = [Buildable]
     for kind in found:
         found += kind.__subclasses__()
@@ -215,8 +221,18 @@ def _build(description: dict[str, Any], modules: dict[str, Any]) -> Any:
         name: _build(value, {}) if isinstance(value, dict) and name not in modules else value
         for name, value in description["arguments"].items()
     }
-    kind = _classes()[description["class"]]
-    return getattr(kind, "_restored", kind)(**{**arguments, **modules})
+    return _called(_classes()[description["class"]], {**arguments, **modules})
+
+
+def _called(kind: type, arguments: dict[str, Any]) -> Any:
+    """Call a constructor with arguments by name, one of which may be its ``*args``."""
+    if kind is dict:
+        return arguments
+    signature = inspect.signature(kind)
+    if unknown := arguments.keys() - signature.parameters.keys():
+        raise ValueError(f"{kind.__name__} has no argument {unknown.pop()!r}")
+    bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+    return kind(*bound.args, **bound.kwargs)
 
 
 def _weights_file(folder: Path, checksum: str) -> Path:

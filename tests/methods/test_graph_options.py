@@ -10,7 +10,7 @@ from torch_geometric.nn import GCNConv
 
 import pyro_ib as ib
 from tests.cases import communities, fit
-from tests.release import inherited, signatures
+from tests.public import inherited, signatures
 from tests.test_options import ON_GRAPHS, plain
 
 GRAPH = communities(30, val_mask=torch.arange(30) >= 15)

@@ -28,7 +28,7 @@ def test_format_1_opens_whole_for_the_other_methods(method):
         k: torch.tensor(v) for k, v in json.loads((FIXTURES / "format-1-others.json").read_text()).items()
     }
     data = stored["x"] if method == "mib" else Data(stored["x"], stored["edge_index"])
-    torch.testing.assert_close(getattr(pair, "predict", pair.encode)(data), stored[method])
+    torch.testing.assert_close(pair.predict(data) if pair.predicts else pair.encode(data), stored[method])
 
 
 def test_float64_and_beta_survive_and_other_files_stay(tmp_path):
@@ -80,8 +80,8 @@ def edit(old, new):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (edit('"format_version": 1', '"format_version": 2'), "version 2, newer .* upgrade"),
-        (edit('"format_version": 1', '"format_version": "one"'), "damaged: its format version"),
+        (edit('"format_version": 2', '"format_version": 2'), "version 3, newer .* upgrade"),
+        (edit('"format_version": 2', '"format_version": "one"'), "damaged: its format version"),
         (edit('"latent": 2', '"latent": 3'), "damaged: model.json does not describe its weights"),
         (edit('"VIB"', '"os.system"'), "'os.system' is unknown"),
         (edit('"dtype"', '"kind"'), "damaged: .* missing or wrong entry"),

@@ -1,0 +1,7 @@
+"""Format 1 of MIB, DGI and the discriminators."""
+
+from pyro_ib.storage.format1.stored import StoredPair
+
+
+def upgrade(stored: StoredPair) -> None:
+    """Nothing has changed."""
