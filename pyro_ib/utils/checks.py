@@ -13,10 +13,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyro_ib.utils.inputs import leaves, spaced
+from pyro_ib.utils.inputs import Ragged, leaves, spaced
+from pyro_ib.utils.sparse import SparseTable
 
 T = TypeVar("T")
 MOST_PAIRED = 8192
+NOT_FINITE = "features must be finite, with no NaN; fill or drop missing values"
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
@@ -75,6 +77,9 @@ def tensor(name: str, value: Any) -> Tensor:
     """Return a NumPy or SciPy array, DataFrame, nested list or tensor as a tensor. What is masked is NaN."""
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, SparseTable):
+        return value.to(torch.device("cpu"))
+    refuse_anndata(name, value)
     try:
         if np.ma.is_masked(value):
             value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
@@ -85,6 +90,15 @@ def tensor(name: str, value: Any) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be a rectangular array of numbers, with no text in it") from None
+
+
+def refuse_anndata(name: str, value: Any) -> None:
+    """Raise for an ``AnnData``, which NumPy would take minutes to walk through."""
+    if hasattr(type(value), "obs_names") and hasattr(type(value), "var_names"):
+        raise ValueError(
+            f"{name} is an AnnData; pass its matrix adata.X, which may be sparse, "
+            "and a column of adata.obs as the target"
+        )
 
 
 def argument(name: str, value: Any, dtype: torch.dtype) -> Any:
@@ -105,9 +119,12 @@ def blurred(values: Tensor, dtype: torch.dtype) -> bool:
     if not reads_values(values):
         return values.dtype == torch.float64
     some = spaced(values, 1000).detach().cpu().double()
-    error = (some - some.to(dtype)).nan_to_num(0, 0, 0).abs().amax(0)
-    spread = (some - some.nanmean(0)).square().nanmean(0).sqrt()
-    return bool(((error > 1e-3 * spread) & (spread > 1e-15 * some.abs().nanmean(0))).any())
+    median = some.nanmedian(0).values
+    distances = (some - median).abs()
+    spread = distances.where(distances > 0, torch.nan).nanmedian(0).values
+    error = (some - some.to(dtype)).nan_to_num(0, 0, 0).abs().median(0).values
+    is_rounding = spread <= 1e-15 * median.abs()
+    return bool(((error > 1e-3 * spread) & ~is_rounding).any())
 
 
 def narrowed(name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -123,7 +140,10 @@ def narrowed(name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
 
 def equal_rows(value: T) -> T:
     """Return nested arrays, having checked that all have the same rows."""
-    lengths = [len(part) for part in leaves(value) if isinstance(part, Tensor) and part.ndim]
+    parts = leaves(value)
+    lengths = [
+        len(part) for part in parts if isinstance(part, Ragged) or (torch.is_tensor(part) and part.ndim)
+    ]
     if len(set(lengths)) > 1 or 0 in lengths:
         raise ValueError(
             f"the arrays must all have the same number of rows, and not be empty; they have {lengths}"
@@ -162,8 +182,25 @@ def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "
         raise ValueError(f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
     x = x.to_dense().to(dtype)
     if reads_values(x) and not x.sum().isfinite():  # The sum needs no copy of the rows.
-        refuse(~x.isfinite(), x, name, "features must be finite, with no NaN; fill or drop missing values")
+        refuse(~x.isfinite(), x, name, NOT_FINITE)
     return x
+
+
+def sparse_features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "x") -> SparseTable:
+    """Return a sparse matrix as finite rows of the given shape, which stay sparse."""
+    table = SparseTable.of(value, dtype)
+    if not len(table):
+        raise ValueError(f"{name} is empty: it has no rows")
+    if table.shape[1:] != tuple(shape):
+        raise ValueError(
+            f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(table.shape)}"
+        )
+    if not np.isfinite(table.matrix.data).all():
+        entries = table.matrix.tocoo()
+        first = np.isfinite(entries.data).argmin()
+        where = [int(entries.row[first]), int(entries.col[first])]
+        raise ValueError(f"{name}{where} is {entries.data[first]:g}: {NOT_FINITE}")
+    return table
 
 
 def weights(name: str, value: Any, count: int, each: str) -> Tensor:

@@ -18,6 +18,10 @@ FAR = 25
 """A cell is outlying at this many times the distance from the median within which 95% of its column lies."""
 JUDGED, FEW = 2000, 5
 """The rows that a column's spread is read from, and the fewest cells off its median that can show one."""
+WILD_GAP = 20
+"""A target is wild at this many times the distance from the median of the furthest usual one."""
+FEWEST_USUAL = 10
+"""Fewer targets off their median do not show what is usual."""
 
 
 class OutlierWarning(UserWarning):
@@ -113,6 +117,33 @@ def tamed_graph(data: Any, dtype: torch.dtype) -> Any:
     return data
 
 
+def wild_targets(y: Tensor) -> Tensor:
+    """Return the places of the values in ``y``, [rows], that a wide gap parts from all others, worst first.
+
+    A long tail has no such gap. A code such as -9999, or a slipped decimal point, has one.
+    """
+    y = y.detach().cpu().double()
+    distances, places = (y - y.nanmedian()).abs().nan_to_num(0).sort(descending=True, stable=True)
+    differing = int((distances > 0).sum())
+    most = min(int((~y.isnan()).sum()) // 4, differing - FEWEST_USUAL)
+    if most < 1:
+        return places[:0]
+    gaps = (distances[:most] > WILD_GAP * distances[1 : most + 1]).nonzero()
+    return places[: int(gaps.max()) + 1] if len(gaps) else places[:0]
+
+
+def refuse_wild_targets(y: Tensor, name: str = "y") -> None:
+    """Raise if a few of the numeric targets, [rows] or [rows, outputs], would decide the whole fit."""
+    for output, values in enumerate(y.reshape(len(y), -1).T):
+        if rows := wild_targets(values).tolist():
+            where = [rows[0], output] if y.ndim > 1 else [rows[0]]
+            others = f", as are {len(rows) - 1} more" if len(rows) > 1 else ""
+            raise ValueError(
+                f"{name}{where} is {values[rows[0]].item():g}, far from all other targets{others}; "
+                "correct it, drop its row, or fit the targets' logarithm if it is real"
+            )
+
+
 def require_classes(y: Tensor, classes: int) -> None:
     """Speak up where -1, which marks an unlabelled row, looks meant as a class."""
     seen = y[y >= 0].unique().tolist()
@@ -139,21 +170,32 @@ def column_names(data: Any) -> dict[int, list[Any]]:
 
 
 def in_order(part: Any, names: Sequence[Any] | None) -> Any:
-    """Return a DataFrame with the fitted columns in the fitted order."""
-    if not names or not isinstance(part, pd.DataFrame) or not {*names} & {*part.columns}:
+    """Return a DataFrame with the fitted columns in the fitted order. Other data is read by position.
+
+    A name is found whatever its case and the spaces around it. A frame whose columns are only numbered is
+    read by position too, unless the fitted ones had the same numbers.
+    """
+    if not names or not isinstance(part, pd.DataFrame):
         return part
     if len(names) == part.shape[1] and {*names} == {*part.columns}:
         return part[list(names)]
-    if not isinstance(names[0], str):
-        return part  # Numbers shift when a file has no header and lacks its target.
-    if len(names) == part.shape[1] and all(
-        a == b or b not in names for a, b in zip(names, part, strict=True)
-    ):
-        return part  # Some were renamed where they stand.
-    lacking, extra = [n for n in names if n not in part], [n for n in part if n not in names]
+    if not isinstance(names[0], str) or part.columns.inferred_type == "integer":
+        return part
+    given = {folded(name): name for name in part.columns}
+    fitted = {folded(name): name for name in names}
+    if given.keys() == fitted.keys() and len(fitted) == len(names) == part.shape[1]:
+        return part[[given[key] for key in fitted]]
+    lacking = [name for name in names if name not in part]
+    extra = [name for name in part if name not in names]
     raise ValueError(
-        f"the columns are not those that were fitted: {lacking[:5]} are missing and {extra[:5]} are new"
+        f"the columns are not those that were fitted: {lacking[:5]} are missing and {extra[:5]} are new; "
+        "rename them, or pass frame.to_numpy() to go by position"
     )
+
+
+def folded(name: object) -> str:
+    """Return a column's name without its case and the spaces around it."""
+    return str(name).strip().casefold()
 
 
 def aligned(data: Any, columns: Mapping[int, Sequence[Any]]) -> Any:
