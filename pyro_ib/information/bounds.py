@@ -98,10 +98,24 @@ class Bounds:
         printer.text(str(self))
 
 
-def mean_and_error(values: Tensor) -> tuple[float, float]:
-    """Return the mean of one value for each item, and its standard error (NaN for a single item)."""
+def mean_and_error(values: Tensor, units: Tensor | None = None) -> tuple[float, float]:
+    """Return the mean of one value for each item, and its standard error (NaN for a single unit).
+
+    Args:
+        units: A number for each item, shared by those that depend on each other. The error then counts these.
+    """
     values = widened(values)
-    return values.mean().item(), values.std().item() / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    mean = values.mean()
+    deviations = values - mean
+    if units is not None:
+        members = units.unique(return_inverse=True)[1].cpu()
+        deviations = deviations.new_zeros(int(members.max()) + 1, device="cpu").index_add(
+            0, members, deviations.cpu()
+        )
+    count = len(deviations)
+    if count < 2:
+        return mean.item(), math.nan
+    return mean.item(), math.sqrt(deviations.square().sum().item() * count / (count - 1)) / len(values)
 
 
 def divergence(posterior: Distribution, prior: Distribution, draws: Tensor) -> Tensor:

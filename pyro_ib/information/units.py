@@ -81,6 +81,15 @@ def units_of(data: object, groups: object = None, ordered: bool | None = None) -
     return Units(kind, together)
 
 
+def unit_labels(data: object, groups: object = None, ordered: bool | None = None) -> Tensor | None:
+    """Return each row's unit for ``mean_and_error``, or ``None`` for data without rows, such as one graph."""
+    if not rows_in(data) and not arguments_of(data):
+        if groups is not None or ordered:
+            raise ValueError("groups and ordered apply to rows, and this data has none")
+        return None
+    return units_of(data, groups, ordered).labels
+
+
 def group_numbers(groups: object, rows: int) -> np.ndarray:
     """Check a user's groups, and number them."""
     labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups)
