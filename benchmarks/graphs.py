@@ -22,6 +22,7 @@ MUSAE = {
     **{f"Twitch {each}": (f"twitch/{each}", "new_id", "mature") for each in ("PTBR", "ES", "RU")},
     "Chameleon": ("chameleon/chameleon", "id", "target"),
 }
+HETEROPHILOUS = {"Minesweeper": "minesweeper", "Actor": "actor", "Chameleon, filtered": "chameleon_filtered"}
 
 
 @cache
@@ -31,6 +32,10 @@ def load(folder: Path, name: str) -> Data:
         return unlike_neighbours() if name == "unlike" else few_telling_features()
     if name in MUSAE:
         return musae(folder / "plain_graphs", name)
+    if name in HETEROPHILOUS:
+        return heterophilous(folder / "heterophilous" / f"{HETEROPHILOUS[name]}.npz")
+    if name == "Airports":
+        return airports(folder / "airports")
     if name.endswith(" rewired"):
         return with_edges_across_classes(load(folder, name.removesuffix(" rewired")))
     if name not in PLANETOID:
@@ -71,6 +76,27 @@ def attacked(folder: Path, graph: str, attack: str, size: str) -> Data:
             for part in ("train", "val", "test")
         },
     )
+
+
+def heterophilous(path: Path) -> Data:
+    """Return one of Platonov et al.'s graphs, with the first of its splits."""
+    stored = np.load(path)
+    return Data(
+        x=torch.tensor(stored["node_features"]).float(),
+        edge_index=to_undirected(remove_self_loops(torch.tensor(stored["edges"]).long().T)[0]),
+        y=torch.tensor(stored["node_labels"]).long(),
+        **{f"{part}_mask": torch.tensor(stored[f"{part}_masks"][0]) for part in ("train", "val", "test")},
+    )
+
+
+def airports(folder: Path) -> Data:
+    """Return the US airports, whose one feature is the log of the degree. Half are for training."""
+    labels = pd.read_csv(folder / "labels-usa-airports.txt", sep=" ", index_col=0).iloc[:, 0]
+    names = np.loadtxt(folder / "usa-airports.edgelist", dtype=int)
+    ends = torch.tensor(labels.index.get_indexer(names.ravel())).view(-1, 2).T
+    edge_index = to_undirected(remove_self_loops(ends)[0])
+    x = edge_index[0].bincount(minlength=len(labels)).log1p()[:, None]
+    return Data(x=x, edge_index=edge_index, y=torch.tensor(labels.to_numpy()), **split(len(x), 0.5, 0.25))
 
 
 def unlike_neighbours(nodes: int = 2000, classes: int = 5, alike: float = 0.1) -> Data:
