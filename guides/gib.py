@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.graphs import reading
-from pyro_ib.graphs.candidates import Graph
-from pyro_ib.graphs.evidence import SELF
+from pyro_ib.graphs.candidates import SELF, Graph
 from pyro_ib.graphs.nearest import TOPICS
-from pyro_ib.graphs.plan import Plan, beside_nodes
+from pyro_ib.graphs.plan import Plan, without_node_axis
+from pyro_ib.guides.gib_paper import neighbor_posterior
 from pyro_ib.nn.likeness import Standardised, Sums, Topics, Usual, likeness, unit
 from pyro_ib.nn.spreading import SIDE_WEIGHT, NodeEncoder, Spreading
 from pyro_ib.utils.modules import evaluated
@@ -66,13 +66,15 @@ class TrustGuide(Program):
         super().__init__()
         prepare: Any = plan.prepare
         self.plan, self.rates = plan, ("total", "total") if one_rate else ("aib", "xib")
-        self.encoder = encoder if plan.xib else None  # Without a code, the model encodes.
+        self.encoder = encoder if plan.xib_layers else None  # Without a code, the model encodes.
         self.shared = encoder, spreading
         self.topics = Topics(len(encoder.linear.weight), TOPICS)
         self.gate = Gate(
             spreading.heads, prepare.hops + bool(prepare.similar), prepare.edge_features, plan.sampling.alpha
         )
-        self.log_scales = nn.ParameterDict({str(n): torch.full_like(encoder.bias, -2.0) for n in plan.xib})
+        self.log_scales = nn.ParameterDict(
+            {str(n): torch.full_like(encoder.bias, -2.0) for n in plan.xib_layers}
+        )
         self.norms = nn.ModuleList(Standardised() for _ in range(plan.depth + 1))
         self.usual = Usual(0.0, 0.0, 0.0)  # The energy, and the agreement of topics and of codes.
         self.register_buffer("attr_unit", torch.tensor([[0.0], [1.0]]).repeat(1, prepare.edge_features))
@@ -95,9 +97,9 @@ class TrustGuide(Program):
             scores = [first + second for first, second in zip(by_topic, by_state, strict=True)]
             draws = self._neighbors(number, graph, scores, moods)
             last = number == plan.depth
-            if last and number in plan.xib:
+            if last and number in plan.xib_layers:
                 code = spreading.mixed(spreading(code, graph.hops, draws))
-            if number in plan.xib:
+            if number in plan.xib_layers:
                 law = diagonal_normal(code.unsqueeze(-2), self.log_scales[str(number)].exp()).to_event(1)
                 infer = {"rate": self.rates[1], "per": graph.measured(), "dims": ["code_head", "latent"]}
                 with nodes, nullcontext() if graph.counted is None else pyro.poutine.mask(mask=graph.counted):
@@ -144,23 +146,23 @@ class TrustGuide(Program):
                 each[graph.batch[hop.row]] if graph.graphs > 1 else each for each in moods
             )
             odds = gate.bias[:, index, None] + familiar * score - doubt
-            if hop.attr is not None:
-                odds = odds + gate.attr @ ((hop.attr - self.attr_unit[0]) / self.attr_unit[1]).T
+            if hop.edge_attr is not None:
+                odds = odds + gate.attr @ ((hop.edge_attr - self.attr_unit[0]) / self.attr_unit[1]).T
             chance = as_edge = trust * odds.sigmoid()
             if not index and plan.prepare.similar:
                 # A pair that is both linked and similar has one coin, whose weight is the sum of the two.
-                as_similar, side = familiar * gate.bias[:, -1:].sigmoid(), SIDE_WEIGHT * hop.near
+                as_similar, side = familiar * gate.bias[:, -1:].sigmoid(), SIDE_WEIGHT * hop.similar
                 chance = chance.lerp(
                     as_similar, side / (side + self.shared[1].weights(hop)).where(side > 0, 1)
                 )
                 as_edge = as_edge.lerp(as_similar, side / (side + 1))
             chance = chance.clamp(1e-6, 1 - 1e-6)
             logits = chance.logit() if plan.sampling.draws is None else chance.log() * (hop.kind != SELF)
-            law = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
+            law = neighbor_posterior(plan.sampling, logits, hop)
             dims = [f"head_{number}", plan.candidate_dims[index]]
             infer = {"rate": self.rates[0], "per": graph.measured(), "dims": dims, "as_edge": as_edge}
-            with pyro.poutine.mask(mask=number in plan.aib):
-                draws.append(beside_nodes(pyro.sample(name, law, infer=infer)))
+            with pyro.poutine.mask(mask=number in plan.aib_layers):
+                draws.append(without_node_axis(pyro.sample(name, law, infer=infer)))
         return draws
 
     def _evidence(self, graph: Graph) -> Evidence:
@@ -169,7 +171,7 @@ class TrustGuide(Program):
         sources = [whole.x if isinstance(whole.x, Tensor) else whole.x.values, whole.hops[0].weight]
         if any(each.requires_grad for each in sources):
             return self._read(whole)
-        found = reading.remembered(
+        found = reading.cached(
             [*sources, self.topics.basis, self.shared[1].unit], Evidence, lambda: self._read(whole)
         )
         if not graph.origin:
@@ -189,5 +191,5 @@ class TrustGuide(Program):
 
         topics = centred(self.topics(graph.x))
         energy, topics = Sums.of(topics.square().sum(-1), batch, graph.graphs), unit(topics)
-        cosines = likeness(unit(centred(topics + hop.times(hop.near, topics))), graph.hops, weights)
+        cosines = likeness(unit(centred(topics + hop.times(hop.similar, topics))), graph.hops, weights)
         return Evidence(cosines, energy, Sums.of(cosines[0][0], batch[hop.row], graph.graphs, weights))

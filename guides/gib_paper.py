@@ -1,160 +1,144 @@
-"""The encoder side of the Graph Information Bottleneck."""
+r"""The guide of the Graph Information Bottleneck, as its authors' code has it. It never reads a label.
+
+Layer l maps the nodes' states, at first their features, linearly to messages h, in a branch for each hop t.
+Attention on the messages gives the neighbours' posterior, and the drawn neighbours' messages are summed:
+
+.. math::
+    s_{vu} &= \text{LeakyReLU}(a \cdot [h_v, h_u]) \\
+    Z_A^{l,t} &\sim \text{Bernoulli}(\text{sigmoid}(s_{vu})), \text{ or k draws from softmax}_u(s_{vu}) \\
+    [\mu_v, \rho_v] &= \sum_u Z_{A,vu}^{l,t} h_u + b \\
+    Z_{X,v}^{l,t} &\sim N(\mu_v, \text{softplus}(\rho_v)^2) \quad \text{if } l \in S_X
+
+With Bernoulli neighbours the sum is divided by the number of v's candidates. Outside S_X, the sum is itself
+the next state. The draws of Z_A are relaxed (Gumbel-softmax) unless the pair is built with ``hard=True``, but
+their KL is always the exact one of the discrete distributions.
+
+Each site adds its KL from the prior r of ``models/gib_paper.py``, divided by ``infer["per"]``, to the rate
+that ``infer["rate"]`` names. The divisors are the authors', so that their values of β carry over. For N
+nodes, L layers, H heads and :math:`E_t` candidates at hop t, with each KL summed over all of a site:
+
+.. math::
+    AIB &= \sum_{l \in S_A} \sum_t KL(q(Z_A^{l,t}) \| r) / (L k) \quad \text{for categorical neighbours} \\
+    AIB &= \sum_{l \in S_A} \sum_t KL(q(Z_A^{l,t}) \| r) / (L E_t) \quad \text{for Bernoulli neighbours} \\
+    XIB &= \sum_{l \in S_X} \sum_t [\log q(Z_X^{l,t}) - \log r(Z_X^{l,t})] / (N H)
+
+So the categorical AIB is a sum over the nodes, not a mean. XIB is estimated at the draw, since the KL from a
+mixture has no closed form. ``fit`` raises β_A and β_X from 0 to 0.01 and 0.001.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pyro
 import torch
-from pyro.distributions import Normal, TorchDistribution
+from pyro import distributions as dist
+from pyro import poutine
 from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, softplus
 
 from pyro_ib.core.program import Program
-from pyro_ib.distributions import kernels
-from pyro_ib.distributions.codes import diagonal_normal
+from pyro_ib.distributions.neighbors import BernoulliNeighbors, CategoricalNeighbors, Neighbors
 from pyro_ib.graphs.candidates import Candidates, Graph
-from pyro_ib.graphs.evidence import COLUMNS, SELF
-from pyro_ib.graphs.plan import Plan, beside_nodes
-from pyro_ib.nn.graph_layers import GraphLayer
+from pyro_ib.graphs.plan import Plan, Sampling, with_node_axis, without_node_axis
+from pyro_ib.nn.graph_layers import GraphLayer, joined_codes
+
+LARGEST_LOG_ODDS = math.log(99)
+"""The authors keep a Bernoulli probability within [0.01, 0.99]."""
 
 
-class GIBGuide(Program):
-    r"""In each layer, :math:`Z_A^l \sim q(Z_A \mid A, Z_X^{l-1})`, then :math:`Z_X^l \sim N(\mu, \sigma^2)`.
+class PaperGuide(Program):
+    """Draws each layer's neighbours and, in the layers of S_X, its codes.
 
-    It never reads a label.
+    Args:
+        layers: All L layers. The weights of those up to the last code belong here. The others are the model's
+            decoder, whose messages the attention reads too.
+        scorers: The attention of each layer.
     """
 
-    one_rate = False
-
-    def __init__(
-        self,
-        plan: Plan,
-        layers: Sequence[GraphLayer],
-        scorers: Sequence[nn.Module],
-        coders: Mapping[str, nn.Module],
-    ) -> None:
+    def __init__(self, plan: Plan, layers: Sequence[GraphLayer], scorers: Sequence["Attention"]) -> None:
         super().__init__()
         self.plan = plan
-        self.layers = nn.ModuleList(layers[: plan.encoded])
-        self.scorers, self.coders = nn.ModuleList(scorers), nn.ModuleDict(coders)
-        # The layers above the last code belong to the model; attention only looks at their messages.
-        self._all_layers = tuple(layers)
+        self.layers = nn.ModuleList(layers[: plan.last_code_layer])
+        self.all_layers = tuple(layers)
+        self.scorers = nn.ModuleList(scorers)
 
     def forward(self, data: Any) -> None:
         plan = self.plan
         graph = plan.prepare(data, next(self.parameters()))
-        nodes, state = pyro.plate("nodes", graph.nodes, dim=-1), graph.x
-        aib, xib = ("total", "total") if self.one_rate else ("aib", "xib")
-        attends = not plan.prepare.with_evidence
-        for number, (layer, scorer) in enumerate(zip(self._all_layers, self.scorers, strict=True), 1):
-            messages: Any = layer.messages(state) if attends or number <= plan.encoded else None
-            draws = []
-            for name, dim, hop, logits in zip(
-                plan.neighbor_sites(number),
-                plan.candidate_dims,
-                graph.hops,
-                scorer(messages, graph.hops),
-                strict=True,
-            ):
-                posterior = plan.sampling.posterior(logits.unsqueeze(-3) if logits.ndim > 2 else logits, hop)
-                per = self._authors_count(graph, hop) if plan.authors_units else graph.measured()
-                infer = {"rate": aib, "per": per, "dims": [f"head_{number}", dim]}
-                with pyro.poutine.mask(mask=number in plan.aib):
-                    draws.append(beside_nodes(pyro.sample(name, posterior, infer=infer)))
-            if number <= plan.encoded or (attends and number < plan.depth):
-                state = layer.gather(messages, graph.hops, draws)
-            if number in plan.xib:
-                laws = zip(plan.code_sites(number), self.coders[str(number)](state), strict=True)
-                per = graph.measured() * (layer.heads if plan.authors_units else 1)
-                infer = {"rate": xib, "per": per, "dims": ["code_head", "latent"]}
-                with nodes, nullcontext() if graph.counted is None else pyro.poutine.mask(mask=graph.counted):
-                    state = plan.joined([pyro.sample(name, law, infer=infer) for name, law in laws])
+        nodes = pyro.plate("nodes", graph.nodes, dim=-1)
 
-    def _authors_count(self, graph: Graph, hop: Candidates) -> Any:
-        """They sum categorical terms over the whole graph's nodes, and average coins over edges."""
-        if draws := self.plan.sampling.draws:
-            return self.plan.depth * draws * graph.share
-        return self.plan.depth * (len(hop) if hop.counted is None else hop.counted.sum())
+        state = graph.x
+        for number, (layer, attention) in enumerate(zip(self.all_layers, self.scorers, strict=True), 1):
+            messages = layer.messages(state)
+            neighbors = self.sample_neighbors(number, attention(messages, graph.hops), graph)
+            if number in plan.xib_layers:
+                with nodes, counted_nodes(graph):
+                    sums = layer.propagate(messages, graph.hops, neighbors)
+                    state = self.sample_codes(number, sums, layer.heads, graph)
+            elif number < plan.depth:  # The last layer's output is the model's to compute.
+                state = layer.propagate(messages, graph.hops, neighbors)
+
+    def sample_neighbors(self, number: int, scores: Sequence[Tensor], graph: Graph) -> list[Tensor]:
+        """Draw Z_A at each hop. A layer outside S_A is masked, so its draws cost nothing."""
+        plan = self.plan
+        neighbors = []
+        for hop, (name, candidates) in enumerate(zip(plan.neighbor_sites(number), graph.hops, strict=True)):
+            logits = scores[hop]
+            if plan.sampling.draws is None:
+                logits = logits.clamp(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+                per = plan.depth * candidates.measured()
+            else:
+                per = plan.depth * plan.sampling.draws * graph.share  # The share is 1, but in a minibatch.
+            posterior = neighbor_posterior(plan.sampling, logits, candidates)
+            infer = {"rate": "aib", "per": per, "dims": [f"head_{number}", plan.candidate_dims[hop]]}
+            with poutine.mask(mask=number in plan.aib_layers):
+                neighbors.append(without_node_axis(pyro.sample(name, posterior, infer=infer)))
+        return neighbors
+
+    def sample_codes(self, number: int, sums: Tensor, heads: int, graph: Graph) -> Tensor:
+        """Draw Z_X in each branch, and return all of a node's codes end to end."""
+        names = self.plan.code_sites(number)
+        branches = sums.unflatten(-1, (len(names), heads, 2, -1)).unbind(-4)
+        infer = {"rate": "xib", "per": graph.measured() * heads, "dims": ["code_head", "latent"]}
+        codes = []
+        for name, branch in zip(names, branches, strict=True):
+            loc, raw_scale = (half.contiguous() for half in branch.unbind(-2))
+            posterior = dist.Normal(loc, softplus(raw_scale) + 1e-10, validate_args=False).to_event(2)
+            codes.append(pyro.sample(name, posterior, infer=infer))
+        return joined_codes(codes)
 
 
-class EvidenceScorer(nn.Module):
-    """A candidate's log-odds, as a learnt weighted sum of the evidence about the pair.
+class Attention(nn.Module):
+    """The score of a candidate u of v: LeakyReLU(a · [h_v, h_u]), with an ``a`` for each hop and head."""
 
-    For categorical draws the score is the log of that probability, and 0 for the node itself. A draw
-    then falls on each candidate in proportion to the weight that coins would give it on average.
-    """
-
-    def __init__(self, heads: int, categorical: bool) -> None:
+    def __init__(self, hops: int, heads: int, width: int) -> None:
         super().__init__()
-        self.categorical = categorical
-        self.weight = nn.Parameter(torch.empty(heads, len(COLUMNS)))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        # The softmax of categorical draws already discounts for degree.
-        start = {**COLUMNS, "edge": 2.0, "similar": -3.6, "degree": -0.2} if self.categorical else COLUMNS
-        with torch.no_grad():
-            self.weight.normal_(0, 0.1).add_(self.weight.new_tensor(list(start.values())))
-
-    def forward(self, messages: Tensor | None, hops: Sequence[Any]) -> list[Tensor]:
-        odds = [self.weight @ hop.evidence.T for hop in hops]
-        if not self.categorical:
-            return odds
-        return [
-            nn.functional.logsigmoid(each) * (hop.kind != SELF) for each, hop in zip(odds, hops, strict=True)
-        ]
-
-
-class AttentionScorer(nn.Module):
-    """The authors' score of an edge u → v: LeakyReLU(a · [h_v, h_u]), with an ``a`` for each hop and head."""
-
-    def __init__(self, hops: int, heads: int, width: int, categorical: bool) -> None:
-        super().__init__()
-        self.limit = None if categorical else math.log(99)  # Coins stay within [0.01, 0.99].
         self.weight = nn.Parameter(torch.empty(hops, heads, 2, width))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = math.sqrt(6 / (self.weight.shape[1] + 2 * self.weight.shape[3]))
-        nn.init.uniform_(self.weight, -bound, bound)
+        _, heads, _, width = self.weight.shape
+        glorot_bound = math.sqrt(6 / (heads + 2 * width))
+        nn.init.uniform_(self.weight, -glorot_bound, glorot_bound)
 
     def forward(self, messages: Tensor, hops: Sequence[Candidates]) -> list[Tensor]:
+        """Map messages, [..., hops, heads, nodes, width], to each hop's scores, [..., heads, candidates]."""
         scores = []
-        for hop, ends in zip(hops, (self.weight @ messages.mT).unbind(-4), strict=True):
-            target, source = ends.unbind(-2)
-            if target.ndim == 2 and kernels.pays(target, len(target) * len(hop)):
-                score = kernels.SumOfEnds.apply(target.T, source.T, hop).T
-            else:
-                shape = (*target.shape[:-1], -1)
-                score = target.gather(-1, hop.row.expand(shape)) + source.gather(-1, hop.column.expand(shape))
-            score = nn.functional.leaky_relu(score, 0.2)
-            scores.append(score.clamp(-self.limit, self.limit) if self.limit else score)
+        for candidates, of_nodes in zip(hops, (self.weight @ messages.mT).unbind(-4), strict=True):
+            as_target, as_source = of_nodes.unbind(-2)
+            scores.append(leaky_relu(candidates.sum_of_ends(as_target, as_source), 0.2))
         return scores
 
 
-class NoisyCoder(nn.Linear):
-    """A Gaussian of event shape [1, width], with a node's state as its mean and a learnt deviation."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, width)
-
-    def forward(self, state: Tensor) -> list[TorchDistribution]:  # type: ignore[override]
-        state = state.unsqueeze(-2)
-        return [diagonal_normal(state, nn.functional.softplus(super().forward(state)) + 1e-5).to_event(1)]
+def neighbor_posterior(sampling: Sampling, logits: Tensor, candidates: Candidates) -> Neighbors:
+    """Return Bernoulli(sigmoid(logits)) for each candidate, or k draws from each node's softmax."""
+    if sampling.draws is None:
+        return BernoulliNeighbors(with_node_axis(logits), candidates, sampling.temperature)
+    return CategoricalNeighbors(with_node_axis(logits), candidates, sampling.draws, sampling.temperature)
 
 
-class SplitCoder(nn.Module):
-    """Reads each head of each branch as a mean and, through softplus, a deviation."""
-
-    def __init__(self, hops: int, heads: int) -> None:
-        super().__init__()
-        self.shape = (hops, heads, 2, -1)
-
-    def forward(self, state: Tensor) -> list[TorchDistribution]:
-        halves = [branch.unbind(-2) for branch in state.unflatten(-1, self.shape).unbind(-4)]
-        softplus = nn.functional.softplus
-        return [
-            Normal(loc.contiguous(), softplus(raw.contiguous()) + 1e-10, validate_args=False).to_event(2)
-            for loc, raw in halves
-        ]
+def counted_nodes(graph: Graph) -> AbstractContextManager[object]:
+    """In a minibatch, mask the codes of the nodes that are there only to send messages."""
+    return nullcontext() if graph.counted is None else poutine.mask(mask=graph.counted)

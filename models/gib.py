@@ -10,7 +10,7 @@ from pyro_ib.core.program import Program
 from pyro_ib.distributions.mixture import GaussianMixture
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.plan import Plan
-from pyro_ib.models.gib_paper import neighbors_from_prior
+from pyro_ib.models.gib_paper import sample_prior_neighbors
 from pyro_ib.models.likelihoods import Likelihood
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.spreading import NodeEncoder, Spreading
@@ -41,8 +41,8 @@ class TrustModel(Program):
     ) -> None:
         super().__init__()
         self.plan, self.spreading, self.likelihood = plan, spreading, likelihood
-        self.encoder = None if plan.xib else encoder
-        names = [plan.code_sites(number)[0] for number in plan.xib]
+        self.encoder = None if plan.xib_layers else encoder
+        names = [plan.code_sites(number)[0] for number in plan.xib_layers]
         self.priors = nn.ModuleDict(
             {name: BroadMixture(len(encoder.bias), components, spread=0.3) for name in names}
         )
@@ -60,10 +60,10 @@ class TrustModel(Program):
         plan, spreading = self.plan, self.spreading
         code: Any = self.encoder and self.encoder(graph, spreading.weights(graph.hops[0]))
         for number in range(1, plan.depth + 1):
-            draws = neighbors_from_prior(plan, number, spreading.heads, graph, self.temperatures)
+            draws = sample_prior_neighbors(plan, number, spreading.heads, graph, self.temperatures)
             for name in plan.code_sites(number):
                 with nodes:
                     code = pyro.sample(name, self.priors[name]().expand([1]).to_event(1)).squeeze(-2)
-        if plan.depth in plan.xib:  # The guide has spread it already.
+        if plan.depth in plan.xib_layers:  # The guide has spread it already.
             return code.expand(spreading.steps + 1, *code.shape)
         return spreading(code, graph.hops, draws)

@@ -1,67 +1,113 @@
-"""The decoder side of the Graph Information Bottleneck."""
+r"""The model of the Graph Information Bottleneck, as its authors' code has it.
 
+A graph has N nodes. The *candidates* of a node at hop t are the nodes at distance t from it; with a single
+hop, they include the node itself. There are L layers, of which those in S_A pay for their neighbours and
+those in S_X end in a code. By default L = 2, there are two hops, S_A = {1, 2} and S_X = {1}.
+
+==============  ============================================  ==========================================
+Site            Value                                         Prior r, or likelihood
+==============  ============================================  ==========================================
+``aib_l_hopt``  how often each candidate is drawn, in each    k uniform draws for each node and head, or
+                head of layer l; every layer has these sites  Bernoulli(α) for each candidate and head
+``xib_l_hopt``  for l in S_X, each node's code in each head   a learnt mixture of diagonal Gaussians for
+                of the branch of hop t                        each site, shared by its nodes and heads
+``y``           each node's class, observed where labelled    Categorical, from the last code and the
+                                                              neighbours of the layers above it
+==============  ============================================  ==========================================
+
+With a single hop the names lack ``_hopt``. The loss is
+
+.. math:: -\frac{1}{n} \sum_{v \text{ labelled}} E_q \log p(y_v \mid Z) + \beta_A AIB + \beta_X XIB,
+
+for n labelled nodes. ``guides/gib_paper.py`` defines q, and the two rates AIB and XIB.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyro
+import torch
 from pyro import distributions as dist
+from pyro import poutine
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
-from pyro_ib.graphs.candidates import Graph
-from pyro_ib.graphs.plan import Plan, beside_nodes
-from pyro_ib.nn.graph_layers import GraphLayer
+from pyro_ib.distributions.neighbors import BernoulliNeighbors, CategoricalNeighbors, Neighbors
+from pyro_ib.graphs.candidates import Candidates, Graph
+from pyro_ib.graphs.plan import Plan, Sampling, without_node_axis
+from pyro_ib.models.priors import MixturePrior
+from pyro_ib.nn.graph_layers import GraphLayer, joined_codes
 
 
-class GIBModel(Program):
-    r"""Draws every layer's neighbours and code from their priors, then decodes the last code.
-
-    .. math:: Z_A^l \sim Q(Z_A), \quad Z_X^l \sim \sum_i w_i N(\mu_i, \sigma_i^2), \quad
-              y \sim p(y \mid Z_X^m, Z_A^{m+1}, \ldots, Z_A^L), \quad m = \max S_X
+class PaperModel(Program):
+    """Draws every layer's neighbours and code from their priors, and decodes the last code.
 
     It reads the features only if S_X is empty.
+
+    Args:
+        layers: All L layers. Those above the last code are the decoder, and their weights belong here.
+        priors: The prior of each code site, by the site's name.
+        readout: A linear map to the logits if the last layer ends in a code, and otherwise the identity.
     """
 
     def __init__(
-        self,
-        plan: Plan,
-        heads: Sequence[int],
-        priors: Mapping[str, nn.Module],
-        code_heads: int,
-        layers: Sequence[GraphLayer],
-        readout: nn.Module,
+        self, plan: Plan, layers: Sequence[GraphLayer], priors: Mapping[str, MixturePrior], readout: nn.Module
     ) -> None:
         super().__init__()
-        self.plan, self.heads, self.code_heads = plan, tuple(heads), code_heads
-        self.priors, self.layers, self.readout = nn.ModuleDict(priors), nn.ModuleList(layers), readout
+        self.plan = plan
+        self.priors = nn.ModuleDict(priors)
+        self.layers = nn.ModuleList(layers[plan.last_code_layer :])
+        self.all_layers = tuple(layers)
+        self.readout = readout
 
     def forward(self, data: Any) -> Tensor:
-        plan, like = self.plan, next(self.parameters()).detach()
+        plan = self.plan
+        like = next(self.parameters()).detach()
         graph = plan.prepare(data, like)
-        nodes, state, decoder = pyro.plate("nodes", graph.nodes, dim=-1), graph.x, iter(self.layers)
-        for number in range(1, plan.depth + 1):
-            draws = neighbors_from_prior(plan, number, self.heads[number - 1], graph, like)
-            if number in plan.xib:
+        nodes = pyro.plate("nodes", graph.nodes, dim=-1)
+
+        state = graph.x
+        for number, layer in enumerate(self.all_layers, 1):
+            neighbors = sample_prior_neighbors(plan, number, layer.heads, graph, like)
+            if number in plan.xib_layers:
                 with nodes:
-                    state = plan.joined([self._code(name) for name in plan.code_sites(number)])
-            elif number > plan.encoded:
-                layer: Any = next(decoder)
-                state = layer.gather(layer.messages(state), graph.hops, draws)
-        law = dist.Categorical(logits=self.readout(state), validate_args=False)
+                    state = joined_codes([self.sample_code(name, layer) for name in plan.code_sites(number)])
+            elif number > plan.last_code_layer:
+                state = layer.propagate(layer.messages(state), graph.hops, neighbors)
+
+        likelihood = dist.Categorical(logits=self.readout(state), validate_args=False)
         with nodes:
             if graph.y is None:
-                return pyro.sample("y", law)
-            known = graph.y >= 0
-            return pyro.sample("y", law.mask(known), obs=graph.y.clamp(min=0), infer={"per": known.sum()})
+                return pyro.sample("y", likelihood)
+            labelled = graph.y >= 0
+            mean_over_labelled = {"per": labelled.sum()}
+            return pyro.sample(
+                "y", likelihood.mask(labelled), obs=graph.y.clamp(min=0), infer=mean_over_labelled
+            )
 
-    def _code(self, name: str) -> Tensor:
-        return pyro.sample(name, self.priors[name]().expand([self.code_heads]).to_event(1))
+    def sample_code(self, name: str, layer: GraphLayer) -> Tensor:
+        """Draw each head's code independently from the site's mixture, [..., nodes, heads, latent]."""
+        mixture = self.priors[name]()
+        return pyro.sample(name, mixture.expand([layer.code_heads]).to_event(1))
 
 
-def neighbors_from_prior(plan: Plan, number: int, heads: int, graph: Graph, like: Tensor) -> list[Tensor]:
-    """Hold one layer's neighbour sites, one for each hop."""
-    draws = []
-    for name, hop in zip(plan.neighbor_sites(number), graph.hops, strict=True):
-        with pyro.poutine.mask(mask=number in plan.aib):
-            draws.append(beside_nodes(pyro.sample(name, plan.sampling.prior(heads, hop, like))))
-    return draws
+def sample_prior_neighbors(plan: Plan, number: int, heads: int, graph: Graph, like: Tensor) -> list[Tensor]:
+    """Draw one layer's neighbours at each hop. A layer outside S_A is masked, so its draws cost nothing."""
+    neighbors = []
+    for name, candidates in zip(plan.neighbor_sites(number), graph.hops, strict=True):
+        prior = neighbor_prior(plan.sampling, heads, candidates, like)
+        with poutine.mask(mask=number in plan.aib_layers):
+            neighbors.append(without_node_axis(pyro.sample(name, prior)))
+    return neighbors
+
+
+def neighbor_prior(sampling: Sampling, heads: int, candidates: Candidates, like: Tensor) -> Neighbors:
+    """Return Bernoulli(α) for each candidate, or k uniform draws among each node's candidates."""
+    if sampling.draws is None:
+        log_odds = like.new_full([1, 1], math.log(sampling.alpha / (1 - sampling.alpha)))
+        return BernoulliNeighbors(log_odds.expand(heads, len(candidates)), candidates, sampling.temperature)
+    log_probs = -torch.log(candidates.row_sizes().to(like)).index_select(0, candidates.row)
+    return CategoricalNeighbors(
+        log_probs.expand(heads, -1), candidates, sampling.draws, sampling.temperature, normalised=True
+    )

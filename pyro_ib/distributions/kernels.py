@@ -1,6 +1,7 @@
 """Hand-written forward and backward passes for the hot spots of a graph step on the CPU.
 
-Each has a plain twin in torch operations, which runs everywhere else and is its oracle in the tests.
+Each has a plain twin in torch operations, which runs everywhere else, is given the same noise, and is its
+oracle in the tests. A kernel is used only at sizes where it is at least 1.5 times as quick as its twin.
 """
 
 import math
@@ -72,32 +73,24 @@ def _log_sum_exp(rows: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | 
     return [totals.log_().add_(peaks, alpha=1 / BITS), for_rows, for_weight, for_bias]
 
 
-def uniform(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Return noise in (0, 1) from NumPy's quickest generator, which torch's own stream seeds."""
-    stream, count = np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))), math.prod(shape)
-    bits = torch.from_numpy(stream.random_raw((count + 1) // 2).view(np.int32))[:count]
-    # 23 random bits under the exponent of 1 are a float in [1, 2).
-    above = bits.bitwise_and_(0x7FFFFF).bitwise_or_(0x3F800000).view(torch.float32)
-    return above.sub_(1 - 2.0**-24).to(dtype).view(shape)
-
-
 class SoftDraws(torch.autograd.Function):
     """The sum of Gumbel-softmax draws at temperature 1, within each node's candidates.
 
     There a draw is p / E over its node's total, for exponential noise E. With heads as the last axis,
-    totals are embedding bags. ``logits`` are log-probabilities, [heads, candidates].
+    totals are embedding bags. ``logits`` are log-probabilities, [heads, candidates], and ``uniform`` is the
+    noise, [draws, heads, candidates].
     """
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, count: int, row: Tensor, starts: Tensor) -> Tensor:
-        chances = (BITS * logits.T).contiguous().clamp_(min=-50).exp2_()
-        spare, ctx.draws = torch.empty_like(chances), []
-        for _ in range(count):
-            draw = uniform(chances.shape, chances.dtype)
+    def forward(ctx: Any, logits: Tensor, uniform: Tensor, row: Tensor, starts: Tensor) -> Tensor:
+        probs = (BITS * logits.T).contiguous().clamp_(min=-50).exp2_()
+        spare, ctx.draws = torch.empty_like(probs), []
+        for noise in uniform:
+            draw = packed(noise.T)
             np.log(draw.numpy(), out=draw.numpy())  # This is −E, whose sign cancels.
-            torch.div(chances, draw, out=draw)
-            ctx.draws.append(draw.mul_(_rows(_bags(draw, starts).reciprocal_(), row, spare)))
-        total = reduce(Tensor.add_, ctx.draws[1:], chances.copy_(ctx.draws[0]))
+            torch.div(probs, draw, out=draw)
+            ctx.draws.append(draw.mul_(take_rows(segment_sums(draw, starts).reciprocal_(), row, spare)))
+        total = reduce(Tensor.add_, ctx.draws[1:], probs.copy_(ctx.draws[0]))
         ctx.save_for_backward(total, row, starts)
         return total.T
 
@@ -107,25 +100,9 @@ class SoftDraws(torch.autograd.Function):
         (total, row, starts), upstream = ctx.saved_tensors, packed(upstream.T)
         gradient, spare = upstream * total, torch.empty_like(total)
         for draw in ctx.draws:
-            pulled = _bags(torch.mul(draw, upstream, out=spare), starts)
-            gradient.addcmul_(draw, _rows(pulled, row, spare), value=-1)
+            pulled = segment_sums(torch.mul(draw, upstream, out=spare), starts)
+            gradient.addcmul_(draw, take_rows(pulled, row, spare), value=-1)
         return gradient.T, None, None, None
-
-
-class Divergence(torch.autograd.Function):
-    """``(own.exp() * (own - prior)).sum()`` for log-probabilities [candidates, heads] and a fixed prior."""
-
-    @staticmethod
-    def forward(ctx: Any, own: Tensor, prior: Tensor) -> Tensor:
-        chances = (BITS * own).exp2_()
-        shares = (own - prior).mul_(chances)
-        ctx.save_for_backward(chances.add_(shares))
-        return shares.sum()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return ctx.saved_tensors[0] * upstream, None
 
 
 class LogSoftmax(torch.autograd.Function):
@@ -135,32 +112,17 @@ class LogSoftmax(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, row: Tensor, starts: Tensor) -> Tensor:
         logits = logits - logits.max()
         weights = (BITS * logits).exp2_()
-        totals = _bags(weights, starts)
+        totals = segment_sums(weights, starts)
         ctx.save_for_backward(weights, totals, row, starts)
-        return logits.sub_(_rows(totals.log(), row))
+        return logits.sub_(take_rows(totals.log(), row))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         (weights, totals, row, starts), upstream = ctx.saved_tensors, upstream.contiguous()
-        return upstream.addcmul(weights, _rows(_bags(upstream, starts) / totals, row), value=-1), None, None
-
-
-class SumOfEnds(torch.autograd.Function):
-    """``target[row] + source[column]`` for [nodes, heads] and the pattern of a graph's candidates."""
-
-    @staticmethod
-    def forward(ctx: Any, target: Tensor, source: Tensor, pattern: Any) -> Tensor:
-        ctx.pattern = pattern
-        return _rows(target, pattern.row).add_(_rows(source, pattern.column))
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
-        pattern, upstream = ctx.pattern, upstream.contiguous()
         return (
-            _bags(upstream, pattern.row_starts),
-            _bags(upstream, pattern.column_starts, pattern.by_column),
+            upstream.addcmul(weights, take_rows(segment_sums(upstream, starts) / totals, row), value=-1),
+            None,
             None,
         )
 
@@ -182,15 +144,16 @@ class PReLU(torch.autograd.Function):
         return torch.ops.aten.leaky_relu_backward(upstream, x, slope.item(), False), for_slope.view_as(slope)
 
 
-def _bags(entries: Tensor, starts: Tensor, order: Tensor | None = None) -> Tensor:
+def segment_sums(entries: Tensor, starts: Tensor, order: Tensor | None = None) -> Tensor:
+    """Sum the rows of ``entries``, taken in ``order``, over the stretches that begin at ``starts``."""
     order = _counting(len(entries)) if order is None else order
     return torch.nn.functional.embedding_bag(
         order, entries.detach().ravel().view(entries.shape), starts, mode="sum"
     )
 
 
-def _rows(table: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-    """NumPy copies short rows three times as fast."""
+def take_rows(table: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """Return ``table[index]``. NumPy copies short rows three times as fast."""
     given = packed(table).numpy()
     return torch.from_numpy(given.take(index.numpy(), 0, None if out is None else out.numpy(), "clip"))
 

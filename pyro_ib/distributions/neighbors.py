@@ -1,14 +1,13 @@
-"""Discrete laws over a ragged list of candidate neighbours.
+"""Discrete distributions over a ragged list of candidate neighbours.
 
 A value has shape [..., heads, candidates] and says how often each candidate was drawn. Draws are
 whole numbers that carry the gradient of their mean (straight-through). With a ``temperature`` they
-are relaxed instead; ``log_prob`` and the KL are those of the discrete law either way.
+are relaxed instead; ``log_prob`` and the KL are those of the discrete distribution either way.
 """
 
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -34,7 +33,7 @@ class Ragged(Protocol):
 
 
 class Neighbors(TorchDistribution):
-    """What the two laws share. ``logits`` is [..., heads, candidates]."""
+    """What the two distributions share. ``logits`` is [..., heads, candidates]."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.independent(constraints.nonnegative, 2)
@@ -51,12 +50,12 @@ class Neighbors(TorchDistribution):
 
     @property
     def probs(self) -> Tensor:
-        """Each candidate's chance in one toss or one draw."""
+        """Each candidate's probability in one draw."""
         raise NotImplementedError
 
     @property
     def inclusion(self) -> Tensor:
-        """Each candidate's chance of being drawn at all."""
+        """Each candidate's probability of being drawn at all."""
         return self.probs
 
     def divergences(self, prior: "Neighbors") -> Tensor:
@@ -76,7 +75,7 @@ class Neighbors(TorchDistribution):
 
 
 class BernoulliNeighbors(Neighbors):
-    """A coin for each candidate."""
+    """A Bernoulli variable for each candidate."""
 
     @property
     def probs(self) -> Tensor:
@@ -150,18 +149,18 @@ class CategoricalNeighbors(Neighbors):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self.shape(torch.Size(sample_shape))
-        if (
-            self.temperature == 1
-            and len(shape) == 2
-            and kernels.pays(self.logits, self.draws * shape.numel())
-        ):
-            sets = self.sets
-            return kernels.SoftDraws.apply(self.logits.expand(shape), self.draws, sets.row, sets.row_starts)
         if self.temperature is not None:
-            gumbel = self._uniform((self.draws, *shape)).clamp_(min=1e-20).log_().neg_().log_().neg_()
-            return _softmax((self.logits + gumbel) / self.temperature, self.sets).sum(0)
+            return self._relaxed(self._uniform((self.draws, *shape)).clamp_(min=1e-20), self.temperature)
         mean = self.mean
         return self._counts(mean.detach().expand(shape)) + (mean - mean.detach())
+
+    def _relaxed(self, uniform: Tensor, temperature: float) -> Tensor:
+        """Return the sum of the Gumbel-softmax draws that this noise, [draws, ...], makes."""
+        sets = self.sets
+        if temperature == 1 and uniform.ndim == 3 and kernels.pays(self.logits, uniform.numel()):
+            return kernels.SoftDraws.apply(self.logits, uniform, sets.row, sets.row_starts)
+        gumbel = uniform.log_().neg_().log_().neg_()
+        return _softmax((self.logits + gumbel) / temperature, sets).sum(0)
 
     def _counts(self, mean: Tensor) -> Tensor:
         """Draw by inverting one cumulative sum over the whole list, in which each node owns a stretch."""
@@ -195,10 +194,7 @@ class CategoricalNeighbors(Neighbors):
 @register_kl(CategoricalNeighbors, CategoricalNeighbors)
 def _kl(posterior: Neighbors, prior: Neighbors) -> Tensor:
     batch = torch.broadcast_shapes(posterior.batch_shape, prior.batch_shape)
-    own, counted = posterior.logits, getattr(posterior.sets, "counted", None)
-    plain = counted is not None or own.ndim > 2 or prior.logits.ndim > 2 or prior.logits.requires_grad
-    if isinstance(posterior, CategoricalNeighbors) and not plain and kernels.pays(own, own.numel()):
-        return (posterior.draws * kernels.Divergence.apply(own.T, prior.logits.T)).expand(batch)
+    counted = getattr(posterior.sets, "counted", None)  # A minibatch pays for some of its nodes only.
     shares = posterior.divergences(prior)
     return (shares if counted is None else shares * counted).sum((-2, -1)).expand(batch)
 
@@ -221,29 +217,3 @@ def _log_softmax(logits: Tensor, sets: Ragged) -> Tensor:
             return kernels.LogSoftmax.apply(logits.T, sets.row, sets.row_starts).T
     logits = _below_peak(logits, sets)
     return logits - sets.row_sums(logits.exp()).gather(-1, sets.row.expand(logits.shape)).log()
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Which law a network draws its neighbours from: ``draws`` categorical draws, or else coins."""
-
-    draws: int | None
-    alpha: float
-    temperature: float | None
-
-    def posterior(self, logits: Tensor, sets: Ragged) -> Neighbors:
-        if self.draws is None:
-            return BernoulliNeighbors(logits, sets, self.temperature)
-        return CategoricalNeighbors(logits, sets, self.draws, self.temperature)
-
-    def prior(self, heads: int, sets: Ragged, like: Tensor) -> Neighbors:
-        """Return Bernoulli(α) for each candidate, or the uniform law over each node's candidates."""
-        law: Neighbors
-        if self.draws is None:
-            odds = like.new_full((1, len(sets.row)), math.log(self.alpha / (1 - self.alpha)))
-            law = BernoulliNeighbors(odds, sets, self.temperature)
-        else:
-            chances = -sets.row_sizes().to(like).log().index_select(0, sets.row)[None]
-            law = CategoricalNeighbors(chances, sets, self.draws, self.temperature, normalised=True)
-        law._event_shape = torch.Size([heads, len(sets.row)])
-        return law

@@ -36,11 +36,3 @@ def hop_sets(links: sparse.csr_array, hops: int, hub_degree: int) -> list[sparse
         sets.append(marks(marks(sets[-1] @ onward) - seen))
         seen = seen + sets[-1]
     return sets
-
-
-def in_triangles(links: sparse.csr_array, hub_degree: int) -> sparse.csr_array:
-    """Mark the edges whose ends share a neighbour that is no hub, whichever way its edges point."""
-    both = marks(links + links.T)
-    onward, step = without_hubs(both, hub_degree), 4096
-    starts = range(0, links.shape[0], step)
-    return marks(sparse.vstack([(both[i : i + step] @ onward) * links[i : i + step] for i in starts]))

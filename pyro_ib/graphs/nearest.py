@@ -5,12 +5,21 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn.preprocessing import normalize
 
-from pyro_ib.graphs.reading import SPARSE_BELOW
-from pyro_ib.graphs.similarity import Rows, unit_rows
+from pyro_ib.graphs.reading import SPARSE_BELOW, Rows
 
 TOPICS = 32
 EXACT_UP_TO = 5000
 """In a larger graph the search is approximate, and the more so the larger it is."""
+
+
+def unit_rows(x: Rows) -> Rows:
+    """Weigh sparse columns by rarity or standardise dense ones, and give each row length 1."""
+    if isinstance(x, np.ndarray):
+        x = x.astype(np.float64)
+        spread = x.std(0)
+        return normalize((x - x.mean(0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
+    rarity = np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
+    return sparse.csr_array(normalize(x @ sparse.diags_array(rarity)), dtype=np.float32)
 
 
 def leading_directions(rows: Rows) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyro
@@ -11,7 +11,6 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from torch import Tensor
 
-from pyro_ib.graphs.similarity import Rows
 from pyro_ib.nn.sparse import Pattern, SparseRows
 from pyro_ib.utils import checks
 
@@ -19,11 +18,12 @@ POSITION_WIDTH = 256
 """The width of the features that stand in for a graph's own when it has none."""
 SPARSE_BELOW = 0.25
 
+Rows: TypeAlias = np.ndarray | sparse.csr_array
 T = TypeVar("T")
 _recent: dict[Hashable, tuple[list[Any], Any]] = {}
 
 
-def remembered(parts: Sequence[Any], settings: Hashable, build: Callable[[], T]) -> T:
+def cached(parts: Sequence[Any], settings: Hashable, build: Callable[[], T]) -> T:
     """Return ``build()``, or its last result if ``parts`` are the same tensors and are unchanged.
 
     A result is dropped when one of its tensors is, or when eight newer ones exist.
@@ -42,6 +42,9 @@ def remembered(parts: Sequence[Any], settings: Hashable, build: Callable[[], T])
     return entry[1]
 
 
+remembered = cached
+
+
 def node_count(data: Any) -> int:
     """Return the number of nodes of ``data``, which must be a graph."""
     if hasattr(data, "edge_types"):
@@ -54,13 +57,12 @@ def node_count(data: Any) -> int:
             f"expected a torch_geometric Data with an edge_index, not {type(data).__name__} without one"
         )
     x, y = getattr(data, "x", None), getattr(data, "y", None)
-    nodes = (
-        np.shape(x)[0]
-        if x is not None
-        else len(y)
-        if y is not None and "num_nodes" not in data
-        else data.num_nodes
-    )
+    if x is not None:
+        nodes = np.shape(x)[0]
+    elif y is not None and "num_nodes" not in data:
+        nodes = len(y)
+    else:
+        nodes = data.num_nodes
     if not nodes:
         raise ValueError("the graph is empty: it has no nodes")
     return int(nodes)

@@ -6,14 +6,14 @@ The graph is prepared once, whole, and stays on the CPU.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyro_ib.graphs import reading
-from pyro_ib.graphs.candidates import Candidates, Graph, Origin
-from pyro_ib.graphs.evidence import SELF
+from pyro_ib.graphs.candidates import SELF, Graph, Origin
 from pyro_ib.graphs.patches import Patches
 from pyro_ib.nn.sparse import Pattern, SparseRows
 from pyro_ib.utils import checks
@@ -89,49 +89,44 @@ class CandidateSampler(Sampler):
 
     def __init__(self, graph: Graph, fanout: Sequence[int | None]) -> None:
         super().__init__(graph, graph.hops, fanout)
-        self.seeds = (
-            torch.zeros(0, dtype=torch.long, device="cpu")
-            if graph.y is None
-            else reading.has_target(graph.y).nonzero()[:, 0]
-        )
+        self.seeds = torch.zeros(0, dtype=torch.long, device="cpu")
+        if graph.y is not None:
+            self.seeds = reading.has_target(graph.y).nonzero()[:, 0]
         self.loops = [(hop.kind == SELF).nonzero()[:, 0] for hop in graph.hops]
 
     def batch(self, seeds: Tensor) -> Graph:
         return self.around(seeds, torch.randint(self.graph.nodes, seeds.shape, device="cpu").unique())
 
     def around(self, seeds: Tensor, measured: Tensor) -> Graph:
-        graph = self.graph
-        nodes, found = self._around(torch.cat([seeds, measured]))
-        counted = torch.zeros(len(nodes), dtype=torch.bool, device="cpu").index_fill_(
-            0, self.places[measured], True
-        )
-        hops, origin = [], Origin(graph, [])
-        for hop, entries, loops in zip(graph.hops, found, self.loops, strict=True):
+        """Return the subgraph that holds the labels of ``seeds``, and counts the rates of ``measured``."""
+        graph: Graph = self.graph
+        nodes, reached = self._around(torch.cat([seeds, measured]))
+        counted = torch.zeros(len(nodes), dtype=torch.bool, device="cpu")
+        counted[self.places[measured]] = True
+
+        hops, kept = [], []
+        for hop, entries, loops in zip(graph.hops, reached, self.loops, strict=True):
             entries = (torch.cat([entries, loops[nodes]]) if len(loops) else entries).unique()
             row, column = self.places[hop.row[entries]], self.places[hop.column[entries]]
-            values: Any = {
-                name: _picked(getattr(hop, name), entries)
-                for name in ("kind", "evidence", "weight", "near", "attr")
-            }
-            pattern = Pattern.of_sorted(row, column, len(nodes), len(nodes))
-            hops.append(Candidates(**vars(pattern), **values, counted=counted[row]))
-            origin.entries.append(entries)
+            hops.append(
+                hop.cut(entries, Pattern.of_sorted(row, column, len(nodes), len(nodes)), counted[row])
+            )
+            kept.append(entries)
+
         y = None
         if graph.y is not None:
             y = torch.full_like(graph.y[nodes], torch.nan if graph.y.is_floating_point() else -1)
             y[self.places[seeds]] = graph.y[seeds]
-        share, batch = len(measured) / graph.nodes, _picked(graph.batch, nodes)
-        return Graph(
-            len(nodes),
-            self._features(nodes),
-            tuple(hops),
-            graph.places[:0],
-            y,
-            counted,
-            share,
-            batch,
-            graph.graphs,
-            origin,
+        return replace(
+            graph.of_nodes(nodes),
+            nodes=len(nodes),
+            x=self._features(nodes),
+            hops=tuple(hops),
+            places=graph.places[:0],
+            y=y,
+            counted=counted,
+            origin=Origin(graph, kept),
+            share=len(measured) / graph.nodes,
         )
 
 

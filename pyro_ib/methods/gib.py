@@ -11,27 +11,26 @@ code (``xib_l``). Cross-entropy at the site ``y`` stands for the first term.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 import pyro
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pyro_ib.core.recipe import Recipe, by_decay
 from pyro_ib.core.sites import Fixed
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import Graph
-from pyro_ib.graphs.links import LinkPreparation
-from pyro_ib.graphs.nearest import leading_directions
-from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
-from pyro_ib.graphs.similarity import unit_rows
+from pyro_ib.graphs.nearest import leading_directions, unit_rows
+from pyro_ib.graphs.plan import Plan, Sampling, chosen_layers, chosen_sampling
+from pyro_ib.graphs.preparation import WeightedPreparation
 from pyro_ib.guides.gib import TrustGuide
 from pyro_ib.methods.gib_paper import PaperGIB
-from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.methods.graph_training import AtMeans
+from pyro_ib.methods.graph_pair import AtMeans, GraphPair
 from pyro_ib.models.gib import TrustModel
-from pyro_ib.models.likelihoods import chosen_likelihood
+from pyro_ib.models.likelihoods import GaussianLikelihood, chosen_likelihood
 from pyro_ib.nn.likeness import Sums
 from pyro_ib.nn.spreading import NodeEncoder, Spreading
 from pyro_ib.utils import checks
@@ -120,7 +119,7 @@ class GIB(GraphPair):
     ) -> None:
         aib_layers, xib_layers = chosen_layers(depth, aib_layers, xib_layers)
         arguments = dict(locals())
-        sampling = chosen_sampling(neighbors, draws, alpha, temperature, (DRAWS, ALPHA))
+        sampling = chosen_sampling(neighbors, draws, alpha, temperature, Sampling(DRAWS, ALPHA, None))
         checks.unused("with one hop", hub_degree=hops == 1 and hub_degree != 200)
         checks.unused("without features", similar=not in_features and similar not in (0, 5))
         checks.unused("without a code", components=not xib_layers and components != 10)
@@ -131,8 +130,8 @@ class GIB(GraphPair):
             checks.count("edge_features", edge_features, least=0),
             similar if in_features else 0,
         )
-        prepare = LinkPreparation(
-            in_features, likelihood.targets, hops, hub_degree, similar, not coins, True, edge_features
+        prepare = WeightedPreparation(
+            in_features, likelihood.targets, hops, hub_degree, not coins, similar, edge_features
         )
         plan = Plan(prepare, sampling, depth, aib_layers, xib_layers)
         inputs, dropout = in_features or reading.POSITION_WIDTH, checks.number("dropout", dropout, below=1)
@@ -185,19 +184,18 @@ class GIB(GraphPair):
             layers = [
                 sites[plan.neighbor_sites(n + 1)[0]]["infer"]["as_edge"].mean(0) for n in range(plan.depth)
             ]
-            return self._by_edge(graph, torch.stack(layers).mean(0))[len(graph.places) - listed.shape[1] :]
+            return graph.by_edge(torch.stack(layers).mean(0))[len(graph.places) - listed.shape[1] :]
 
-    def as_module(self) -> nn.Module:
-        """Wrap the pair as an ordinary PyG model, for PyG's attacks and explainers.
-
-        Returns:
-            A module that shares the pair's weights. Its ``forward(x, edge_index, edge_weight=None)`` gives
-            the logs of ``predict``'s probabilities, or a regression's means, and takes ``edge_attr`` and
-            ``batch`` too. It is differentiable in ``x`` and ``edge_weight``, and a weight of 0 is no edge.
-        """
-        from pyro_ib.methods.gib_module import GIBModule  # PyG is slow to import.
-
-        return GIBModule(self)
+    def screened(self, data: Any, training: bool) -> Any:
+        data = self._data(data)
+        if training and not isinstance(data, Graph):
+            nodes, likelihood = reading.node_count(data), self.model.likelihood
+            mask = reading.training_mask(data, nodes)
+            if (y := reading.masked_targets(data, mask)) is not None:
+                with pyro.validation_enabled(True):
+                    y = likelihood.targets(y, nodes)
+                likelihood.screen(y if isinstance(likelihood, GaussianLikelihood) else y[mask.to(y.device)])
+        return data
 
     def adapt(self, graph: Graph) -> None:
         whole: Any = graph.whole
@@ -205,8 +203,8 @@ class GIB(GraphPair):
         hop = whole.hops[0]
         if (linked := hop.weight > 0).any():
             spreading.unit.copy_(hop.weight[linked].median())
-            if hop.attr is not None:
-                spread, mean = torch.std_mean(hop.attr[linked], 0, correction=0)
+            if hop.edge_attr is not None:
+                spread, mean = torch.std_mean(hop.edge_attr[linked], 0, correction=0)
                 self.guide.attr_unit.copy_(torch.stack([mean, spread.where(spread > 0, 1)]))
         encoder.adapt(whole, spreading.weights(hop))
         self.guide.topics.adapt(whole.x, leading_directions(unit_rows(reading.as_rows(whole.x))))
@@ -233,7 +231,7 @@ class GIB(GraphPair):
         for (graph,) in batches:
             if graph.whole is not last:
                 # The epoch is judged on averaged weights, so doubt starts from what those make of this graph.
-                agreements.append(self._summary(last := graph.whole)[1])
+                agreements.append(self.guide.summary((last := graph.whole).to(self.device))[1])
                 self.guide.usual.values[2] = Sums(*map(torch.cat, zip(*agreements, strict=True))).overall()
             known = reading.has_target(graph.y)
             parts.append((self._states(graph)[:, known], graph.y[known]))
@@ -263,5 +261,5 @@ class GIB(GraphPair):
         with Fixed({name: site["value"] for name, site in sites.items() if site["type"] == "sample"}):
             return self.model.states(graph, pyro.plate("nodes", graph.nodes, dim=-1))
 
-    def _summary(self, whole: Graph) -> Any:
-        return self.guide.summary(whole.to(self.device))
+    def _summarised(self, whole: Any) -> Graph:
+        return replace(whole, summary=self.guide.summary(whole.to(self.device)))

@@ -1,16 +1,11 @@
-"""A fitted GIB as the kind of module that PyG's attacks and explainers take."""
+"""A fitted Graph IB as the kind of module that PyG's attacks and explainers take."""
 
-from typing import Any
+from collections.abc import Callable
 
-import pyro
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Categorical
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
-
-from pyro_ib.core.sites import base
-from pyro_ib.utils.modules import evaluated
 
 
 class EdgeMask(MessagePassing):
@@ -27,11 +22,13 @@ class EdgeMask(MessagePassing):
 
 
 class GIBModule(nn.Module):
-    """One pass through the means of the draws, in evaluation mode."""
+    """Takes a graph's tensors, and returns what ``predict`` gives for them, with gradients."""
 
-    def __init__(self, pair: Any) -> None:
+    def __init__(self, pair: nn.Module, predict: Callable[[Data], Tensor]) -> None:
         super().__init__()
-        self.pair, self.mask = pair, EdgeMask()
+        self.pair = pair
+        self._predict = predict
+        self.mask = EdgeMask()
         self.training = pair.training
 
     def forward(
@@ -42,14 +39,9 @@ class GIBModule(nn.Module):
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        """Return log-probabilities, [nodes, classes]. Without features, ``x`` has shape [nodes, 0]."""
-        pair = self.pair
+        """Return log-probabilities, [nodes, classes], or means. Without features, ``x`` is [nodes, 0]."""
         if self.mask.explain:
-            ones = torch.ones(edge_index.shape[1], device=edge_index.device)
-            edge_weight = self.mask(edge_index, ones if edge_weight is None else edge_weight, len(x))
-        data = Data(x, edge_index, edge_attr, edge_weight=edge_weight, batch=batch)
-        with evaluated(pair), pyro.validation_enabled(False):
-            law = base(pair._at_means(pair.model.plan.prepare.differentiable(data, pair.like))[0]["y"]["fn"])
-        if isinstance(law, Categorical):
-            return law.logits
-        return nn.functional.logsigmoid(law.logits) if isinstance(law, Bernoulli) else law.mean
+            if edge_weight is None:
+                edge_weight = torch.ones(edge_index.shape[1], device=edge_index.device)
+            edge_weight = self.mask(edge_index, edge_weight, len(x))
+        return self._predict(Data(x, edge_index, edge_attr, edge_weight=edge_weight, batch=batch))

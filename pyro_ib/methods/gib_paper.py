@@ -1,21 +1,24 @@
 """The network and training recipe that the GIB authors' code uses on Cora."""
 
 from collections.abc import Iterable
-from typing import Any
+from functools import partial
 
 from torch import nn
 
-from pyro_ib.core.recipe import Recipe, by_decay
-from pyro_ib.graphs.candidates import Preparation, class_labels
-from pyro_ib.graphs.plan import Plan, chosen_layers, chosen_sampling
+from pyro_ib.core.recipe import ParameterGroup, Recipe, by_decay
+from pyro_ib.graphs.candidates import Graph
+from pyro_ib.graphs.plan import Plan, Sampling, chosen_layers, chosen_sampling
+from pyro_ib.graphs.preparation import Preparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
-from pyro_ib.guides.gib_paper import AttentionScorer, GIBGuide, SplitCoder
+from pyro_ib.guides.gib_paper import Attention, PaperGuide
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.methods.graph_pair import GraphPair
-from pyro_ib.models.gib_paper import GIBModel
+from pyro_ib.models.gib_paper import PaperModel
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.nn.graph_layers import Branches
 from pyro_ib.utils import checks
+
+DRAWS, ALPHA = 3, 0.5
 
 
 class PaperGIB(GraphPair):
@@ -29,14 +32,14 @@ class PaperGIB(GraphPair):
         in_features: The width of ``data.x``, or 0 for a graph without features.
         num_classes: The number of classes.
         neighbors: How a node draws its neighbours. ``"categorical"`` makes ``draws`` draws among its
-            candidates, and ``"bernoulli"`` tosses a coin for each.
+            candidates, and ``"bernoulli"`` has a Bernoulli variable for each.
         depth: The number of layers.
         heads: The attention heads of each branch. A last layer that ends in no code has one.
         hops: The greatest distance along the graph at which a node is a candidate (T in the paper).
         latent: The width of each head.
         draws: For categorical neighbours, the number of draws for each node, hop and head (k in the paper).
-        alpha: For Bernoulli neighbours, the prior chance that a candidate is drawn.
-        temperature: How soft the draws are; by default 1 for categorical draws and 0.1 for coins.
+        alpha: For Bernoulli neighbours, the prior probability that a candidate is drawn.
+        temperature: How soft the draws are; by default 1 for categorical draws and 0.1 for Bernoulli ones.
         hard: Whether the draws are discrete, which the authors' are not. They then take no temperature.
         components: The number of Gaussians in each code's mixture prior.
         aib_layers: The layers, numbered from 1, whose neighbour draws are paid for; by default all.
@@ -46,7 +49,7 @@ class PaperGIB(GraphPair):
         hub_degree: No path to a further hop goes through a node with more neighbours than this.
 
     Returns:
-        A pair with the methods of ``GIB``, but for ``link_probabilities`` and ``as_module``.
+        A pair with the methods of ``GIB``, but for ``link_probabilities``.
 
     Example:
         >>> from torch_geometric.datasets import KarateClub
@@ -68,8 +71,8 @@ class PaperGIB(GraphPair):
         heads: int = 8,
         hops: int = 2,
         latent: int = 8,
-        draws: int = 3,
-        alpha: float = 0.5,
+        draws: int = DRAWS,
+        alpha: float = ALPHA,
         temperature: float | None = None,
         hard: bool = False,
         components: int = 100,
@@ -84,43 +87,53 @@ class PaperGIB(GraphPair):
         arguments = dict(locals())
         if hard and temperature is not None:
             raise ValueError("hard draws have no temperature; give one or the other")
-        sampling = chosen_sampling(neighbors, draws, alpha, temperature, (3, 0.5))
-        prepare = Preparation(
-            in_features, class_labels(num_classes), hops, hub_degree, 0, hops == 1, with_evidence=False
-        )
-        plan = Plan(prepare, sampling, depth, aib_layers, xib_layers, branches=hops, authors_units=True)
-        heads, latent = checks.count("heads", heads), checks.count("latent", latent)
-        dropout, coins = checks.number("dropout", dropout, below=1), sampling.draws is None
+        sampling = chosen_sampling(neighbors, draws, alpha, temperature, Sampling(DRAWS, ALPHA, None))
+        labels = partial(checks.labels, classes=checks.count("num_classes", num_classes, least=2))
+        prepare = Preparation(in_features, labels, hops, hub_degree, with_self=hops == 1)
+        plan = Plan(prepare, sampling, depth, aib_layers, xib_layers, branches=hops)
+        heads = checks.count("heads", heads)
+        latent = checks.count("latent", latent)
+        dropout = checks.number("dropout", dropout, below=1)
 
-        layers, scorers, coders, width = [], [], {}, in_features or POSITION_WIDTH
-        for number in range(1, depth + 1):
-            coded = number in plan.xib
-            last = number == depth and not coded
-            count, size = (1, num_classes) if last else (heads, 2 * latent if coded else latent)
-            layers.append(Branches(width, size, count, hops, dropout, coins, number == 1, last))
-            scorers.append(AttentionScorer(hops, count, size, not coins))
-            width = hops * heads * latent
-            if coded:
-                coders[str(number)] = SplitCoder(hops, heads)
-        sites = [name for number in plan.xib for name in plan.code_sites(number)]
-        priors = {name: MixturePrior(latent, components, spread=0.1) for name in sites}
-        readout = nn.Linear(width, num_classes) if depth in plan.xib else nn.Identity()
-        aib, xib = (Anneal(0.0, beta, during=(0.25, 0.5), shape="cubic") for beta in (1e-2, 1e-3))
-        super().__init__(
-            GIBModel(plan, [each.heads for each in layers], priors, heads, layers[plan.encoded :], readout),
-            GIBGuide(plan, layers, scorers, coders),
-            Recipe(
-                plan.for_rates(aib=aib, xib=xib),
-                5e-3,
-                2000,
-                cosine=False,
-                patience=1.0,
-                monitor="error",
-                wait_for_beta=False,
-            ),
+        layers, scorers = [], []
+        inputs = in_features or POSITION_WIDTH
+        for number in plan.layers:
+            gives_logits = number == depth and number not in xib_layers
+            if gives_logits:
+                layer_heads, width = 1, num_classes
+            else:  # A code needs a mean and a scale.
+                layer_heads, width = heads, 2 * latent if number in xib_layers else latent
+            layer = Branches(
+                inputs,
+                width,
+                heads=layer_heads,
+                hops=hops,
+                dropout=dropout,
+                by_count=sampling.draws is None,
+                first=number == 1,
+                last=gives_logits,
+            )
+            layers.append(layer)
+            scorers.append(Attention(hops, layer_heads, width))
+            inputs = hops * heads * latent
+
+        code_sites = [name for number in xib_layers for name in plan.code_sites(number)]
+        priors = {name: MixturePrior(latent, components, spread=0.1) for name in code_sites}
+        readout = nn.Linear(inputs, num_classes) if depth in xib_layers else nn.Identity()
+        rising_to = partial(Anneal, 0.0, during=(0.25, 0.5), shape="cubic")
+        recipe = Recipe(
+            beta=plan.for_rates(aib=rising_to(1e-2), xib=rising_to(1e-3)),
+            learning_rate=5e-3,
+            epochs=2000,
+            cosine=False,
+            patience=1.0,
+            monitor="error",
+            wait_for_beta=False,
         )
+        model = PaperModel(plan, layers, priors, readout)
+        super().__init__(model, PaperGuide(plan, layers, scorers), recipe)
         self.record_arguments(arguments)
 
-    def parameter_groups(self, graph: Any) -> list[dict[str, Any]]:
+    def parameter_groups(self, graph: Graph) -> list[ParameterGroup]:
         # While β is 0 the prior has no gradient, and decay alone would merge its components.
         return by_decay(self, [(list(self.model.priors.parameters()), 0.0)], 5e-4)

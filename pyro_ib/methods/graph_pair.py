@@ -1,93 +1,113 @@
-"""What both forms of GIB do once built: predict, weigh edges, measure their rates, export draws."""
+"""What every Graph IB does once built: predict nodes, weigh edges, measure its rates, and serve ``fit``."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
+import pyro
 import torch
 from pyro.distributions import TorchDistribution
-from torch import Tensor
-from torch.distributions import Categorical, Normal
+from pyro.poutine.messenger import Messenger
+from torch import Tensor, nn
+from torch.distributions import Bernoulli, Categorical, Normal
 
 from pyro_ib.core.findings import NOTHING, Finding
+from pyro_ib.core.pair import Pair
 from pyro_ib.core.passes import CHAINS, NoSiteError, Pass, Variable
-from pyro_ib.core.sites import Sites, base, known, traced
+from pyro_ib.core.sites import Site, Sites, base, known, traced
 from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs import reading
-from pyro_ib.graphs.candidates import Graph
-from pyro_ib.graphs.evidence import KINDS
+from pyro_ib.graphs.candidates import KINDS, Graph
+from pyro_ib.graphs.plan import Plan
 from pyro_ib.graphs.sampling import CandidateSampler
-from pyro_ib.information.bounds import (
-    Bounds,
-    Figure,
-    Kind,
-    divergence,
-    frequency_surprise,
-    gaussian_surprise,
-    mean_and_error,
-    relevance,
-)
-from pyro_ib.information.brackets import bracketed
-from pyro_ib.methods.graph_training import FANOUT, AtMeans, GraphTraining
+from pyro_ib.information.bounds import Bounds
+from pyro_ib.methods.graph_bounds import GraphBounds, graph_bounds
+from pyro_ib.nn.graph_layers import joined_codes
 from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import Inputs
 
-UNIT = "nats per node"
+FANOUT = (5,)
+LARGE_BETA = 0.1
 Fanout = Sequence[int | None] | None
 
 
-@dataclass(frozen=True, repr=False)
-class GraphBounds(Bounds):
-    """``rate`` sums the layers in S_A and S_X. ``layers`` has every layer's AIB and XIB, counted or not."""
+class AtMeans(Messenger):
+    """Replaces each draw by its centre: a code by its mean, and neighbours by their probabilities."""
 
-    layers: pd.DataFrame
+    def _pyro_sample(self, msg: Any) -> None:
+        if "rate" in msg["infer"] and msg["value"] is None:
+            posterior = msg["fn"]
+            msg["value"] = posterior.probs if isinstance(posterior, Neighbors) else posterior.mean
 
-    def __str__(self) -> str:
-        return f"{super().__str__()}\n{self.layers.round(3)}"
 
+class GraphPair(Pair):
+    """A pair whose model and guide take one ``torch_geometric`` ``Data``, and whose items are its nodes.
 
-class GraphPair(GraphTraining):
-    """``model`` and ``guide`` take one ``torch_geometric`` ``Data``, which need not be the one trained on."""
+    The model holds the ``Plan`` of the sites, and observes the nodes' targets at the site ``y``.
+    """
+
+    item = "node"
+
+    # What it answers.
 
     def predict(
         self,
-        data: Any,
+        x: Any,
         draws: int | None = None,
         *,
+        seed: int = 0,
         batch_size: int | None = None,
         fanout: Fanout = None,
-        seed: int = 0,
     ) -> Tensor:
         """Predict the target of every node.
 
         Args:
-            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            x: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
             draws: How many draws of the neighbours and codes to average over. By default there is one pass
                 through their means, which has no noise.
+            seed: Decides the draws and the samples.
             batch_size: For a large graph, how many nodes to predict at a time, from a sample of their
                 surroundings. By default the whole graph is taken at once.
             fanout: With ``batch_size``, how far the sample reaches. A node of the batch keeps all its
                 neighbours, the first number is how many each of those keeps, and so on outwards. By default
                 it is ``(5,)``.
-            seed: Decides the draws and the samples.
 
         Returns:
             Class probabilities, [nodes, classes], or the predictive means of a regression.
         """
 
-        def chances(graph: Graph) -> Tensor:
-            if draws is None:
-                return _expected(self._at_means(graph)[0]["y"])
-            runs = (_expected(self._run(graph)[0]["y"]) for _ in range(checks.count("draws", draws)))
-            return sum(runs, torch.zeros((), device="cpu")) / draws
+        def predicted(graph: Graph) -> Tensor:
+            return torch.stack([_expected(each) for each in self._likelihoods(graph, draws)]).mean(0)
 
-        return self._for_nodes(chances, data, batch_size, fanout, seed)
+        return self._for_nodes(predicted, x, batch_size, fanout, seed)
 
-    def encode(self, data: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
+    def as_module(self, draws: int | None = None, *, seed: int = 0) -> nn.Module:
+        """Wrap the pair as an ordinary PyG model, for PyG's attacks and explainers.
+
+        Args:
+            draws: How many draws of the neighbours and codes to average over. By default there is one pass
+                through their means.
+            seed: Decides the draws, which are the same at every call.
+
+        Returns:
+            A module that shares the pair's weights. Its ``forward(x, edge_index, edge_weight=None)`` gives
+            the logs of ``predict``'s probabilities, or a regression's means, and takes ``edge_attr`` and
+            ``batch`` too. It is differentiable in ``x`` and ``edge_weight``, and a weight of 0 is no edge.
+            That of ``GIB.paper`` takes no ``edge_weight``.
+        """
+        from pyro_ib.methods.gib_module import GIBModule  # PyG is slow to import.
+
+        return GIBModule(self, partial(self._differentiable_prediction, draws=draws, seed=seed))
+
+    def encode(self, x: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
         """Return each node's code as a point, to plot or to use as features.
 
         Args:
-            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            x: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
             batch_size: For a large graph, how many nodes to encode at a time, from a sample of their
                 surroundings. By default the whole graph is taken at once.
             fanout: With ``batch_size``, how far the sample reaches. A node of the batch keeps all its
@@ -98,60 +118,36 @@ class GraphPair(GraphTraining):
             The means of the last code, with those of a node's neighbours mixed in. There is a row for each
             node, in which the heads lie end to end.
         """
-        self._code_sites()
-        return self._for_nodes(self._embedding, data, batch_size, fanout, 0)
+        self._last_code_sites()
+        return self._for_nodes(self._embedding, x, batch_size, fanout, 0)
 
-    def _embedding(self, graph: Graph) -> Tensor:
-        sites = self._at_means(graph)[1]
-        return self.model.plan.joined([sites[name]["value"] for name in self._code_sites()])
-
-    def _summary(self, whole: Graph) -> Any:
-        """Return what the guide must know of a whole graph to predict a part of it."""
-
-    def posterior(self, data: Any) -> TorchDistribution:
+    def posterior(self, x: Any) -> TorchDistribution:
         """Return the distribution of each node's last Gaussian code, with all earlier draws at their means.
 
         Args:
-            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            x: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
 
         Returns:
             A Pyro distribution with batch shape [nodes]. For ``GIB.paper`` it is that of the first hop's
             branch.
         """
-        name = self._code_sites()[0]
+        name = self._last_code_sites()[0]
         with self.evaluating():
-            return self._at_means(self._graph(data))[1][name]["fn"]
-
-    def _code_sites(self) -> list[str]:
-        if not self.model.plan.xib:
-            raise NoSiteError("this pair has no code to return, because xib_layers is empty")
-        return self.model.plan.code_sites(self.model.plan.encoded)
-
-    def _for_nodes(
-        self, compute: Callable[[Graph], Tensor], data: Any, batch_size: int | None, fanout: Fanout, seed: int
-    ) -> Tensor:
-        with self.evaluating(seed):
-            if batch_size is None:
-                checks.unused("without a batch_size", fanout=fanout is not None)
-                return compute(self._graph(data))
-            whole = self.model.plan.prepare.unlabelled(data, torch.empty(0, dtype=self.dtype, device="cpu"))
-            sampler = CandidateSampler(whole, FANOUT if fanout is None else fanout)
-            parts = (sampler.around(nodes, nodes).to(self.device) for nodes in sampler.ranges(batch_size))
-            summary = self._summary(whole)
-            return torch.cat([compute(replace(part, summary=summary))[part.counted] for part in parts])
+            _, guide = self._at_means(self._graph(x))
+        return guide[name]["fn"]
 
     def edge_probabilities(self, data: Any, layer: int | None = None) -> Tensor:
-        """Return how far each edge is trusted, as the chance that its target draws its source.
+        """Return how far each edge is trusted, as the probability that its target draws its source.
 
         Args:
             data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
-            layer: One layer, numbered from 1. By default the chances are averaged over the layers.
+            layer: One layer, numbered from 1. By default the probabilities are averaged over the layers.
 
         Returns:
             Probabilities, [edges], in the order of ``data.edge_index`` and averaged over the heads.
         """
         graph = self._graph(data)
-        return self._by_edge(graph, self._inclusion(graph, layer)[0])
+        return graph.by_edge(self._inclusion(graph, layer)[0])
 
     def doubted_edges(self, data: Any, count: int | None = 20) -> pd.DataFrame:
         """List the edges that are trusted least, which are the first to inspect for mistakes.
@@ -164,19 +160,20 @@ class GraphPair(GraphTraining):
             A table of ``source``, ``target`` and ``probability``, least likely first, indexed by each edge's
             place in ``data.edge_index``.
         """
+        data = self._data(data)
         source, target = reading.edge_list(data, reading.node_count(data))
-        chances = self.edge_probabilities(data).cpu().numpy()
-        table = pd.DataFrame({"source": source, "target": target, "probability": chances}).rename_axis("edge")
-        table = table[source != target].sort_values("probability", kind="stable")
+        probability = self.edge_probabilities(data).cpu().numpy()
+        table = pd.DataFrame({"source": source, "target": target, "probability": probability})
+        table = table[source != target].rename_axis("edge").sort_values("probability", kind="stable")
         return table if count is None else table.head(checks.count("count", count))
 
     def neighborhood(self, data: Any, node: int, layer: int | None = None) -> pd.DataFrame:
-        """List the nodes that one node may listen to, with the chance that it draws each.
+        """List the nodes that one node may listen to, with the probability that it draws each.
 
         Args:
             data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
             node: The node's number.
-            layer: One layer, numbered from 1. By default the chances are averaged over the layers.
+            layer: One layer, numbered from 1. By default the probabilities are averaged over the layers.
 
         Returns:
             A table of ``source``, ``hop``, ``kind`` and ``probability``, likeliest first. The kind says why
@@ -189,147 +186,259 @@ class GraphPair(GraphTraining):
                 f"there is no node {node}: the graph's nodes are numbered 0 to {graph.nodes - 1}"
             )
         rows = []
-        for number, (hop, chances) in enumerate(
-            zip(graph.hops, self._inclusion(graph, layer), strict=True), 1
-        ):
-            own = (part[hop.row == node].tolist() for part in (hop.column, hop.kind, chances))
-            rows += [(source, number, KINDS[kind], chance) for source, kind, chance in zip(*own, strict=True)]
+        for index, probabilities in enumerate(self._inclusion(graph, layer)):
+            hop = graph.hops[index]
+            columns = (part[hop.row == node].tolist() for part in (hop.column, hop.kind, probabilities))
+            rows += [(source, index + 1, KINDS[kind], p) for source, kind, p in zip(*columns, strict=True)]
         table = pd.DataFrame(rows, columns=["source", "hop", "kind", "probability"])
         return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
 
-    def bounds(  # type: ignore[override]
-        self, data: Any, nodes: Any = None, draws: int = 32, *, seed: int = 0
+    def bounds(
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = 32,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        nodes: Any = None,
     ) -> GraphBounds:
         """Measure how much the network keeps of the graph, and how much it says about the labels.
 
         The first is the *rate*, an upper bound on the information kept, given each node's set of candidates.
         It is only a penalty if the draws are soft, or if ``aib_layers`` and ``xib_layers`` leave a path to
-        the output unpaid. The second is the *relevance*, a lower bound on I(Z;Y), or for a regression an
-        estimate. Standard errors treat the nodes as independent.
+        the output unpaid. The second is the *relevance*, a lower bound on I(Z;Y). Standard errors treat the
+        nodes as independent.
 
         Args:
-            data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
-            nodes: The labelled nodes on which to measure the relevance, as a mask or a list. It holds for new
-                nodes if these were not trained on. Without them only the rate is measured, which is always
-                over all nodes.
+            x: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
+            y: Which of the graph's labels the relevance is measured on, as a mask or a list of nodes. It
+                holds for new nodes if these were not trained on. Without them only the rate is measured,
+                which is always over all nodes.
             draws: How many draws of the neighbours and codes to average over.
+            entropy: The entropy H(Y) of a node's target in nats, if you know it.
             seed: Decides the random draws. The global random stream is left alone.
+            nodes: Another name for ``y``.
 
         Returns:
             A ``Bounds`` in nats per node, with a table ``layers`` of each layer's part of the rate.
         """
-        plan, graph, draws = self.model.plan, self._graph(data), checks.count("draws", draws)
-        labelled: Any = replace(graph, y=None) if nodes is None else self.held_out(data, nodes)[0]  # type: ignore[index]
-        if nodes is not None and not self.labelled(labelled):
+        if nodes is not None and y is not None:
+            raise ValueError("nodes is another name for y; give one of them")
+        nodes = y if nodes is None else nodes
+        graph = replace(self._graph(x), y=None) if nodes is None else self._labelled(x, nodes, self.like)
+        if nodes is not None and not self.labelled(graph):
             raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
-        rates: dict[tuple[str, int], Any] = {}
-        log_p: Any = 0.0
         with self.evaluating(seed):
-            for _ in range(draws):
-                model, guide = traced(self.model, self.guide, labelled)
-                log_p = log_p + model["y"]["fn"].log_prob(model["y"]["value"]) / draws
-                for name, site in guide.items():
-                    key = (name[:3], int(name.split("_")[1]))
-                    rates[key] = rates.get(key, 0.0) + _node_rates(site, model[name]) / draws
-        counted = {(term, layer): layer in getattr(plan, term) for term, layer in rates}
-        rows = [(*key, *mean_and_error(rate), counted[key]) for key, rate in rates.items()]
-        layers = pd.DataFrame(rows, columns=["term", "layer", "rate", "standard_error", "counted"])
-        total = sum(
-            (rates[key].cpu() for key in rates if counted[key]), torch.zeros(graph.nodes, device="cpu")
-        )
-        value, error = mean_and_error(total)
-        kind: Kind = "upper bound" if plan.bounds_information else "penalty"
-        quantity = "I(D;Z) given the candidates" if plan.bounds_information else "AIB + XIB"
-        kept = None
-        if nodes is not None and (whole := known(model["y"]).reshape(graph.nodes, -1).all(-1)).any():
-            y, real = labelled.y[whole], isinstance(base(model["y"]["fn"]), Normal)
-            kept = relevance(
-                log_p[whole], (gaussian_surprise if real else frequency_surprise)(y), not real, None, UNIT
-            )
-        found = GraphBounds(
-            Figure(quantity, value, kind, error, unit=UNIT), kept, layers.set_index(["term", "layer"])
-        )
-        if not plan.xib or graph.nodes < 2:
-            return found
-        code = guide[self._code_sites()[0]]["fn"]
-        return bracketed(found, code.mean, code.stddev, seed, "I(what enters a node's last code; Z_X)")
+            guide = self._predictive_guide(graph)
+            runs = (traced(self.model, guide, graph) for _ in range(checks.count("draws", draws)))
+            return graph_bounds(self._plan, graph, runs, entropy, seed)
+
+    # From a user's data to a prepared graph.
+
+    @property
+    def _plan(self) -> Plan:
+        return self.model.plan
+
+    def _data(self, data: Any) -> Any:
+        """Return the ``Data``, or the prepared graph, that a call was given."""
+        return self._plan.prepare.homogeneous(data[0] if isinstance(data, tuple) else data)
 
     def _graph(self, data: Any) -> Graph:
-        data = data[0] if isinstance(data, tuple) else data
-        if isinstance(data, Graph):
-            return data
-        return self.model.plan.prepare.unlabelled(data, next(self.parameters()))
+        data = self._data(data)
+        return data if isinstance(data, Graph) else self._plan.prepare.unlabelled(data, self.like)
 
-    def _run(self, graph: Graph) -> tuple[Sites, Sites]:
-        """Return the model's sites and the guide's, with ``y`` left to be drawn."""
-        return traced(self.model, self.guide, replace(graph, y=None))
+    def _labelled(self, data: Any, nodes: Any, like: Tensor, name: str = "nodes") -> Graph:
+        """Return the graph with the labels of ``nodes`` alone."""
+        data = self._data(data)
+        mask = reading.node_mask(name, nodes, reading.node_count(data))
+        with pyro.validation_enabled(True):
+            return self._plan.prepare.labelled(data, mask, like)
+
+    def _validation_graph(self, data: Any, like: Tensor) -> Graph | None:
+        mask = getattr(self._data(data), "val_mask", None)
+        return None if mask is None else self._labelled(data, mask, like, "val_mask")
+
+    @property
+    def _like_on_cpu(self) -> Tensor:
+        return torch.empty(0, dtype=self.dtype, device="cpu")
+
+    # Running the model and the guide.
+
+    def _predictive_guide(self, graph: Graph) -> Callable[[Graph], None]:
+        """Return the guide, with any handlers under which it answers for this graph."""
+        return self.guide
 
     def _at_means(self, graph: Graph) -> tuple[Sites, Sites]:
+        """Return the sites of the model and of the guide, with every draw replaced by its mean."""
+        guide = self._predictive_guide(graph)
         with AtMeans():
-            return self._run(graph)
+            return traced(self.model, guide, graph)
+
+    def _likelihoods(self, graph: Graph, draws: int | None) -> list[TorchDistribution]:
+        """Return p(y | z) at the means, or at each of so many draws."""
+        graph = replace(graph, y=None)
+        if draws is None:
+            return [base(self._at_means(graph)[0]["y"]["fn"])]
+        guide = self._predictive_guide(graph)
+        runs = (traced(self.model, guide, graph) for _ in range(checks.count("draws", draws)))
+        return [base(model["y"]["fn"]) for model, _ in runs]
+
+    def _differentiable_prediction(self, data: Any, draws: int | None, seed: int) -> Tensor:
+        with self.evaluating(seed, gradients=torch.is_grad_enabled()):
+            likelihoods = self._likelihoods(self._plan.prepare.differentiable(data, self.like), draws)
+        if isinstance(likelihoods[0], Normal):
+            return torch.stack([each.mean for each in likelihoods]).mean(0)
+        logits = torch.stack([each.logits for each in likelihoods])
+        log_probs = nn.functional.logsigmoid(logits) if isinstance(likelihoods[0], Bernoulli) else logits
+        return log_probs.logsumexp(0) - math.log(len(likelihoods))
+
+    def _embedding(self, graph: Graph) -> Tensor:
+        _, guide = self._at_means(graph)
+        return joined_codes([guide[name]["value"] for name in self._last_code_sites()])
+
+    def _last_code_sites(self) -> list[str]:
+        if not self._plan.xib_layers:
+            raise NoSiteError("this pair has no code to return, because xib_layers is empty")
+        return self._plan.code_sites(self._plan.last_code_layer)
 
     def _inclusion(self, graph: Graph, layer: int | None) -> list[Tensor]:
-        """Return, for each hop, the chance that each candidate is drawn."""
-        plan = self.model.plan
-        if layer is not None and layer not in range(1, plan.depth + 1):
+        """Return, for each hop, the probability that each candidate is drawn."""
+        plan = self._plan
+        if layer is not None and layer not in plan.layers:
             raise ValueError(f"layer must be from 1 to {plan.depth}, not {layer!r}")
         with self.evaluating():
-            sites = self._at_means(graph)[1]
-        names = [plan.neighbor_sites(number) for number in ([layer] if layer else range(1, plan.depth + 1))]
+            _, guide = self._at_means(graph)
+        by_layer = [plan.neighbor_sites(number) for number in ([layer] if layer else plan.layers)]
         return [
-            torch.stack([sites[name]["fn"].inclusion.mean(0) for name in hop]).mean(0)
-            for hop in zip(*names, strict=True)
+            torch.stack([guide[name]["fn"].inclusion.mean(0) for name in of_hop]).mean(0)
+            for of_hop in zip(*by_layer, strict=True)
         ]
 
-    def _by_edge(self, graph: Graph, chances: Tensor) -> Tensor:
-        """Return the first hop's values in the order of ``edge_index``."""
-        # A self-loop that is no candidate is always kept, or never.
-        others = chances.new_tensor([0.0, self.model.plan.prepare.with_evidence])
-        return torch.cat([chances, others])[graph.places]
+    def _for_nodes(
+        self, compute: Callable[[Graph], Tensor], data: Any, batch_size: int | None, fanout: Fanout, seed: int
+    ) -> Tensor:
+        """Compute a row for each node, on the whole graph or on a sample around each batch of nodes."""
+        with self.evaluating(seed):
+            if batch_size is None:
+                checks.unused("without a batch_size", fanout=fanout is not None)
+                return compute(self._graph(data))
+            whole = self._plan.prepare.unlabelled(self._data(data), self._like_on_cpu)
+            sampler = CandidateSampler(self._summarised(whole), FANOUT if fanout is None else fanout)
+            parts = (sampler.around(nodes, nodes).to(self.device) for nodes in sampler.ranges(batch_size))
+            return torch.cat([compute(part)[part.counted] for part in parts])
+
+    def _summarised(self, whole: Graph) -> Graph:
+        """Return a graph with what the guide must know of all of it, to predict a part of it."""
+        return whole
+
+    # The hooks of ``fit``.
+
+    def prepare(self, data: Any) -> Inputs:
+        """Return a graph's candidates, with its training labels."""
+        return (self._plan.prepare(self._data(data), self.like),)
+
+    def labelled(self, *inputs: Any) -> Tensor | int:
+        graph: Graph = inputs[0]
+        return 0 if graph.y is None else reading.has_target(graph.y).sum()
+
+    def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
+        if nodes is not None:
+            return (self._labelled(data, nodes, self.like),)
+        graph = self._validation_graph(data, self.like)
+        return None if graph is None else (graph,)
+
+    def sampler(self, data: Any, fanout: Fanout, held_out: bool = False) -> CandidateSampler | None:
+        if held_out:
+            graph = self._validation_graph(data, self._like_on_cpu)
+            if graph is None or not self.labelled(graph):
+                return None
+        else:
+            with pyro.validation_enabled(True):
+                graph = self._plan.prepare(self._data(data), self._like_on_cpu)
+        return CandidateSampler(graph, FANOUT if fanout is None else fanout)
+
+    def scores(self, graph: Graph) -> dict[str, Tensor]:
+        target = self._at_means(graph)[0]["y"]
+        log_loss = -target["fn"].log_prob(target["value"]).sum() / target["infer"]["per"].clamp(min=1)
+        error, _ = _errors(target)
+        return {"error": error, "log_loss": log_loss}
+
+    def review(self, row: Mapping[str, float], graph: Graph) -> None:
+        target = self._at_means(graph)[0]["y"]
+        error, constant_error = _errors(target)
+        if not 0 < constant_error <= error:
+            return
+        numeric = isinstance(base(target["fn"]), Normal)
+        advice = "check the features and labels"
+        if any(beta > LARGE_BETA for beta in self.beta.values()):
+            advice += ", lower beta"
+        if not numeric:
+            advice += ", or give class_weight='balanced' if a rare class matters"
+        warnings.warn(
+            f"the fit is no better than always giving the {'mean' if numeric else 'majority class'}: "
+            f"its error is {error:.3g} against {constant_error:.3g}; {advice}",
+            stacklevel=4,
+        )
+
+    # The hooks of ``sweep``, ``diagnose`` and ``to_arviz``.
 
     def measure(self, data: Any) -> Bounds:
-        if getattr(data, "val_mask", None) is None:
+        mask = getattr(self._data(data), "val_mask", None)
+        if mask is None:
             raise ValueError("the graph needs a val_mask, the labelled nodes on which models are compared")
-        return self.bounds(data, data.val_mask)
+        return self.bounds(data, mask)
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
         model, guide = self._at_means(graph)
-        laws = [(site["fn"], model[name]["fn"]) for name, site in guide.items() if name.startswith("aib")]
-        nats = torch.stack([q.divergence_by_item(r).mean() / len(q.probs) for q, r in laws]).mean().item()
+        per_head = [
+            site["fn"].divergence_by_item(model[name]["fn"]).mean() / len(site["fn"].probs)
+            for name, site in guide.items()
+            if isinstance(site["fn"], Neighbors)
+        ]
+        nats = torch.stack(per_head).mean().item()
         # On a sound graph there is nothing to doubt, so the prior is a fault only under a large β.
-        if nats < NOTHING and self.beta.get("aib", self.beta.get("total", 0)) > 0.1:
+        if nats < NOTHING and self.beta.get("aib", self.beta.get("total", 0)) > LARGE_BETA:
             message = (
                 f"The neighbour posterior is stuck at its prior, {nats:.3f} nats a node from it, "
                 "so it ranks no edges."
             )
             yield Finding("neighbours", nats, message, "Lower the beta of 'aib'.")
         else:
-            yield Finding(
-                "neighbours", nats, f"A draw of neighbours is {nats:.2f} nats a node from its prior."
-            )
+            message = f"A draw of neighbours is {nats:.2f} nats a node from its prior."
+            yield Finding("neighbours", nats, message)
 
     def variables(self, run: Pass) -> Iterator[Variable]:
-        plan, graph = self.model.plan, run.inputs[0]
+        plan = self._plan
+        graph: Graph = run.inputs[0]
         for dim, hop in zip(plan.candidate_dims, graph.hops, strict=True):
             for name, values in {"target": hop.row, "source": hop.column, "kind": hop.kind}.items():
                 yield Variable("constant_data", dim.replace("candidate", name), (dim,), values)
-        drawn = [
-            run.guide[plan.neighbor_sites(n + 1)[0]]["value"].clamp(max=1).mean(0) for n in range(plan.depth)
-        ]
-        yield Variable(
-            CHAINS, "edge_drawn", ("draw", "edge"), self._by_edge(graph, torch.stack(drawn).mean(0))[None]
-        )
+        first_hops = [run.guide[plan.neighbor_sites(number)[0]]["value"] for number in plan.layers]
+        drawn = torch.stack([counts.clamp(max=1).mean(0) for counts in first_hops]).mean(0)
+        yield Variable(CHAINS, "edge_drawn", ("draw", "edge"), graph.by_edge(drawn)[None])
 
 
-def _expected(site: Any) -> Tensor:
-    law = base(site["fn"])
-    return law.probs if isinstance(law, Categorical) else law.mean
+def _expected(likelihood: TorchDistribution) -> Tensor:
+    return likelihood.probs if isinstance(likelihood, Categorical) else likelihood.mean
 
 
-def _node_rates(site: Any, prior: Any) -> Tensor:
-    law = site["fn"]
-    return (
-        law.divergence_by_item(prior["fn"])
-        if isinstance(law, Neighbors)
-        else divergence(law, prior["fn"], site["value"])
-    )
+def _errors(target: Site) -> tuple[Tensor, Tensor]:
+    """Return the share of wrong labels or the mean squared error, and that of the best constant guess."""
+    likelihood, y, present = base(target["fn"]), target["value"], known(target)
+
+    def mean_error(guess: Tensor) -> Tensor:
+        if isinstance(likelihood, Categorical):
+            errors = guess.argmax(-1) != y
+        elif isinstance(likelihood, Bernoulli):
+            errors = (guess > 0.5) != y
+        else:
+            errors = (guess - y).square()
+        return (errors * present).sum() / present.sum().clamp(min=1)
+
+    guess = _expected(likelihood)
+    if isinstance(likelihood, Categorical):
+        constant = guess.new_zeros(guess.shape[-1]).index_add(0, y, present.to(guess))
+    else:
+        constant = (y * present).sum(0) / present.sum(0).clamp(min=1)
+    return mean_error(guess), mean_error(constant)

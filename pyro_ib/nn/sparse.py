@@ -90,6 +90,13 @@ class Pattern(Bundle):
             return _Dots.apply(left.contiguous(), right.contiguous(), self)
         return (left.index_select(-2, self.row) * right.index_select(-2, self.column)).sum(-1)
 
+    def sum_of_ends(self, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+        """Return each entry's row value plus its column value, for [..., rows] and [..., columns]."""
+        if of_rows.ndim == 2 and kernels.pays(of_rows, len(of_rows) * len(self)):
+            return _SumOfEnds.apply(of_rows.T, of_columns.T, self).T
+        shape = (*of_rows.shape[:-1], -1)
+        return of_rows.gather(-1, self.row.expand(shape)) + of_columns.gather(-1, self.column.expand(shape))
+
 
 def _tiled(index: Tensor, copies: int, stride: int) -> Tensor:
     """Return an index into ``copies`` blocks that lie ``stride`` apart."""
@@ -188,6 +195,23 @@ class _Dots(torch.autograd.Function):
         )
 
 
+class _SumOfEnds(torch.autograd.Function):
+    """With the heads as the last axis, both gradients are embedding bags."""
+
+    @staticmethod
+    def forward(ctx: Any, of_rows: Tensor, of_columns: Tensor, pattern: Pattern) -> Tensor:
+        ctx.pattern = pattern
+        return kernels.take_rows(of_rows, pattern.row).add_(kernels.take_rows(of_columns, pattern.column))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+        pattern, upstream = ctx.pattern, upstream.contiguous()
+        for_rows = kernels.segment_sums(upstream, pattern.row_starts)
+        for_columns = kernels.segment_sums(upstream, pattern.column_starts, pattern.by_column)
+        return for_rows, for_columns, None
+
+
 @dataclass(frozen=True, eq=False)
 class SparseRows(Bundle):
     """A matrix of features, most of which are zero."""
@@ -213,6 +237,4 @@ def dropout(values: Tensor, share: float) -> Tensor:
     """Dropout by uniform noise, which the CPU draws several times faster than Bernoulli noise."""
     if not share:
         return values
-    large = kernels.pays(values, values.numel() // 10)
-    noise = kernels.uniform((values.numel(),), values.dtype) if large else torch.rand_like(values)
-    return values * noise.view_as(values).ge_(share).div_(1 - share)
+    return values * torch.rand_like(values).ge_(share).div_(1 - share)

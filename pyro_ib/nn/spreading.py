@@ -57,7 +57,7 @@ class NodeEncoder(nn.Module):
 
     @staticmethod
     def _edge_means(hop: Any, weights: Tensor) -> Tensor:
-        return (hop.row_sums(weights * hop.attr.T) / (hop.row_sums(weights) + SIDE_WEIGHT)).T
+        return (hop.row_sums(weights * hop.edge_attr.T) / (hop.row_sums(weights) + SIDE_WEIGHT)).T
 
 
 class Spreading(nn.Module):
@@ -89,7 +89,7 @@ class Spreading(nn.Module):
         self, code: Tensor, hops: Sequence[Any], draws: Sequence[Tensor], steps: int | None = None
     ) -> Tensor:
         """Return the states after 0 to ``steps`` steps, [steps + 1, ..., nodes, width]."""
-        first = self.weights(hops[0]) + SIDE_WEIGHT * hops[0].near + (hops[0].row == hops[0].column)
+        first = self.weights(hops[0]) + SIDE_WEIGHT * hops[0].similar + (hops[0].row == hops[0].column)
         drawn = [first * draws[0], *(SIDE_WEIGHT * draw for draw in draws[1:])]
         totals = [hop.row_sums(each) for hop, each in zip(hops, drawn, strict=True)]
         if self.coins:

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from scipy import stats
 from torch import nn
 
 import pyro_ib as ib
@@ -12,32 +11,20 @@ from tests.cases import CASES, communities
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("gib", "dgi", "vib-mixture"))])
 def test_the_kernels_give_the_plain_loss_and_gradients(name, monkeypatch):
-    """Both paths are handed one noise: that of SoftDraws is the plain one's, with heads last."""
+    """One seed gives both paths the same noise."""
     pair, inputs = CASES[name].build().double(), CASES[name].inputs()
     if name.startswith(("gib", "dgi")):
         x = inputs[0].x * (torch.rand(60, 4) < 0.2)
         inputs = [communities(x=x.abs(), train_mask=torch.arange(60) < 6)]
 
-    def noise(shape, dtype):
-        return torch.rand(shape[::-1], dtype=dtype).t().contiguous()
-
     results = []
     for least in (10**9, 0):
         monkeypatch.setattr(kernels, "LEAST", least)
         monkeypatch.setattr(kernels, "BLOCK", 64)
-        monkeypatch.setattr(kernels, "uniform", noise)
         torch.manual_seed(0)
         loss = ib.BetaELBO(0.3).differentiable_loss(pair.model, pair.guide, *inputs)
         results.append([loss, *torch.autograd.grad(loss, list(pair.parameters()))])
     torch.testing.assert_close(*results)
-
-
-@pytest.mark.parametrize("chance", [0.001, 0.4, 0.95])
-def test_the_quick_noise_is_uniform(chance):
-    torch.manual_seed(0)
-    noise, error = kernels.uniform((999, 501), torch.float32), (chance * (1 - chance) / 500_000) ** 0.5
-    assert 0 < noise.min() < noise.max() < 1
-    assert (noise < chance).float().mean().item() == pytest.approx(chance, abs=4 * error)
 
 
 @pytest.mark.parametrize("weights", [torch.ones(50), torch.arange(50.0)], ids=["even", "uneven"])
@@ -48,12 +35,3 @@ def test_the_mixtures_kernel_takes_any_upstream_gradient(weights, monkeypatch):
     torch.testing.assert_close(
         *([each, *torch.autograd.grad(each, parts, 3 * weights.double())] for each in both)
     )
-
-
-def test_the_quick_noise_is_uniform_inside_its_ends_and_follows_the_seed():
-    torch.manual_seed(0)
-    noise = kernels.uniform((3, 100_001), torch.float32)
-    assert 0 < noise.min() < noise.max() < 1
-    assert stats.kstest(noise.ravel().numpy(), "uniform").pvalue > 0.01
-    torch.manual_seed(0)
-    assert torch.equal(noise, kernels.uniform((3, 100_001), torch.float32))

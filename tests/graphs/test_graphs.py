@@ -7,13 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
-from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from torch_geometric.data import Data
 
 import pyro_ib as ib
-from pyro_ib.graphs import hops, mixing, nearest, reading, similarity
-from tests.cases import blobs, communities, fit, one_line_error
+from pyro_ib.graphs import hops, nearest, reading
+from tests.cases import communities, fit, one_line_error
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), max_size=25))
@@ -39,7 +38,7 @@ def test_a_hub_does_not_blow_up_the_second_hop():
 
 def test_similar_nodes_are_the_nearest_and_a_large_graph_gets_most_of_them(monkeypatch):
     x = np.random.default_rng(0).normal(size=(1500, 8))
-    rows = similarity.unit_rows(x)
+    rows = nearest.unit_rows(x)
     rows = normalize(rows - rows.mean(0))
     cosines = rows @ rows.T - 3 * np.eye(1500)
     expected = np.flatnonzero(cosines >= np.sort(cosines)[:, -5, None])
@@ -47,25 +46,6 @@ def test_similar_nodes_are_the_nearest_and_a_large_graph_gets_most_of_them(monke
     monkeypatch.setattr(nearest, "EXACT_UP_TO", 100)
     assert 0.8 < np.isin(expected, nearest.nearest_pairs(x, np.zeros(1500, int), 5)).mean() < 0.995
     assert not len(nearest.nearest_pairs(np.eye(3)[np.arange(60) % 3], np.zeros(60, int), 5))
-
-
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_nearest_nodes_match_a_full_sort(form, monkeypatch):
-    monkeypatch.setattr(similarity, "BLOCK", 100)
-    rows = similarity.unit_rows(blobs()[0].numpy())
-    cosines = rows @ rows.T - 3 * np.eye(60)
-    expected = cosines >= np.sort(cosines)[:, -5, None]
-    np.testing.assert_array_equal(similarity.nearest(form(rows), [5])[0].toarray(), expected)
-
-
-def test_leave_one_out_hits_match_refitting():
-    x, y = blobs()
-    x = (x + 3 * torch.randn_like(x)).double()
-    ridge, hits = Ridge((x - x.mean(0)).square().sum().item() / 4), []
-    for row in range(60):
-        rest = torch.arange(60) != row
-        hits.append(ridge.fit(x[rest], np.eye(3)[y[rest]]).predict(x[[row]]).argmax() == y[row].item())
-    assert mixing._left_out_hits(x, y).tolist() == hits
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from torch_geometric.nn import SAGEConv
 
 import pyro_ib as ib
 from pyro_ib.graphs.sampling import Rows
-from pyro_ib.methods.graph_training import AtMeans
+from pyro_ib.methods.graph_pair import AtMeans
 from pyro_ib.nn.sparse import Pattern
 from tests.cases import blobs, communities, fit, one_line_error, small_vib
 

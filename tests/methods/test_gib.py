@@ -304,7 +304,7 @@ def test_what_is_not_read_or_cannot_be_is_named():
         (lambda: ib.GIB(4, 3, edge_features=2).predict(data), "no edge_attr"),
         (lambda: ib.GIB(4, 3).predict(changed(data, edge_weight=-ones)), "not negative"),
         (lambda: ib.GIB(4, 3).predict(changed(data, edge_weight=np.ones(3))), "one for each edge"),
-        (lambda: ib.load(FIXTURES / "format-1-gib").as_module(), "fit a new one"),
+        (lambda: fit(ib.load(FIXTURES / "format-1-gib"), data), "FirstGIB.*fit a new ib.GIB"),
     ]:
         with one_line_error(message):
             call()

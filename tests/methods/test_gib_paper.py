@@ -80,6 +80,22 @@ def test_messages_follow_the_direction_of_an_edge_once():
     assert not torch.allclose(predicted(x * torch.tensor([[9], [1]]))[1], predicted(x)[1])
 
 
+@pytest.mark.parametrize("draws", [None, 2])
+@every_form
+def test_the_module_is_predict_with_a_gradient(build, draws):
+    pair, data = build(), communities(21)
+    x = data.x.clone().requires_grad_()
+    found = pair.as_module(draws, seed=3)(x, data.edge_index)
+    torch.testing.assert_close(found.exp(), pair.predict(data, draws, seed=3))
+    assert torch.autograd.grad(found[0, 0], x)[0].any()
+
+
+def test_the_papers_module_refuses_edge_weights():
+    data = communities(21)
+    with one_line_error("reads no edge weights"):
+        ib.GIB.paper(4, 3).as_module()(data.x, data.edge_index, torch.ones(data.num_edges))
+
+
 def test_a_graph_without_features_is_learnt_from_its_edges():
     data, pair = communities(x=None), ib.GIB(0, 3)
     fit(pair, data, epochs=60)

@@ -62,7 +62,14 @@ OF_GIB = {
     "edge_probabilities": {"layer": 1},
     "doubted_edges": {"count": 2},
     "neighborhood": {"layer": (1, {"node": 0})},
-    "bounds": {"nodes": GRAPH.val_mask, "draws": 2, "seed": 1},
+    "bounds": {
+        "y": GRAPH.val_mask,
+        "nodes": GRAPH.val_mask,
+        "draws": 2,
+        "entropy": (3.0, {"y": GRAPH.val_mask}),
+        "seed": 1,
+    },
+    "as_module": {"draws": 2, "seed": (1, {"draws": 2})},
     "held_out": {"nodes": [0, 1]},
     "sampler": {"held_out": (True, {"fanout": None})},
 }
@@ -100,6 +107,8 @@ def called(name, method, **options):
         "DGI": lambda: ib.DGI(4, gaussian=True, encoder=Deep(4, 4), prior=ib.MixturePrior(4, 2)),
     }[name]()
     fit(pair, GRAPH, epochs=2)
+    if method == "as_module":
+        return pair.as_module(**options)(GRAPH.x, GRAPH.edge_index).detach()
     found = getattr(pair, method)(GRAPH, **options)
     if method == "sampler":
         return found and found.seeds

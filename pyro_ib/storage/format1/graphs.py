@@ -4,6 +4,6 @@ from pyro_ib.storage.format1.stored import StoredPair
 
 
 def upgrade(stored: StoredPair) -> None:
-    """The first release's network, whose arguments have no ``edge_features``, is a class of its own."""
+    """The first release's network, whose arguments have no ``edge_features``, is frozen in a class."""
     if stored.kind == "GIB" and "edge_features" not in stored.arguments:
         stored.kind = "FirstGIB"

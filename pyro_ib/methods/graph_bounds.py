@@ -1,0 +1,87 @@
+"""A Graph IB's rates, layer by layer, and its relevance."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.distributions import Normal
+
+from pyro_ib.core.sites import Site, Sites, base, known
+from pyro_ib.distributions.neighbors import Neighbors
+from pyro_ib.graphs.candidates import Graph
+from pyro_ib.graphs.plan import Plan
+from pyro_ib.information.bounds import (
+    Bounds,
+    Figure,
+    divergence,
+    frequency_surprise,
+    gaussian_surprise,
+    mean_and_error,
+    relevance,
+)
+from pyro_ib.information.brackets import bracketed
+
+UNIT = "nats per node"
+Term = tuple[str, int]
+"""A rate's name and a layer's number."""
+
+
+@dataclass(frozen=True, repr=False)
+class GraphBounds(Bounds):
+    """``rate`` sums the layers in S_A and S_X. ``layers`` has every layer's AIB and XIB, counted or not."""
+
+    layers: pd.DataFrame
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.layers.round(3)}"
+
+
+def graph_bounds(
+    plan: Plan, graph: Graph, runs: Iterable[tuple[Sites, Sites]], entropy: float | None, seed: int
+) -> GraphBounds:
+    """Average over ``runs``, each of which holds the sites of the model and of the guide for one draw."""
+    sums: dict[Term, Tensor] = defaultdict(lambda: torch.zeros(graph.nodes, device="cpu"))
+    log_likelihoods = []
+    for model, guide in runs:
+        log_likelihoods.append(model["y"]["fn"].log_prob(model["y"]["value"]))
+        for name, site in guide.items():
+            rate, layer = name.split("_")[:2]
+            sums[rate, int(layer)] = sums[rate, int(layer)] + _node_rates(site, model[name]).cpu()
+    rates = {term: total / len(log_likelihoods) for term, total in sums.items()}
+
+    counted = [(rate, layer) for rate, layer in rates if layer in plan.layers_of(rate)]
+    rows = [(*term, *mean_and_error(values), term in counted) for term, values in rates.items()]
+    layers = pd.DataFrame(rows, columns=["term", "layer", "rate", "standard_error", "counted"])
+    total = sum((rates[term] for term in counted), torch.zeros(graph.nodes, device="cpu"))
+    value, error = mean_and_error(total)
+    if plan.bounds_information:
+        figure = Figure("I(D;Z) given the candidates", value, "upper bound", error, unit=UNIT)
+    else:
+        figure = Figure("AIB + XIB", value, "penalty", error, unit=UNIT)
+
+    relevant = _relevance(graph, model["y"], torch.stack(log_likelihoods), entropy)
+    found = GraphBounds(figure, relevant, layers.set_index(["term", "layer"]))
+    if not plan.xib_layers or graph.nodes < 2:
+        return found
+    code = guide[plan.code_sites(plan.last_code_layer)[0]]["fn"]
+    return bracketed(found, code.mean, code.stddev, seed, "I(what enters a node's last code; Z_X)")
+
+
+def _node_rates(site: Site, prior: Site) -> Tensor:
+    if isinstance(site["fn"], Neighbors):
+        return site["fn"].divergence_by_item(prior["fn"])
+    return divergence(site["fn"], prior["fn"], site["value"])
+
+
+def _relevance(graph: Graph, target: Site, log_likelihoods: Tensor, entropy: float | None) -> Figure | None:
+    if graph.y is None:
+        return None
+    complete = known(target).reshape(graph.nodes, -1).all(-1)
+    if not complete.any():
+        return None
+    numeric = isinstance(base(target["fn"]), Normal)
+    surprise = (gaussian_surprise if numeric else frequency_surprise)(graph.y[complete])
+    return relevance(log_likelihoods.mean(0)[complete], surprise, not numeric, entropy, UNIT)
