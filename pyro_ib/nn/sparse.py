@@ -24,7 +24,7 @@ class Bundle:
 
     def to(self, device: torch.device | str) -> Self:
         def moved(value: Any) -> Any:
-            if isinstance(value, tuple):
+            if type(value) is tuple:
                 return tuple(map(moved, value))
             return value.to(device) if isinstance(value, Tensor | Bundle) else value
 
