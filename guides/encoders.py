@@ -1,26 +1,28 @@
-"""Encoders q(z | x): modules that map rows to a distribution over their codes."""
+"""Encoders q(z | x), which map rows to a distribution over their codes, and the guide that holds one."""
 
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib.distributions.codes import code_law, diagonal_normal
-from pyro_ib.nn.columns import ColumnNetworks
-from pyro_ib.nn.networks import convnet, mlp
+from pyro_ib.core.program import Program
+from pyro_ib.distributions.codes import code_distribution, diagonal_normal
+from pyro_ib.nn.scaling import Standardize
+from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
-from pyro_ib.utils.modules import evaluated
+from pyro_ib.utils.inputs import moved
+
+Rows = Tensor | Mapping[str, Tensor]
+"""A batch: one tensor or, for a user's encoder, a dict of them."""
 
 
 def gaussian_code(loc: Tensor, raw_scale: Tensor) -> TorchDistribution:
-    """Return a diagonal Gaussian from unconstrained numbers.
+    r"""Return a diagonal Gaussian with :math:`\sigma = \mathrm{softplus}(s - 2) + 10^{-5}`.
 
-    Deviations start near 0.13, so that noise does not drown an untrained code. Their floor keeps
+    Standard deviations start near 0.13, so that noise does not drown an untrained code. Their floor keeps
     the rate finite at β = 0.
     """
     return diagonal_normal(loc, nn.functional.softplus(raw_scale - 2) + 1e-5)
@@ -34,77 +36,78 @@ class GaussianEncoder(nn.Module):
         self.body = body
         self.head = nn.Linear(width, 2 * latent)
 
-    def forward(self, x: Any) -> TorchDistribution:
-        features = called(self.body, x)
-        if not isinstance(features, Tensor):
-            return as_law(features)
-        if (width := math.prod(features.shape[1:])) != self.head.in_features:
+    def forward(self, rows: Rows) -> TorchDistribution:
+        features = call_on(self.body, rows)
+        if not isinstance(features, Tensor):  # A body that takes only dicts may return q(z | x) itself.
+            return posterior_from(features)
+        width = math.prod(features.shape[1:])
+        if width != self.head.in_features:
             raise ValueError(
                 f"the encoder returns {width} features, not {self.head.in_features}; "
-                "if it takes only dicts, in_features is the number that it returns"
+                f"give encoder_features={width}"
             )
-        return gaussian_code(*self.head(features.flatten(1)).chunk(2, -1))
+        loc, raw_scale = self.head(features.flatten(1)).chunk(2, -1)
+        return gaussian_code(loc, raw_scale)
 
 
-class ColumnEncoder(nn.Module):
-    """A Gaussian of ``latent`` dimensions for each group of columns, laid end to end."""
+class RowGuide(Program):
+    """The base of guides that check a batch of rows, standardise it and pass it to one encoder.
 
-    def __init__(self, groups: Sequence[Sequence[int]], latent: int) -> None:
+    A subclass's ``forward`` draws the code from ``posterior(x)``.
+
+    Args:
+        encoder: Maps rows to their codes' distribution, or to the mean and standard deviation of a Gaussian.
+        shape: The shape of one row.
+        integers: Whether integer rows, of any length, reach the encoder as they are.
+        dicts: Whether a batch may be a dict of arrays, which reaches the encoder as it is.
+    """
+
+    def __init__(
+        self, encoder: nn.Module, shape: Sequence[int], *, integers: bool = False, dicts: bool = False
+    ) -> None:
         super().__init__()
-        self.networks = ColumnNetworks(groups, 2 * latent)
+        self.shape = tuple(shape)
+        self.integers = integers
+        self.dicts = dicts
+        self.standardize = Standardize(shape)
+        self.encoder = encoder
 
-    def forward(self, x: Tensor) -> TorchDistribution:
-        return gaussian_code(*(half.flatten(1) for half in self.networks(x).chunk(2, -1)))
+    def posterior(self, x: Any) -> TorchDistribution:
+        """Return q(z | x), with batch shape [rows] and event shape [latent]."""
+        rows = moved(self.rows(x), self.standardize.loc.device)
+        if isinstance(rows, Tensor) and rows.is_floating_point():
+            rows = self.standardize(rows)
+        if isinstance(self.encoder, GaussianEncoder):
+            return self.encoder(rows)
+        return posterior_from(call_on(self.encoder, rows))
+
+    def rows(self, x: Any) -> Rows:
+        """Check a user's rows."""
+        if isinstance(x, Mapping):
+            if not self.dicts:
+                raise ValueError("x is a dict, which needs an encoder of your own and no standardize")
+            return checks.equal_rows(checks.argument("x", x, self.standardize.loc.dtype))
+        if self.integers:
+            x = checks.tensor("x", x)
+            if not x.is_floating_point():
+                return checks.equal_rows(x.long())
+        return self.standardize.rows(x, self.shape)
 
 
-def default_body(shape: Sequence[int], hidden: Sequence[int], dropout: float) -> nn.Module:
-    """Return dense layers for a table, and convolutions before them for images."""
-    widths, dropout = checks.layer_widths(shape, hidden), checks.number("dropout", dropout, below=1)
-    return mlp(shape[0], widths, dropout) if len(shape) == 1 else convnet(shape, widths, dropout)
-
-
-def called(module: nn.Module, x: Any) -> Any:
-    """Call a module on a batch. A dict is spread over its arguments if it names the first of them."""
-    if isinstance(x, Mapping):
+def call_on(module: nn.Module, rows: Rows) -> Any:
+    """Call a module on a batch. A dict is passed as keywords if it names the module's first argument."""
+    if isinstance(rows, Mapping):
         first = next(iter(inspect.signature(module.forward).parameters.values()))
-        if (first.name in x and not isinstance(module, GaussianEncoder)) or first.kind == first.VAR_KEYWORD:
-            return module(**x)
-    return module(x)
+        if first.name in rows or first.kind == first.VAR_KEYWORD:
+            return module(**rows)
+    return module(rows)
 
 
-def as_law(output: Any) -> TorchDistribution:
-    """Return what an encoder gave, a distribution or ``(mean, deviation)``, as a law over codes."""
+def posterior_from(output: object) -> TorchDistribution:
+    """Return what an encoder gave, a distribution or ``(mean, standard deviation)``, as q(z | x)."""
     if isinstance(output, tuple | list) and len(output) == 2:
         return diagonal_normal(*output)
-    return code_law(output, "encoder")
+    return code_distribution(output, "encoder")
 
 
-def probe(module: nn.Module, shape: Sequence[int], name: str = "encoder", integers: bool = False) -> Any:
-    """Return a module's output for two blank rows, leaving its state as it was."""
-    like = next(module.parameters(), torch.empty(0, device="cpu"))
-    try:
-        with evaluated(module), torch.no_grad():
-            return module(like.new_zeros(2, *shape, dtype=torch.long if integers else None))
-    except RuntimeError as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"the {name} cannot take rows of shape {list(shape)}: {reason}") from error
-
-
-def probe_inputs(encoder: nn.Module, shape: Sequence[int]) -> tuple[Any, bool]:
-    """Return an encoder's output for blank rows, and whether it is one that takes integers.
-
-    One that takes only dicts cannot be tried, and ``shape`` is then taken for that of its features.
-    """
-    try:
-        if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in encoder.modules()):
-            with suppress(ValueError):
-                return probe(encoder, shape, integers=True), True
-        return probe(encoder, shape), False
-    except (ValueError, IndexError) as error:
-        with suppress(ValueError, IndexError):
-            return probe(encoder, shape, integers=True), True
-        if isinstance(error, ValueError):
-            raise
-    except (TypeError, KeyError, AttributeError):
-        pass
-    return torch.zeros(2, *shape, device="cpu"), False
+as_law, probe = posterior_from, blank_output

@@ -1,80 +1,62 @@
-"""The encoder side of Deep VIB."""
+r"""The guides of Deep VIB, which draw each row's code from the encoder :math:`q(z \mid x)`.
 
-from collections.abc import Mapping, Sequence
+By default :math:`q(z \mid x) = N(\mu(x), \mathrm{diag}\,\sigma(x)^2)`, where one network maps the
+standardised row to :math:`\mu` and :math:`\sigma`. A user's encoder may return any distribution.
+``models/vib.py`` has the priors, the likelihoods and the objectives.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import pyro
-from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
-from pyro_ib.core.program import Program
-from pyro_ib.guides.encoders import as_law, called
+from pyro_ib.guides.encoders import RowGuide
 from pyro_ib.information.dependence import dependence
-from pyro_ib.nn.scaling import Standardize
 from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import length, moved
+from pyro_ib.utils.inputs import length
 
 
-class VIBGuide(Program):
-    r""":math:`z \sim q(z \mid x)`. It never reads ``y``.
+class VIBGuide(RowGuide):
+    r"""The guide of ``VIBModel``."""
+
+    def forward(self, x: Any, y: Any = None) -> Tensor:
+        r"""Draw :math:`z \sim q(z \mid x)` for each row. ``y`` is never read."""
+        posterior = self.posterior(x)
+        with pyro.plate("rows", length(x), dim=-1):
+            return pyro.sample("z", posterior)
+
+
+class ForgetfulGuide(RowGuide):
+    r"""The guide of ``ForgetfulModel``. Its encoder never sees the group :math:`s`.
+
+    The factor ``group`` is the penalty :math:`\lambda D`. A factor in a guide adds to :math:`\log q`, so it
+    is a cost. It counts as a second rate, which β multiplies.
+
+    :math:`D` is one number for the batch: half the sum of the squared canonical correlations between the
+    rows' groups and features of their codes' means. Every row pays it, so the mean over the rows is
+    :math:`\lambda D`.
 
     Args:
-        tokens: Whether the encoder takes integers, of any length, which are then left as they are.
-        dicts: Whether a batch may be a dict of arrays.
+        num_groups: The number of groups.
+        forgetting: The weight :math:`\lambda`.
     """
 
     def __init__(
-        self, encoder: nn.Module, shape: Sequence[int], tokens: bool = False, dicts: bool = False
+        self, encoder: nn.Module, shape: Sequence[int], num_groups: int, forgetting: float, **accepts: bool
     ) -> None:
-        super().__init__()
-        self.shape, self.tokens, self.dicts = tuple(shape), tokens, dicts
-        self.standardize = Standardize(shape)
-        self.encoder = encoder
-
-    def forward(self, x: Any, y: Any = None) -> Tensor:
-        posterior = self.posterior(x)
-        with pyro.plate("rows", length(x), dim=-1):
-            return pyro.sample("z", posterior)
-
-    def posterior(self, x: Any) -> TorchDistribution:
-        """Return q(z | x) for rows ``x``."""
-        rows = moved(self.rows(x), self.standardize.loc.device)
-        scaled = isinstance(rows, Tensor) and rows.is_floating_point()
-        return as_law(called(self.encoder, self.standardize(rows) if scaled else rows))
-
-    def rows(self, x: Any) -> Any:
-        """Check a user's rows."""
-        dtype = self.standardize.loc.dtype
-        if isinstance(x, Mapping):
-            if not self.dicts:
-                raise ValueError("x is a dict, which needs an encoder of your own and no standardize")
-            return checks.equal_rows(checks.argument("x", x, dtype))
-        if self.tokens and not (x := checks.tensor("x", x)).is_floating_point():
-            return checks.equal_rows(x.long())
-        return self.standardize.rows(x, self.shape)
-
-
-class ForgetfulGuide(VIBGuide):
-    """The encoder never sees the group. A point site, ``group``, charges for a batch's dependence on it."""
-
-    def __init__(
-        self, encoder: nn.Module, shape: Sequence[int], tokens: bool, dicts: bool, count: int, weight: float
-    ) -> None:
-        super().__init__(encoder, shape, tokens, dicts)
-        self.count, self.weight = count, weight
+        super().__init__(encoder, shape, **accepts)
+        self.num_groups = num_groups
+        self.forgetting = forgetting
 
     def forward(self, x: Any, y: Any = None, group: Any = None) -> Tensor:
+        r"""Draw :math:`z \sim q(z \mid x)` for each row and, if the groups are given, charge the penalty."""
         posterior = self.posterior(x)
         if group is not None:
             means = posterior.mean
-            cost = self.weight * dependence(
-                means, self.groups(group, len(means)).to(means.device), self.count
-            )
-            point = Delta(cost.new_zeros(()), cost, validate_args=False)
+            group = checks.groups(group, len(means), self.num_groups).to(means.device)
+            penalty = self.forgetting * dependence(means, group, self.num_groups)
+            point = pyro.distributions.Delta(penalty.new_zeros(()), penalty, validate_args=False)
             pyro.sample("group", point, infer={"per": 1, "hidden": True})
         with pyro.plate("rows", length(x), dim=-1):
             return pyro.sample("z", posterior)
-
-    def groups(self, group: Any, rows: int) -> Tensor:
-        """Check a user's groups."""
-        return checks.groups(group, rows, self.count)

@@ -77,21 +77,28 @@ class MixturePrior(Buildable):
 
 
 class ClassPrior(nn.Module):
-    """r(z | c): a learnt diagonal Gaussian for each class, and their mixture where the class is not given."""
+    r"""A learnt diagonal Gaussian for each class :math:`c`, or group: :math:`r(z \mid c)`.
+
+    Attributes:
+        shares: Each class's share :math:`\pi_c` of the training rows.
+    """
 
     shares: Tensor
 
     def __init__(self, latent: int, classes: int) -> None:
         super().__init__()
-        self.loc, self.log_scale = (nn.Parameter(torch.zeros(classes, latent)) for _ in range(2))
+        self.loc = nn.Parameter(torch.zeros(classes, latent))
+        self.log_scale = nn.Parameter(torch.zeros(classes, latent))
         self.register_buffer("shares", torch.full([classes], 1 / classes))
 
     def forward(self, classes: Tensor) -> TorchDistribution:
         return diagonal_normal(self.loc[classes], self.log_scale.exp()[classes])
 
     def marginal(self) -> TorchDistribution:
+        r"""Return :math:`r(z) = \sum_c \pi_c \, r(z \mid c)`, for rows whose class is not given."""
         return GaussianMixture(self.shares.log(), self.loc, self.log_scale.exp())
 
     def adapt(self, classes: Tensor) -> None:
+        """Count the shares in the training rows. Half a row is added to each, so that none is 0."""
         counts = classes.bincount(minlength=len(self.shares)) + 0.5
         self.shares.copy_(counts / counts.sum())

@@ -1,86 +1,92 @@
-"""The decoder side of Deep VIB."""
+r"""The models of Deep VIB (Alemi, Fischer, Dillon and Murphy, 2017). ``guides/vib.py`` has their guides.
 
-import inspect
+The bottleneck minimises :math:`-I(Z;Y) + \beta I(X;Z)`. For any likelihood :math:`p` and prior :math:`r`,
+
+.. math:: I(Z;Y) \ge H(Y) + E \log p(y \mid z), \qquad I(X;Z) \le E \, KL(q(z \mid x) \,\|\, r(z)).
+
+Dropping the constant :math:`H(Y)` leaves the loss of ``VIBModel``. Its first term, the distortion, is a mean
+over the rows that have a label. Its second, the rate, is a mean over all rows. ``BetaELBO`` reads both off
+the sites and applies β, which neither model nor guide knows.
+"""
+
 from typing import Any
 
 import pyro
 import torch
-from pyro.distributions import Delta
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
-from pyro_ib.distributions.codes import code_law
+from pyro_ib.distributions.codes import code_distribution
 from pyro_ib.models.likelihoods import Likelihood
-from pyro_ib.models.priors import ClassPrior, NormalPrior
+from pyro_ib.models.priors import ClassPrior
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import length
 
+SHIFT_GAIN = 10
+"""Groups may lie far apart in their targets, so their learnt shifts move this many times faster."""
+
 
 class VIBModel(Program):
-    r""":math:`z \sim r(z)` or :math:`r(z \mid y)`, and :math:`y \sim p(y \mid z)`.
+    r"""The latent site ``z`` is a row's code, and the observed site ``y`` its target.
 
-    Of ``x`` it reads the length. Without targets, a prior that needs them gives its ``marginal()``, or else
-    the standard Normal stands in. A ``decoder`` lies between the code and the likelihood.
+    .. math:: L = -E_q \log p(y \mid z) + \beta \, KL(q(z \mid x) \,\|\, r(z))
+
+    Args:
+        prior: Returns :math:`r(z)`, which is :math:`N(0, I)` by default.
+        likelihood: :math:`p(y \mid z)`. By default a linear map of :math:`z` gives the logits of a
+            Categorical or of a Bernoulli for each label, or the mean and standard deviation of a Normal.
     """
 
-    def __init__(
-        self, prior: nn.Module, likelihood: Likelihood, latent: int, decoder: nn.Module | None = None
-    ) -> None:
+    def __init__(self, prior: nn.Module, likelihood: Likelihood) -> None:
         super().__init__()
-        self.prior, self.likelihood, self.conditional = prior, likelihood, sees_target(prior)
-        self.stand_in, self.decoder = NormalPrior(latent), decoder
+        self.prior = prior
+        self.likelihood = likelihood
 
     def forward(self, x: Any, y: Any = None) -> Tensor:
+        r"""Draw :math:`z \sim r(z)` and observe :math:`y \sim p(y \mid z)`. ``x`` only counts the rows."""
         rows = length(x)
-        y = None if y is None else self.targets(y, rows).to(self.stand_in.loc.device)
-        if self.conditional:
-            prior = getattr(self.prior, "marginal", self.stand_in)() if y is None else self.prior(y)
-        else:
-            prior = self.prior()
+        y = self.likelihood.checked(y, rows)
+        prior = code_distribution(self.prior(), "prior")
         with pyro.plate("rows", rows, dim=-1):
-            return self.likelihood.observe(self.decoded(pyro.sample("z", code_law(prior, "prior"))), y)
-
-    def decoded(self, z: Tensor) -> Tensor:
-        """Return what the likelihood takes."""
-        return z if self.decoder is None else self.decoder(z)
-
-    def targets(self, y: Any, rows: int) -> Tensor:
-        """Check a user's targets."""
-        y = self.likelihood.targets(y, rows)
-        if self.conditional and checks.reads_values(y):
-            checks.refuse(~self.likelihood.known(y), y, "y", "a prior that sees the label needs every label")
-        return y
+            z = pyro.sample("z", prior)
+            return self.likelihood.observe(z, y)  # The site "y", masked where a target is missing.
 
 
-class ForgetfulModel(VIBModel):
-    r""":math:`z \sim r(z \mid s)` and :math:`y \sim p(y \mid z, s)`, for a group s.
+class ForgetfulModel(Program):
+    r"""Deep VIB for a code that is to forget each row's group :math:`s`. The sites are ``z`` and ``y``.
 
-    The decoder is told the group, so the code gains nothing by carrying it. A row without a group gets the
-    mixture of the priors, and is decoded as one of an average group.
+    .. math:: L = -E_q \log p(y \mid z, s) + \beta \, [KL(q(z \mid x) \,\|\, r(z \mid s)) + \lambda D]
+
+    The prior :math:`r(z \mid s)` is a learnt diagonal Gaussian for each group. The likelihood is that of
+    ``VIBModel`` at :math:`z + b_s`, with a learnt shift :math:`b_s` for each group, so the code gains nothing
+    by carrying the group. The penalty :math:`\lambda D` is a factor in ``ForgetfulGuide``.
+
+    Without ``group``, as in prediction, the prior is the mixture :math:`\sum_s \pi_s r(z \mid s)` and the
+    shift is :math:`\sum_s \pi_s b_s`, where :math:`\pi_s` is the group's share of the training rows.
     """
 
-    prior: ClassPrior
-
-    def __init__(self, likelihood: Likelihood, latent: int, groups: int) -> None:
-        super().__init__(ClassPrior(latent, groups), likelihood, latent)
-        self.conditional, self.shifts = False, nn.Parameter(torch.zeros(groups, latent))
+    def __init__(self, likelihood: Likelihood, latent: int, num_groups: int) -> None:
+        super().__init__()
+        self.prior = ClassPrior(latent, num_groups)
+        self.likelihood = likelihood
+        self.shifts = nn.Parameter(torch.zeros(num_groups, latent))
 
     def forward(self, x: Any, y: Any = None, group: Any = None) -> Tensor:
-        rows, like = length(x), self.shifts.new_zeros(())
-        y = None if y is None else self.targets(y, rows).to(like.device)
-        if group is not None:
-            group = checks.groups(group, rows, len(self.shifts)).to(like.device)
-            pyro.sample("group", Delta(like, validate_args=False), infer={"per": 1, "hidden": True})
+        r"""Draw :math:`z \sim r(z \mid s)` and observe :math:`y \sim p(y \mid z, s)`."""
+        rows = length(x)
+        y = self.likelihood.checked(y, rows)
+        if group is None:
+            prior = self.prior.marginal()
+        else:
+            group = checks.groups(group, rows, len(self.shifts)).to(self.shifts.device)
+            prior = self.prior(group)
+            point = pyro.distributions.Delta(self.shifts.new_zeros(()), validate_args=False)
+            pyro.sample("group", point, infer={"per": 1, "hidden": True})
         with pyro.plate("rows", rows, dim=-1):
-            z = pyro.sample("z", self.prior.marginal() if group is None else self.prior(group))
-            return self.likelihood.observe(self.decoded(z, group), y)
+            z = pyro.sample("z", prior)
+            return self.likelihood.observe(z + self.shift(group), y)  # The site "y".
 
-    def decoded(self, z: Tensor, group: Tensor | None = None) -> Tensor:
-        # Groups may lie far apart in their targets, so the shifts count tenfold.
-        return z + 10 * (self.prior.shares @ self.shifts if group is None else self.shifts[group])
-
-
-def sees_target(prior: nn.Module) -> bool:
-    """Whether a prior must be given an argument."""
-    parameters = inspect.signature(prior.forward).parameters.values()
-    return any(each.default is each.empty and each.kind == each.POSITIONAL_OR_KEYWORD for each in parameters)
+    def shift(self, group: Tensor | None = None) -> Tensor:
+        """Return :math:`b_s` for each row or, without groups, its mean."""
+        shifts = self.prior.shares @ self.shifts if group is None else self.shifts[group]
+        return SHIFT_GAIN * shifts

@@ -1,10 +1,8 @@
-"""Laws over a code vector: ours, and whatever a user's prior or encoder returns."""
+"""Distributions over a code vector: ours, and whatever a user's prior or encoder returns."""
 
 import copy
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
-from typing import Any
 
 import torch
 from pyro.distributions import Normal, TorchDistribution
@@ -12,53 +10,70 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor
 from torch.distributions import Distribution, Independent
 
+MOMENT_DRAWS = 256
+
 
 def diagonal_normal(loc: Tensor, scale: Tensor) -> TorchDistribution:
     """Return a Gaussian over the last axis, without the argument checks that wait for the device."""
     return Normal(loc, scale, validate_args=False).to_event(1)
 
 
-def pyro_law(law: Any, source: str) -> TorchDistribution:
-    """Return a torch or Pyro distribution as a Pyro one."""
-    if not isinstance(law, Distribution):
-        raise TypeError(f"the {source} must return a distribution, not {type(law).__name__}")
-    if not isinstance(law, TorchDistributionMixin):
-        law = copy.copy(law)
-        law.__class__ = _with_pyro_methods(law.__class__)
-    return law
+def pyro_distribution(output: object, source: str) -> TorchDistribution:
+    """Return a torch or Pyro distribution as a Pyro one. ``source`` names the module that returned it."""
+    if not isinstance(output, Distribution):
+        raise TypeError(f"the {source} must return a distribution, not {type(output).__name__}")
+    if isinstance(output, TorchDistributionMixin):
+        return output
+    twin = copy.copy(output)
+    twin.__class__ = _with_pyro_methods(twin.__class__)
+    return twin
 
 
-def code_law(law: Any, source: str) -> TorchDistribution:
-    """Return a distribution as a Pyro one whose event is the last axis."""
-    law = pyro_law(law, source)
-    if not law.event_shape and law.batch_shape:
-        law = law.to_event(1)
-    if len(law.event_shape) != 1:
-        raise ValueError(f"the {source} must return a law over vectors, not shape {list(law.event_shape)}")
-    return law
+def code_distribution(output: object, source: str) -> TorchDistribution:
+    """Return a torch or Pyro distribution as a Pyro one whose event is the last axis."""
+    distribution = pyro_distribution(output, source)
+    if not distribution.event_shape and distribution.batch_shape:
+        distribution = distribution.to_event(1)
+    if len(distribution.event_shape) != 1:
+        shape = list(distribution.event_shape)
+        raise ValueError(f"the {source} must return a distribution over vectors, not shape {shape}")
+    return distribution
 
 
-def moments(law: Distribution) -> tuple[Tensor, Tensor]:
-    """Return a law's mean and deviation, or those of 256 draws if it has no closed form for them."""
-    with suppress(NotImplementedError):
-        if (mean := law.mean).is_meta or mean.isfinite().all():
-            return mean, law.stddev
-    draws = law.sample((256,))
-    draws = draws if draws.is_floating_point() else draws.float()
-    return draws.mean(0), draws.std(0)
+code_law = code_distribution
+
+
+def moments(distribution: Distribution) -> tuple[Tensor, Tensor]:
+    """Return the mean and the standard deviation, or those of 256 draws if there is no finite closed form."""
+    try:
+        mean, stddev = distribution.mean, distribution.stddev
+    except NotImplementedError:  # This is how torch says that there is no closed form.
+        return _sample_moments(distribution)
+    if mean.is_meta or mean.isfinite().all():
+        return mean, stddev
+    return _sample_moments(distribution)
 
 
 def mirrored_noise(shape: Sequence[int], draws: int, seed: int) -> Tensor:
     """Return standard Normal noise, [draws, *shape], whose second half is the negative of its first."""
-    noise = torch.randn((draws + 1) // 2, *shape, generator=torch.Generator().manual_seed(seed), device="cpu")
+    generator = torch.Generator().manual_seed(seed)
+    noise = torch.randn((draws + 1) // 2, *shape, generator=generator, device="cpu")
     return torch.cat([noise, -noise])[:draws]
 
 
-def shared_draws(law: Distribution, draws: int, seed: int) -> Tensor:
+def shared_draws(posterior: Distribution, draws: int, seed: int) -> Tensor:
     """Draw [draws, rows, latent] codes for averaging over. Gaussian rows share their noise."""
-    if not (isinstance(law, Independent) and isinstance(law.base_dist, torch.distributions.Normal)):
-        return law.sample((draws,))
-    return law.mean + law.base_dist.scale * mirrored_noise((1, *law.event_shape), draws, seed).to(law.mean)
+    if isinstance(posterior, Independent) and isinstance(posterior.base_dist, torch.distributions.Normal):
+        noise = mirrored_noise((1, *posterior.event_shape), draws, seed).to(posterior.mean)
+        return posterior.mean + posterior.base_dist.scale * noise
+    return posterior.sample((draws,))
+
+
+def _sample_moments(distribution: Distribution) -> tuple[Tensor, Tensor]:
+    draws = distribution.sample((MOMENT_DRAWS,))
+    if not draws.is_floating_point():
+        draws = draws.float()
+    return draws.mean(0), draws.std(0)
 
 
 @cache

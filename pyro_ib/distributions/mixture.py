@@ -5,8 +5,8 @@ Expanding the square, component :math:`i` has
 .. math:: \log w_i N(z; \mu_i, \sigma_i^2) = [z^2, z] \cdot [-1/(2\sigma_i^2), \mu_i/\sigma_i^2] + c_i,
 
 so no tensor of size items × components × dimensions is made. The expansion cancels digits when a
-component lies very many of its own deviations from the mixture's centre: in float32 the error is
-about :math:`10^{-7} \sum_d (\mu_d/\sigma_d)^2` nats.
+component lies very many of its own standard deviations from the mixture's centre: in float32 the
+error is about :math:`10^{-7} \sum_d (\mu_d/\sigma_d)^2` nats.
 """
 
 import math

@@ -1,12 +1,4 @@
-r"""Conditional Entropy Bottleneck (Fischer, 2020).
-
-A code of x keeps :math:`I(X;Z) = I(Z;Y) + I(X;Z \mid Y)`. Deep VIB pays for both terms, and so for what it is
-meant to learn. CEB pays for the second alone, by a prior that sees the label:
-
-.. math:: I(X;Z \mid Y) \le E \, KL(q(z \mid x) \,\|\, r(z \mid y)).
-
-With perfect bounds, CEB at β is VIB at β / (1 + β), so no β makes an empty code the best one.
-"""
+"""``CEB``: a VIB classifier with a learnt prior for each class."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +9,8 @@ from torch import Tensor, nn
 from pyro_ib.methods.vib import HIDDEN, VIB
 from pyro_ib.models.priors import ClassPrior
 from pyro_ib.utils import checks
+
+BETA = 0.1
 
 
 class CEB(VIB):
@@ -32,12 +26,15 @@ class CEB(VIB):
     Args:
         in_features: The number of columns, or ``(channels, height, width)`` for a convolutional encoder.
         num_classes: The number of classes, at least 2.
+        classes: The classes' names, in the order of ``predict``'s columns. If ``y`` holds strings, they are
+            by default its labels, sorted.
         max_rate: A budget for what is kept beyond the class, I(X;Z | Y), in nats per row. ``fit`` then finds
             the β that holds the rate to it.
         latent: The width of the code.
         hidden: The widths of the default encoder's dense layers.
-        dropout: The chance of dropping each input of those layers in training.
+        dropout: The probability of dropping each input of those layers in training.
         encoder: Your own module in place of the default encoder, as for ``VIB``.
+        encoder_features: The number of features that your encoder returns, as for ``VIB``.
         standardize: Whether the first ``fit`` centres and scales the features. By default it does, unless
             ``encoder`` is given.
 
@@ -59,19 +56,22 @@ class CEB(VIB):
         in_features: int | Sequence[int],
         num_classes: int,
         *,
+        classes: Sequence[str] | None = None,
         max_rate: float | None = None,
         latent: int = 32,
         hidden: Sequence[int] = HIDDEN,
         dropout: float = 0.0,
         encoder: nn.Module | None = None,
+        encoder_features: int | None = None,
         standardize: bool | None = None,
     ) -> None:
-        arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         prior = ClassPrior(checks.count("latent", latent), checks.count("num_classes", num_classes, least=2))
         super().__init__(**arguments, prior=prior)
-        self.recipe = replace(self.recipe, beta=None if max_rate is not None else 0.1)
-        self.record_arguments(arguments, standardize=self.arguments["standardize"])
+        if max_rate is None:
+            self.recipe = replace(self.recipe, beta=BETA)
+        self.record_arguments(arguments, standardize=self.arguments["standardize"], classes=self.classes)
 
-    def adapt(self, x: Any, y: Tensor, *group: Tensor) -> None:
+    def adapt(self, x: Any, y: Tensor, group: Tensor | None = None) -> None:
         super().adapt(x, y)
         self.model.prior.adapt(y)

@@ -1,12 +1,4 @@
-r"""Distributed Information Bottleneck (Murphy and Bassett, 2024): which columns carry the information.
-
-Each column, or group of columns, has an encoder and a code of its own, and one decoder reads them all:
-
-.. math:: -E \log p(y \mid z_1, \ldots, z_G) + \beta \sum_j E \, KL(q(z_j \mid x_j) \,\|\, r(z_j)).
-
-The j-th term bounds :math:`I(X_j; Z_j)`. As β rises, columns drop out, those first that tell least for what
-they cost. The site ``z`` holds all the codes end to end.
-"""
+"""``DistributedIB``: which columns carry the information."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,18 +9,17 @@ import torch
 from torch import Tensor
 
 from pyro_ib.core.recipe import Recipe, by_decay
-from pyro_ib.guides.encoders import ColumnEncoder
-from pyro_ib.guides.vib import VIBGuide
+from pyro_ib.guides.dib import DIBGuide
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.methods.coded import SupervisedRows
+from pyro_ib.methods.rows import RowPair
+from pyro_ib.models.dib import DIBModel
 from pyro_ib.models.likelihoods import chosen_likelihood
-from pyro_ib.models.priors import NormalPrior
-from pyro_ib.models.vib import VIBModel
 from pyro_ib.nn.networks import mlp
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import spaced
+from pyro_ib.utils.labels import checked_names
 
 MEASURED, ON_PATH, SCORED = 20_000, 512, 4096
 """The most rows behind ``feature_information``, behind a point's information, and behind its distortion."""
@@ -36,7 +27,7 @@ DECAY = 15.0
 Groups = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 
 
-class DistributedIB(SupervisedRows):
+class DistributedIB(RowPair):
     """The Distributed Information Bottleneck, which finds how much of each column a prediction needs.
 
     Each column of a table gets a noisy code of its own, one decoder reads them all, and training charges β
@@ -53,6 +44,8 @@ class DistributedIB(SupervisedRows):
         groups: Columns that share a code, such as the indicators of one category. Give lists of column
             numbers, a dict of such lists by name, or a group number for each column. A column that no list
             holds is on its own.
+        classes: The classes' names, in the order of ``predict``'s columns. If ``y`` holds strings, they are
+            by default its labels, sorted.
         latent: The width of each code.
         hidden: The widths of the decoder's layers.
         price: How many nats of the target a nat of the columns must buy to be worth keeping. By default it is
@@ -76,6 +69,7 @@ class DistributedIB(SupervisedRows):
         num_classes: int | None = None,
         groups: Groups | None = None,
         *,
+        classes: Sequence[str] | None = None,
         latent: int = 2,
         hidden: Sequence[int] = (128, 128),
         price: float | None = None,
@@ -89,8 +83,8 @@ class DistributedIB(SupervisedRows):
         likelihood = chosen_likelihood([width, *widths][-1], num_classes, False, 1, varying=False)
         beta = Anneal(3e-3, 1.0, during=(0.1, 1.0))
         super().__init__(
-            VIBModel(NormalPrior(width), likelihood, width, mlp(width, widths, 0.0)),
-            VIBGuide(ColumnEncoder(self.groups, latent), [in_features]),
+            DIBModel(width, mlp(width, widths, 0.0), likelihood),
+            DIBGuide(self.groups, latent),
             Recipe(
                 beta,
                 3e-3,
@@ -106,10 +100,15 @@ class DistributedIB(SupervisedRows):
             vectorize=True,
             full_batch=False,
         )
+        if classes is not None:
+            classes = checked_names(classes, likelihood.classes)
         self._given_names = [name for name, _ in named]
         by_name = isinstance(groups, Mapping)
         self.record_arguments(
-            arguments, price=price, groups=dict(n for n in named if n[0]) if by_name else self.groups
+            arguments,
+            classes=classes,
+            price=price,
+            groups=dict(n for n in named if n[0]) if by_name else self.groups,
         )
 
     @property
@@ -224,6 +223,9 @@ class DistributedIB(SupervisedRows):
         weights = [each for name, each in self.named_parameters() if name.endswith("weight")]
         matrices, rest = by_decay(self, [(weights, 0.0)], 0.0)
         return [{**matrices, "late_decay": DECAY / len(x)}, rest]
+
+    def _decoded(self, x: Tensor, draws: int) -> Tensor:
+        return self.model.decoder(super()._decoded(x, draws))
 
     def _laws(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return means and deviations, [rows, groups, latent]."""

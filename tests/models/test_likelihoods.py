@@ -81,7 +81,7 @@ def test_a_likelihood_of_ones_own_goes_through_every_call(case, tmp_path):
 def test_a_target_outside_the_likelihoods_support_is_named():
     with one_line_error(r"y\[0\] is -1: the likelihood's support"):
         fit(small_vib(None, likelihood=Decoder(counts()[0])), (X, Y - 1))
-    with one_line_error("cannot take a code of 32; give latent="):
+    with one_line_error(r"likelihood cannot take rows of shape \[32\].*give latent="):
         ib.VIB(4, likelihood=Decoder(dist.Poisson))
 
 
@@ -167,3 +167,42 @@ def test_batches_may_be_integers_or_dicts(form):
     assert pair.encode(x).shape == (300, 32)
     assert ib.to_arviz(pair, (x, Y), 2)["posterior"]["z"].shape == (1, 2, 300, 32)
     assert "calibration" in ib.diagnose(pair, (x, Y)).table.index
+
+
+class Bits(nn.Module):
+    """Reads a dict without looking up a key, and counts its calls."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 5)
+        self.calls = 0
+
+    def forward(self, batch):
+        self.calls += 1
+        return self.linear(torch.cat([part for _, part in batch.items()], 1))
+
+
+@pytest.mark.covers("VIB:encoder_features", "CEB:encoder_features")
+@pytest.mark.parametrize("method", [ib.VIB, ib.CEB])
+def test_an_encoder_of_a_declared_width_runs_only_on_data(method):
+    with one_line_error("give encoder_features"):
+        method(4, 3, encoder=Bits())
+    encoder = Bits()
+    pair = method(4, 3, encoder=encoder, encoder_features=5)
+    assert encoder.calls == 0
+    assert pair.predict({"left": X[:, :2], "right": X[:, 2:]}).shape == (300, 3)
+    with one_line_error("give encoder_features=5"):
+        method(4, 3, encoder=Bits(), encoder_features=6).predict({"all": X})
+
+
+def test_an_encoder_may_embed_one_column_and_read_the_others_as_numbers():
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.linear = nn.Embedding(3, 5), nn.Linear(3, 5)
+
+        def forward(self, x):
+            return self.table(x[:, 0].long()) + self.linear(x[:, 1:])
+
+    x = torch.cat([Y[:, None], X[:, :3]], 1)
+    assert ib.VIB(4, 3, encoder=Mixed()).predict(x).shape == (300, 3)
