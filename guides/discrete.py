@@ -1,4 +1,4 @@
-"""The encoder side of Tishby's bottleneck."""
+r"""The guide of the information bottleneck of a known table: :math:`t \sim q(t \mid x)`, a learnt table."""
 
 import pyro
 import torch
@@ -10,24 +10,31 @@ from pyro_ib.nn.mix import weighted
 
 
 class DiscreteGuide(Program):
-    r""":math:`t \sim q(t \mid x)`, a table. The site is enumerated, so the loss has no noise."""
+    """Puts each value of x into a cluster t, with weight p(x). t is enumerated, so the loss has no noise.
 
-    weights: Tensor
-    groups: Tensor
+    Args:
+        p_x: The probability of each value of x.
+        first_clusters: The cluster that each value leans to before training.
+        clusters: The number of values of t.
+    """
 
-    def __init__(self, weights: Tensor, groups: Tensor, clusters: int) -> None:
+    p_x: Tensor
+    first_clusters: Tensor
+
+    def __init__(self, p_x: Tensor, first_clusters: Tensor, clusters: int) -> None:
         super().__init__()
-        self.register_buffer("weights", weights[:, None], persistent=False)
-        self.register_buffer("groups", groups, persistent=False)
-        self.logits = nn.Parameter(weights.new_empty(len(weights), clusters))
+        self.register_buffer("p_x", p_x[:, None], persistent=False)
+        self.register_buffer("first_clusters", first_clusters, persistent=False)
+        self.logits = nn.Parameter(p_x.new_empty(len(p_x), clusters))
         self.reset_parameters()
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Start with each x leaning to its group's cluster. Clusters merge more readily than they split."""
-        with torch.no_grad():
-            self.logits.normal_(0, 0.1).add_(3 * nn.functional.one_hot(self.groups, self.logits.shape[1]))
+        """Start from distinct clusters, since clusters merge more readily than they split."""
+        leaning = 3 * nn.functional.one_hot(self.first_clusters, self.logits.shape[1])
+        self.logits.normal_(0, 0.1).add_(leaning)
 
     def forward(self) -> Tensor:
-        with pyro.plate("x_values", len(self.logits), dim=-2), weighted(self.weights):
-            law = Categorical(logits=self.logits[:, None], validate_args=False)
-            return pyro.sample("t", law, infer={"enumerate": "parallel", "per": 1})
+        posterior = Categorical(logits=self.logits[:, None], validate_args=False)
+        with pyro.plate("x_values", len(self.logits), dim=-2), weighted(self.p_x):
+            return pyro.sample("t", posterior, infer={"enumerate": "parallel", "per": 1})

@@ -1,47 +1,81 @@
-"""The encoder side of the Variational Discriminator Bottleneck."""
+r"""The guide of the Variational Discriminator Bottleneck: :math:`z \sim q(z \mid x)`, a diagonal Gaussian."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import pyro
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
+from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
-from pyro_ib.guides.encoders import GaussianEncoder
-from pyro_ib.guides.vib import VIBGuide
-from pyro_ib.nn.mix import equal_mix, sources, weighted
+from pyro_ib.guides.encoders import posterior_from
+from pyro_ib.nn.mix import equal_mix, real_or_generated, weighted
 from pyro_ib.nn.networks import mlp
+from pyro_ib.nn.scaling import Standardize
+
+SOFTPLUS_OF_ONE = math.log(math.e - 1)
+"""The number whose softplus is 1."""
 
 
-class VDBGuide(VIBGuide):
-    r""":math:`z \sim q(z \mid x)`. ``y`` only weights the rows, as it does in the model."""
+class VDBGuide(Program):
+    """Draws each row's code. ``y`` only weights the rows, as in the model; the encoder never sees it."""
+
+    def __init__(self, encoder: nn.Module, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+        self.standardize = Standardize(shape)
+        self.encoder = encoder
 
     def forward(self, x: Any, y: Any = None) -> Tensor:
-        with weighted(None if y is None else equal_mix(sources(y, len(x)).to(self.standardize.loc))):
-            return super().forward(x)
+        x = self.rows(x)
+        y = real_or_generated(y, len(x), self.standardize.loc)
+        posterior = self.posterior(x)
+        with pyro.plate("rows", len(x), dim=-1), weighted(equal_mix(y)):
+            return pyro.sample("z", posterior)
+
+    def posterior(self, x: Tensor) -> TorchDistribution:
+        """Return q(z | x) for checked rows."""
+        return posterior_from(self.encoder(self.standardize(x.to(self.standardize.loc.device))))
+
+    def rows(self, x: Any) -> Tensor:
+        """Check a user's rows."""
+        return self.standardize.rows(x, self.shape)
 
 
-class NearPriorEncoder(GaussianEncoder):
-    """Deviations start near the prior's, since a budget is a fraction of a nat."""
+class NearPriorEncoder(nn.Module):
+    """A ``body`` that gives ``width`` features a row, then a linear map to a diagonal Gaussian.
+
+    Its standard deviations start near the prior's, since a budget is a fraction of a nat.
+    """
+
+    def __init__(self, body: nn.Module, width: int, latent: int) -> None:
+        super().__init__()
+        self.body = body
+        self.head = nn.Linear(width, 2 * latent)
 
     def forward(self, x: Tensor) -> TorchDistribution:
         loc, raw_scale = self.head(self.body(x).flatten(1)).chunk(2, -1)
-        return diagonal_normal(loc, nn.functional.softplus(raw_scale + 0.5413) + 1e-5)
+        return diagonal_normal(loc, nn.functional.softplus(raw_scale + SOFTPLUS_OF_ONE) + 1e-5)
 
 
 class TransitionEncoder(nn.Module):
-    """Maps rows [s, s', log π] to three codes: the reward's of s, the potential's of s and s'."""
+    r"""VAIRL's three codes of a row :math:`[s, s', \log \pi]`, side by side, so that their KLs are added.
+
+    :math:`z_g` encodes s for the reward. :math:`z_h` and :math:`z_h'` encode s and s' for the potential.
+    """
 
     def __init__(self, states: int, hidden: Sequence[int], latent: int) -> None:
         super().__init__()
-        self.reward, self.potential = (
-            NearPriorEncoder(mlp(states, hidden, 0.0), [states, *hidden][-1], latent) for _ in range(2)
-        )
+        width = hidden[-1] if hidden else states
+        self.reward = NearPriorEncoder(mlp(states, hidden, 0.0), width, latent)
+        self.potential = NearPriorEncoder(mlp(states, hidden, 0.0), width, latent)
 
     def forward(self, x: Tensor) -> TorchDistribution:
-        before, after = x[:, :-1].chunk(2, -1)
-        laws = [self.reward(before), self.potential(before), self.potential(after)]
-        return diagonal_normal(
-            torch.cat([law.mean for law in laws], -1), torch.cat([law.base_dist.scale for law in laws], -1)
-        )
+        state, next_state = x[:, :-1].chunk(2, -1)
+        codes = [self.reward(state), self.potential(state), self.potential(next_state)]
+        loc = torch.cat([code.mean for code in codes], -1)
+        scale = torch.cat([code.base_dist.scale for code in codes], -1)
+        return diagonal_normal(loc, scale)

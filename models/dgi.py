@@ -1,28 +1,44 @@
-"""The model side of Deep Graph Infomax."""
+r"""The model of Deep Graph Infomax (Veličković, Fedus, Hamilton, Liò, Bengio and Hjelm, 2019).
 
-import math
+A node's patch z sums up its surroundings, and a readout turns a graph's patches into a summary s. A critic D
+learns to tell the graph's patches from those of a corrupted copy, :math:`\tilde z`. Over the N nodes:
+
+.. math:: L = -\frac{1}{N} \sum_v \log D(z_v, s) - \frac{1}{N} \sum_v \log (1 - D(\tilde z_v, s))
+              + \frac{\beta}{2N} \sum_v \left[ KL(q(z_v) \| r) + KL(q(\tilde z_v) \| r) \right].
+
+The sites ``joint`` and ``shuffled`` give the first two terms; the paper's loss is half their sum. The last is
+the rate ``patches``. It is there only if the patches are Gaussian. By default they are points, as in the
+paper, and their sites are masked.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
 import pyro
 import torch
+from pyro import poutine
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
-from pyro_ib.distributions import kernels
-from pyro_ib.distributions.codes import code_law
-from pyro_ib.graphs.patches import PatchPreparation
-from pyro_ib.models.critics import jensen_shannon
-from pyro_ib.nn.infomax_kernels import AgainstSummary
+from pyro_ib.distributions.codes import code_distribution
+from pyro_ib.graphs.patches import Patches, PatchPreparation
+from pyro_ib.models.critics import BilinearCritic, jensen_shannon
 
 
 class DGIModel(Program):
     """Observes that each clean patch belongs to its graph's summary, and that each corrupted one does not.
 
-    Unless the patches are ``stochastic``, their sites are masked and the prior only gives them a shape.
+    Args:
+        prepare: Checks a user's graph, and puts it on the device.
+        latent: The width of a patch.
+        prior: Returns r, by default a fixed Normal around 0. For points it only gives the sites a shape.
+        stochastic: Whether the patches are Gaussian, and so have a rate.
+        readout: A user's summary; by default s is the sigmoid of the mean clean patch of each graph.
+        discriminator: A user's logit of D; by default it is bilinear in z and s.
     """
 
     like: Tensor
+    """Follows the module's device and dtype."""
 
     def __init__(
         self,
@@ -34,64 +50,44 @@ class DGIModel(Program):
         discriminator: Callable[[Tensor, Tensor], Tensor] | None,
     ) -> None:
         super().__init__()
-        self.prepare, self.prior, self.stochastic, self.readout = prepare, prior, stochastic, readout
-        self.discriminator = Bilinear(latent) if discriminator is None else discriminator
+        self.prepare = prepare
+        self.prior = prior
+        self.stochastic = stochastic
+        self.readout = readout
+        self.discriminator = BilinearCritic(latent) if discriminator is None else discriminator
         self.register_buffer("like", torch.zeros((), device=torch.get_default_device()), persistent=False)
 
     def forward(self, data: Any) -> Tensor:
         graph = self.prepare(data, self.like)
+        prior = code_distribution(self.prior(), "prior")
         nodes = pyro.plate("nodes", graph.nodes, dim=-1)
-        with nodes, pyro.poutine.mask(mask=self.stochastic), pyro.poutine.scale(scale=0.5):
-            clean, corrupted = (
-                pyro.sample(name, code_law(self.prior(), "prior")) for name in ("z", "z_corrupted")
-            )
-        joint, shuffled = self.logits(clean, corrupted, graph)
-        jensen_shannon(joint, shuffled[..., None], nodes)
-        return clean
+        with nodes, poutine.mask(mask=self.stochastic), poutine.scale(scale=0.5):
+            z = pyro.sample("z", prior)
+            z_corrupted = pyro.sample("z_corrupted", prior)
 
-    def logits(self, clean: Tensor, corrupted: Tensor, graph: Any) -> list[Tensor]:
-        """Score both kinds of patch, [..., nodes, latent], against the summary of the node's own graph."""
-        critic, alone = self.discriminator, graph.graphs == 1 and clean.ndim == corrupted.ndim == 2
-        quick = alone and all(kernels.pays(each, each.numel()) for each in (clean, corrupted))
-        if quick and self.readout is None and isinstance(critic, Bilinear):
-            return [each + critic.bias for each in AgainstSummary.apply(clean, corrupted, critic.weight)]
-        if self.readout is not None:
-            summaries = _for_each_particle(lambda each: self.readout(each, graph.batch), clean)  # type: ignore[misc]
-        else:
-            summaries = graph.members.times(
-                1 / graph.members.row_sizes().to(clean)[graph.members.row], clean
-            ).sigmoid()
-        if isinstance(critic, Bilinear):
-            return [critic(patches, summaries, graph.batch) for patches in (clean, corrupted)]
-        own = summaries.index_select(-2, graph.batch)
-        scores = (_for_each_particle(critic, patches, own) for patches in (clean, corrupted))
-        return [each.reshape(clean.shape[:-1]) for each in scores]
+        summaries = self._summaries(z, graph)
+        joint = self._logits(z, summaries, graph)
+        shuffled = self._logits(z_corrupted, summaries, graph)
+        jensen_shannon(joint, shuffled[..., None], nodes)  # Each node has one negative.
+        return z
+
+    def _summaries(self, z: Tensor, graph: Patches) -> Tensor:
+        """Map [..., nodes, latent] to a summary for each graph of the batch, [..., graphs, width]."""
+        readout = self.readout
+        if readout is None:
+            return graph.means(z).sigmoid()
+        return _for_each_particle(lambda patches: readout(patches, graph.batch), z)
+
+    def _logits(self, patches: Tensor, summaries: Tensor, graph: Patches) -> Tensor:
+        """Score each patch against the summary of its own graph, [..., nodes]."""
+        if isinstance(self.discriminator, BilinearCritic):
+            return self.discriminator(patches, summaries, graph.batch)
+        own_summaries = summaries.index_select(-2, graph.batch)
+        return _for_each_particle(self.discriminator, patches, own_summaries).reshape(patches.shape[:-1])
 
 
-def _for_each_particle(function: Callable[..., Tensor], *parts: Tensor) -> Tensor:
+def _for_each_particle(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     """Call a user's function, which knows nothing of leading axes."""
-    if parts[0].ndim == 2:
-        return function(*parts)
-    return torch.stack([_for_each_particle(function, *each) for each in zip(*parts, strict=True)])
-
-
-class Bilinear(nn.Module):
-    """The logit hᵀBs + c."""
-
-    def __init__(self, latent: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.empty(latent, latent, device=torch.get_default_device()))
-        self.bias = nn.Parameter(self.weight.new_empty(()))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        # Glorot's range for a 1 × latent × latent tensor, as in the authors' code.
-        bound = math.sqrt(6 / (self.weight.numel() + len(self.weight)))
-        nn.init.uniform_(self.weight, -bound, bound)
-        nn.init.zeros_(self.bias)
-
-    def forward(self, patches: Tensor, summaries: Tensor, batch: Tensor) -> Tensor:
-        keys = summaries @ self.weight.T
-        if keys.shape[-2] == 1:
-            return (patches @ keys.mT).squeeze(-1) + self.bias
-        return (patches * keys.index_select(-2, batch)).sum(-1) + self.bias
+    if matrices[0].ndim == 2:
+        return function(*matrices)
+    return torch.stack([_for_each_particle(function, *each) for each in zip(*matrices, strict=True)])

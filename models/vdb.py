@@ -1,75 +1,101 @@
-"""The discriminator side of the Variational Discriminator Bottleneck."""
+r"""The model of the Variational Discriminator Bottleneck (Peng, Kanazawa, Toyer, Abbeel and Levine, 2019).
+
+A discriminator D sees a code z, never the row x, and the code may keep at most :math:`I_c` nats of a row:
+
+.. math:: L = E_\text{real}[-\log D(z)] + E_\text{generated}[-\log(1 - D(z))] + \beta K
+              + w \, E_\text{real} \| \nabla_x \mathrm{logit} D(\mu(x)) \|^2.
+
+The site ``y`` gives the first two terms. The site ``z`` gives the rate K, the mean of
+:math:`KL(q(z \mid x) \| N(0, I))` over an equal mix of real and generated rows. The factor
+``gradient_penalty`` gives the last term, where μ is the code's mean. After each step, inference moves β to
+:math:`\max(0, \beta + \alpha (K - I_c))`.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import pyro
 import torch
-from pyro import distributions as dist
+from pyro.distributions import Bernoulli
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
-from pyro_ib.distributions.kernels import tracing
 from pyro_ib.models.priors import NormalPrior
-from pyro_ib.nn.mix import equal_mix, sources, weighted
+from pyro_ib.nn.mix import equal_mix, real_or_generated, weighted
 
 
 class VDBModel(Program):
-    r""":math:`z \sim N(0, I)`, :math:`y \sim Bernoulli(D(z))`, with real and generated rows weighted alike.
+    r""":math:`z \sim N(0, I)` and :math:`y \sim Bernoulli(D(z))`, with y = 1 for a real row.
 
     Args:
-        head: Maps codes and their rows to logits.
-        penalty: The weight of the mean squared gradient of ``at_mean``, a logit, on real rows.
+        latent: The width of the code.
+        head: Maps codes to the logits of D. Only ``ShapedHead`` reads the rows, which it is also given.
+        penalty: The weight w of the gradient penalty.
+        logit_at_mean: Maps rows to the logits at their codes' means, through the guide's encoder.
     """
 
     def __init__(
-        self, latent: int, head: nn.Module, penalty: float, at_mean: Callable[[Tensor], Tensor]
+        self, latent: int, head: nn.Module, penalty: float, logit_at_mean: Callable[[Tensor], Tensor]
     ) -> None:
         super().__init__()
-        self.prior, self.head = NormalPrior(latent), head
-        self.penalty, self.at_mean = penalty, at_mean
+        self.prior = NormalPrior(latent)
+        self.head = head
+        self.penalty = penalty
+        self.logit_at_mean = logit_at_mean
 
     def forward(self, x: Any, y: Any = None) -> Tensor:
         like = self.prior.loc
-        x = torch.as_tensor(x, dtype=like.dtype, device=like.device)
-        y = None if y is None else sources(y, len(x)).to(like)
-        if self.penalty and y is not None and torch.is_grad_enabled():
-            cost = self.penalty * self._steepness(x, y)
-            infer = {"per": 1, "figures": {"penalty": cost.detach()}}
-            pyro.sample(
-                "gradient_penalty", dist.Unit(-cost, validate_args=False), obs=x.new_empty(0), infer=infer
-            )
-        with pyro.plate("rows", len(x), dim=-1), weighted(None if y is None else equal_mix(y)):
-            law = dist.Bernoulli(logits=self.head(pyro.sample("z", self.prior()), x), validate_args=False)
-            # The two classes' mean losses are added, where their rates are averaged.
-            return pyro.sample("y", law, obs=y, infer={"per": len(x) / 2})
+        x = torch.as_tensor(x, device=like.device)
+        y = real_or_generated(y, len(x), like)
+        rows = pyro.plate("rows", len(x), dim=-1)
 
-    def _steepness(self, x: Tensor, real: Tensor) -> Tensor:
-        if x.is_cpu and not tracing() and real.any():  # Elsewhere, picking rows would wait for the device.
-            x, real = x[real > 0], real[real > 0]
-        x = x.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(self.at_mean(x).sum(), x, create_graph=True)
-        return (slope.square().flatten(1).sum(1) * real).sum() / real.sum().clamp(min=1)
+        figures = {}
+        if self.penalty and y is not None and torch.is_grad_enabled():  # The penalty needs gradients.
+            penalties = self.penalty * self._squared_slopes(x) * y / y.mean().clamp(min=1 / len(x))
+            figures["penalty"] = penalties.detach().mean()
+            with rows, pyro.validation_enabled(False):  # Its check would wait for the device.
+                pyro.factor("gradient_penalty", -penalties)
+
+        with rows, weighted(equal_mix(y)):
+            z = pyro.sample("z", self.prior())
+            verdict = Bernoulli(logits=self.head(z, x), validate_args=False)
+            # The weighted sum is divided by half the rows, which adds the two kinds' mean losses.
+            return pyro.sample("y", verdict, obs=y, infer={"per": len(x) / 2, "figures": figures})
+
+    def _squared_slopes(self, x: Tensor) -> Tensor:
+        dtype = self.prior.loc.dtype
+        x = x.detach().to(torch.promote_types(x.dtype, dtype)).requires_grad_()
+        (slopes,) = torch.autograd.grad(self.logit_at_mean(x).sum(), x, create_graph=True)
+        return slopes.square().flatten(1).sum(1).to(dtype)
 
 
 class LinearHead(nn.Linear):
-    """A logit from the code alone."""
+    """A logit that is linear in the code, or in its leaky ReLU if a ``negative_slope`` is given."""
 
-    def __init__(self, latent: int) -> None:
+    def __init__(self, latent: int, negative_slope: float | None = None) -> None:
         super().__init__(latent, 1)
+        self.negative_slope = negative_slope
 
-    def forward(self, z: Tensor, x: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, z: Tensor, x: Tensor | None = None) -> Tensor:
+        if self.negative_slope is not None:
+            z = nn.functional.leaky_relu(z, self.negative_slope)
         return super().forward(z).squeeze(-1)
 
 
 class ShapedHead(nn.Module):
-    """g(z_g) + γ h(z_h') − h(z_h) − log π(a | s). The last column of a row is log π."""
+    r"""VAIRL's logit for a row :math:`[s, s', \log \pi(a \mid s)]`, with a linear reward g and potential h.
+
+    .. math:: g(z_g) + \gamma h(z_h') - h(z_h) - \log \pi(a \mid s).
+    """
 
     def __init__(self, latent: int, discount: float) -> None:
         super().__init__()
         self.discount = discount
-        self.reward, self.potential = nn.Linear(latent, 1), nn.Linear(latent, 1, bias=False)
+        self.reward = nn.Linear(latent, 1)
+        self.potential = nn.Linear(latent, 1, bias=False)
 
     def forward(self, z: Tensor, x: Tensor) -> Tensor:
-        reward, before, after = z.chunk(3, -1)
-        return (self.reward(reward) + self.potential(self.discount * after - before)).squeeze(-1) - x[:, -1]
+        z_g, z_h, next_z_h = z.chunk(3, -1)
+        shaped_reward = self.reward(z_g) + self.potential(self.discount * next_z_h - z_h)
+        log_policy = x[:, -1].to(z.dtype)
+        return shaped_reward.squeeze(-1) - log_policy

@@ -1,6 +1,6 @@
 """The three encoders of the Deep Graph Infomax paper.
 
-Each works in two halves. ``messages`` maps every node's own features, and ``gather`` passes the results along
+Each works in two steps. ``messages`` maps every node's own features, and ``gather`` passes the results along
 the links. A shuffle of the nodes can then be applied to the messages, which need not be made twice.
 """
 
@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_ib.distributions import kernels
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.patches import Patches
 from pyro_ib.nn.graph_layers import NodeLinear
-from pyro_ib.nn.infomax_kernels import CleanAndShuffled
+from pyro_ib.nn.prelu import PReLU
 from pyro_ib.nn.sparse import SparseRows, dropout
 from pyro_ib.utils import checks
 
@@ -29,7 +28,7 @@ class PatchEncoder(nn.Module, ABC):
 
     def __init__(self, inputs: int, width: int, dropout: float, edge_features: int, blocks: int = 1) -> None:
         super().__init__()
-        self.linear, self.activation = NodeLinear(inputs, blocks * width, dropout, blocks), nn.PReLU()
+        self.linear, self.activation = NodeLinear(inputs, blocks * width, dropout, blocks), PReLU()
         self.register_buffer("row_sums_to_one", torch.tensor(False, device=self.linear.weight.device))
         self.edge_linear = (
             NodeLinear(edge_features, blocks * width, dropout, blocks) if edge_features else None
@@ -45,6 +44,10 @@ class PatchEncoder(nn.Module, ABC):
         if self.edge_linear is not None:
             self.edge_linear.adapt(edge_means)
 
+    def forward(self, graph: Patches, dropped: float = 0.0) -> Tensor:
+        """Return the patches of the graph's ``nodes``."""
+        return self.gather(self.messages(graph.x, graph.edge_means, dropped), graph)
+
     def messages(self, x: Tensor | SparseRows, edge_means: Tensor | None, dropped: float = 0.0) -> Tensor:
         """Return what each node sends. ``dropped`` is a dropout of its features that evaluation keeps."""
         own = self.linear(self._scaled(x, dropped))
@@ -52,12 +55,12 @@ class PatchEncoder(nn.Module, ABC):
 
     @abstractmethod
     def gather(self, messages: Tensor, graph: Patches) -> Tensor:
-        """Return the patches of the graph's ``nodes``."""
+        """Return the patches, given what every node sends."""
 
-    def clean_and_shuffled(self, graph: Patches, order: Tensor) -> list[Tensor]:
+    def clean_and_shuffled(self, graph: Patches, order: Tensor) -> tuple[Tensor, Tensor]:
         """Return the graph's patches, and those of the graph whose features are taken in ``order``."""
         messages = self.messages(graph.x, graph.edge_means)
-        return [self.gather(each, graph) for each in (messages, messages.index_select(0, order))]
+        return self.gather(messages, graph), self.gather(messages.index_select(0, order), graph)
 
     def _scaled(self, x: Any, dropped: float) -> Any:
         sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
@@ -75,21 +78,7 @@ class GCNEncoder(PatchEncoder):
         self.bias = nn.Parameter(self.linear.weight.new_zeros(latent))
 
     def gather(self, messages: Tensor, graph: Patches) -> Tensor:
-        return _activated(self.activation, _spread(graph.links, messages) + self.bias)
-
-    def clean_and_shuffled(self, graph: Patches, order: Tensor) -> list[Tensor]:
-        linear = self.linear
-        quick = (
-            isinstance(graph.x, SparseRows)
-            and self.edge_linear is None
-            and kernels.pays(linear.weight, graph.nodes * len(self.bias))
-            and not linear.loc.any()
-        )
-        if not quick:
-            return super().clean_and_shuffled(graph, order)
-        x = self._scaled(graph.x, linear.dropout if linear.training else 0.0)
-        weight = linear.weight if (linear.gain == 1).all() else linear.gain * linear.weight
-        return list(CleanAndShuffled.apply(weight, self.bias, self.activation.weight, x, graph.links, order))
+        return self.activation(_spread(graph.links, messages) + self.bias)
 
 
 class JoinedPooling(PatchEncoder):
@@ -100,16 +89,16 @@ class JoinedPooling(PatchEncoder):
 
     def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
         super().__init__(inputs, checks.count("latent", latent, least=2), dropout, edge_features)
-        self.halves = [latent // 2, latent - latent // 2]
-        self.own, self.pooled = (_maps(latent, half) for half in self.halves)
-        self.activations = nn.ModuleList(nn.PReLU() for _ in self.own)
+        self.widths = [latent // 2, latent - latent // 2]
+        self.own, self.pooled = (_maps(latent, width) for width in self.widths)
+        self.activations = nn.ModuleList(PReLU() for _ in self.own)
 
     def gather(self, messages: Tensor, graph: Patches) -> Tensor:
-        (first, *later), (kept, sent) = _layers(graph), messages.split(self.halves, -1)
-        state = _activated(self.activation, torch.cat([_targets(first, kept), _spread(first, sent)], -1))
+        (first, *later), (kept, sent) = _layers(graph), messages.split(self.widths, -1)
+        state = self.activation(torch.cat([_targets(first, kept), _spread(first, sent)], -1))
         for links, own, pooled, unit in zip(later, self.own, self.pooled, self.activations, strict=True):
             parts = [own(_targets(links, state)), pooled(_spread(links, state))]
-            state = _activated(unit, torch.cat(parts, -1))
+            state = unit(torch.cat(parts, -1))
         return state
 
 
@@ -119,14 +108,14 @@ class SkipPooling(PatchEncoder):
     def __init__(self, inputs: int, latent: int, dropout: float, edge_features: int) -> None:
         super().__init__(inputs, latent, dropout, edge_features, blocks=2)
         self.pooled = _maps(latent, latent)
-        self.activations = nn.ModuleList(nn.PReLU() for _ in self.pooled)
+        self.activations = nn.ModuleList(PReLU() for _ in self.pooled)
 
     def gather(self, messages: Tensor, graph: Patches) -> Tensor:
         (first, *later), (total, sent) = _layers(graph), messages.chunk(2, -1)
-        state = _activated(self.activation, _spread(first, sent))
+        state = self.activation(_spread(first, sent))
         for links, pooled, unit in zip(later, self.pooled, self.activations, strict=True):
             total = total[: len(state)] + state
-            state = _activated(unit, pooled(_spread(links, total)))
+            state = unit(pooled(_spread(links, total)))
         return state
 
 
@@ -144,7 +133,3 @@ def _spread(links: SparseRows, rows: Tensor) -> Tensor:
 
 def _targets(links: SparseRows, rows: Tensor) -> Tensor:
     return rows[: len(links.pattern.row_starts)]
-
-
-def _activated(unit: Any, state: Tensor) -> Tensor:
-    return kernels.PReLU.apply(state, unit.weight) if kernels.pays(state, state.numel()) else unit(state)

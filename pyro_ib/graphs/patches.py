@@ -1,6 +1,7 @@
 """A graph, or a batch of graphs, as DGI sees it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from torch import Tensor
 from pyro_ib.graphs import reading
 from pyro_ib.nn.sparse import Bundle, Pattern, SparseRows
 from pyro_ib.utils import checks
+
+Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""A user's function from ``(x, edge_index)`` to a changed ``(x, edge_index)``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +45,52 @@ class Patches(Bundle):
     def graphs(self) -> int:
         return len(self.members.row_starts)
 
-    def strangers(self) -> Tensor:
+    @property
+    def sources(self) -> int:
+        """The number of rows of ``x``: the ``nodes``, and in a minibatch their surroundings."""
+        return len(self.x if isinstance(self.x, Tensor) else self.x.pattern.row_starts)
+
+    def means(self, rows: Tensor) -> Tensor:
+        """Average [..., nodes, width] over each graph, to [..., graphs, width]."""
+        if self.graphs == 1:
+            return rows.mean(-2, keepdim=True)
+        shares = 1 / self.members.row_sizes().to(rows)
+        return self.members.times(shares[self.members.row], rows)
+
+    def shuffled(self, order: Tensor) -> "Patches":
+        """Return the graph with its dense features taken in ``order``."""
+        assert isinstance(self.x, Tensor)
+        return replace(self, x=self.x[order])
+
+    def corrupted(self, corruption: Corruption) -> "Patches":
+        """Return the graph as a user's function changes it."""
+        assert isinstance(self.x, Tensor)
+        x, edge_index = corruption(self.x.clone(), self.edge_index)
+        if len(x) != self.sources:
+            raise ValueError(
+                f"the corruption must keep the graph's {self.sources} nodes, not return {len(x)}"
+            )
+        if edge_index is self.edge_index:
+            return replace(self, x=x)
+        if self.edge_values():
+            raise ValueError(
+                "a corruption that changes the edges cannot be used with edge_weight or edge_attr"
+            )
+        links, _ = normalised(edge_index.cpu().numpy(), None, len(x), x.dtype)
+        if self.own is not None:
+            links = _rows_of(links, self.own.cpu())
+        return replace(self, x=x, edge_index=edge_index, links=links.to(x.device))
+
+    def nodes_of_other_graphs(self) -> Tensor:
         """Draw another graph for each graph, and for each of its nodes one of that graph's."""
-        count, members, device = self.graphs, self.members, self.batch.device
-        other = (
-            torch.arange(count, device=device) + torch.randint(1, count, (count,), device=device)
-        ) % count
-        other, draws = other[self.batch], torch.randint(2**31 - 1, (self.nodes,), device=device)
+        members, device = self.members, self.batch.device
+        offsets = torch.randint(1, self.graphs, (self.graphs,), device=device)
+        other = (self.batch + offsets[self.batch]) % self.graphs
+        draws = torch.randint(2**31 - 1, (self.nodes,), device=device)
         return members.column[members.row_starts[other] + draws % members.row_sizes()[other]]
 
-    def kept(self, rows: Tensor) -> Tensor:
+    def own_rows(self, rows: Tensor) -> Tensor:
+        """Pick the ``nodes`` out of a row for each of the ``sources``."""
         return rows if self.own is None else rows[self.own]
 
     def edge_values(self) -> dict[str, Tensor]:
@@ -121,3 +161,11 @@ def normalised(
     values = scaling[row] * values * scaling[row if pooled else column]
     pattern = Pattern.of_sorted(torch.from_numpy(row), torch.from_numpy(column), nodes, nodes)
     return SparseRows(pattern, torch.from_numpy(values).to(dtype)), torch.from_numpy(origin)
+
+
+def _rows_of(links: SparseRows, rows: Tensor) -> SparseRows:
+    pattern = links.pattern
+    shape = len(pattern.row_starts), len(pattern.column_starts)
+    matrix = sparse.csr_array((links.values.numpy(), (pattern.row.numpy(), pattern.column.numpy())), shape)
+    chosen = matrix[rows.numpy()]
+    return SparseRows(Pattern.of(chosen), torch.from_numpy(chosen.data))

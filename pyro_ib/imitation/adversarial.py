@@ -20,8 +20,7 @@ from pyro_ib.imitation.actions import first
 from pyro_ib.imitation.agent import Agent, Environment, Steps, copies
 from pyro_ib.imitation.demonstrations import Demonstrations, read
 from pyro_ib.imitation.policy import Cloning
-from pyro_ib.inference.history import Means, entries_of
-from pyro_ib.methods.discriminator import Discriminator
+from pyro_ib.methods.discriminator import Discriminator, loss_terms
 from pyro_ib.storage import saving as storage
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import describe
@@ -253,22 +252,29 @@ class Learner(Agent, ABC):
         return self._rows({name: values[rows] for name, values in steps.items()})
 
     def _adapt(self, rows: Tensor) -> None:
-        self.discriminator.adapt(rows)  # type: ignore[operator]
+        self.discriminator.adapt(rows)
 
     def _discriminate(self, taken: Steps) -> dict[str, float]:
         self._recent.append(taken)
         replay = {name: np.concatenate([each[name] for each in self._recent]) for name in taken}
         real, generated = (torch.tensor(self._drawn(steps), device="cpu") for steps in (self._shown, replay))
-        pair, means = self.discriminator.train(), Means()
+        pair, entries = self.discriminator.train(), []
         if not pair.trained:
             self._adapt(torch.cat([real, generated]))
         for batch in zip(real.split(BATCH), generated.split(BATCH), strict=True):
-            terms = pair._terms(*batch)
+            terms = loss_terms(pair, *batch)
             self._optimizer.zero_grad()
             terms.loss.backward()
             self._optimizer.step()
-            means.add(entries_of(terms, batch))
-        return {**means.read(), "beta": pair.beta["z"]}
+            figures = {
+                "loss": terms.loss,
+                "distortion": terms.distortion,
+                "rate": terms.rates["z"],
+                **terms.figures,
+            }
+            entries.append(torch.stack(list(figures.values())).detach())
+        means = torch.stack(entries).mean(0).tolist()
+        return {**dict(zip(figures, means, strict=True)), "beta": pair.beta["z"]}
 
 
 def _run(agent: Agent, steps: int, progress: bool, on_rollout: Callable[[Steps], None]) -> None:

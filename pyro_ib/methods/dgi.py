@@ -1,13 +1,4 @@
-r"""Deep Graph Infomax (Veličković, Fedus, Hamilton, Liò, Bengio and Hjelm, 2019).
-
-An encoder turns each node's surroundings into a patch h, and a readout turns a graph's patches into
-a summary s. A critic D learns to tell the graph's patches from those of a corrupted copy:
-
-.. math:: L = -\frac{1}{N} \sum_v \log D(h_v, s) - \frac{1}{N} \sum_v \log (1 - D(\tilde h_v, s)).
-
-These are the sites ``joint`` and ``shuffled``; the paper's loss is half their sum. With Gaussian
-patches, the sites ``z`` and ``z_corrupted`` add β times their mean KL from a prior.
-"""
+"""``DGI``: Deep Graph Infomax. Its objective is in ``models/dgi.py``."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -21,25 +12,27 @@ from pyro_ib.core.findings import Finding
 from pyro_ib.core.pair import Pair
 from pyro_ib.core.passes import CHAINS, Pass, Variable
 from pyro_ib.core.recipe import Recipe
-from pyro_ib.core.sites import traced
-from pyro_ib.distributions.codes import code_law
+from pyro_ib.core.sites import base, traced
+from pyro_ib.distributions.codes import code_distribution
 from pyro_ib.graphs.patch_encoders import DEPTH, GCNEncoder, PatchEncoder
-from pyro_ib.graphs.patches import PatchPreparation
+from pyro_ib.graphs.patch_sampling import LayerSampler, PatchSampler
+from pyro_ib.graphs.patches import Corruption, Patches, PatchPreparation
 from pyro_ib.graphs.reading import POSITION_WIDTH
-from pyro_ib.graphs.sampling import LayerSampler, PatchSampler
 from pyro_ib.graphs.smoothing import smoothed, whitened
-from pyro_ib.guides.dgi import Corruption, DGIGuide
+from pyro_ib.guides.dgi import DGIGuide, GaussianHead
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
 from pyro_ib.information.brackets import bracketed
+from pyro_ib.methods.critic_checks import critic_finding, critic_gain, warn_at_chance
 from pyro_ib.methods.dgi_encoders import FANOUT, chosen_preset, patch_width, takes
-from pyro_ib.models.critics import CHANCE, critic_finding, critic_gain, warn_at_chance
+from pyro_ib.models.critics import GUESSING_LOSS
 from pyro_ib.models.dgi import DGIModel
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.spherical import SphericalHead, SphericalPrior
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
 from pyro_ib.utils.precision import widened
-from pyro_ib.utils.screening import tamed_graph
+
+UNIT = "nats per node"
 
 
 class DGI(Pair):
@@ -56,7 +49,7 @@ class DGI(Pair):
             posterior that suits sparse features. ``"large_graph"`` is the paper's encoder
             for minibatches of sampled neighbours, and ``"many_graphs"`` its recipe for a set of graphs.
         edge_features: The width of ``data.edge_attr``, if it is to be read. ``edge_weight`` always is.
-        dropout: The chance that the library's encoders drop each feature in training.
+        dropout: The probability that the library's encoders drop each feature in training.
         gaussian: Whether patches are Gaussian, which gives a rate, a β and a posterior. Those of the
             preset ``"tuned"`` always are.
         prior: A module that returns their prior; by default a Normal around 0.
@@ -104,30 +97,36 @@ class DGI(Pair):
         gaussian = bool(gaussian) or chosen.unit is not None
         if prior is not None and not gaussian:
             raise ValueError("a prior needs gaussian=True: patches that are points have no rate")
-        edge_features, dense = (
-            checks.count("edge_features", edge_features, least=0),
-            (encoder, corruption) != (None, None),
-        )
-        weighted = encoder is None or takes(encoder, "edge_weight")
+        edge_features = checks.count("edge_features", edge_features, least=0)
         prepare = PatchPreparation(
-            in_features, dense, edge_features, weighted, chosen.encoder is not GCNEncoder
+            in_features,
+            dense=encoder is not None or corruption is not None,
+            edge_features=edge_features,
+            weighted=encoder is None or takes(encoder, "edge_weight"),
+            pooled=chosen.encoder is not GCNEncoder,
         )
+
         if encoder is None:
             latent = checks.count("latent", chosen.latent if latent is None else latent)
             encoder = chosen.encoder(width, latent, checks.number("dropout", dropout, below=1), edge_features)
         else:
             checks.unused("beside your own encoder", dropout=bool(dropout))
             latent = patch_width(encoder, width, edge_features, latent)
+
         if prior is None:
             prior = SphericalPrior(latent, chosen.unit) if chosen.unit else NormalPrior(latent)
-        if (found := code_law(prior(), "prior").event_shape[0]) != latent:
-            raise ValueError(f"the prior has width {found}, but the patches have {latent}")
-        deviation: nn.Module | None = None
+        prior_width = code_distribution(prior(), "prior").event_shape[0]
+        if prior_width != latent:
+            raise ValueError(f"the prior has width {prior_width}, but the patches have {latent}")
+        head: nn.Module | None = None
         if gaussian:
-            deviation = SphericalHead(latent, chosen.unit) if chosen.unit else nn.Linear(latent, latent)
-        guide = DGIGuide(prepare, encoder, corruption, deviation, chosen.stranger_dropout)
-        model = DGIModel(prepare, latent, prior, gaussian, readout, discriminator)
-        super().__init__(model, guide, chosen.recipe if gaussian else replace(chosen.recipe, beta=0.0))
+            head = SphericalHead(latent, chosen.unit) if chosen.unit else GaussianHead(latent)
+
+        super().__init__(
+            DGIModel(prepare, latent, prior, gaussian, readout, discriminator),
+            DGIGuide(prepare, encoder, corruption, head, chosen.other_graph_dropout),
+            chosen.recipe if gaussian else replace(chosen.recipe, beta=0.0),
+        )
         self.record_arguments(arguments, latent=latent)
 
     def posterior(self, data: Any) -> TorchDistribution:
@@ -146,7 +145,7 @@ class DGI(Pair):
         """
         graph = self.prepare(data)[0]
         with self.evaluating():
-            return self.guide.law(self.guide.patches(graph))
+            return self.guide.posterior(self.guide.patches(graph))
 
     def encode(
         self,
@@ -190,7 +189,7 @@ class DGI(Pair):
             graph = self.prepare(data)[0]
             patches = self.posterior(graph).mean
         else:
-            sampler = self.sampler(data, fanout)
+            sampler = self._sampler(data, fanout)
             graph = sampler.graph
             patches = torch.empty(graph.nodes, self.arguments["latent"], dtype=self.dtype, device="cpu")
             with self.evaluating():
@@ -199,14 +198,16 @@ class DGI(Pair):
         patches = smoothed(patches, graph.links, smooth, restart) if smooth else patches
         return whitened(patches, graph.links) if whiten else patches
 
-    def bounds(  # type: ignore[override]
-        self, data: Any, draws: int = 16, *, seed: int = 0
+    def bounds(
+        self, x: Any, y: Any = None, draws: int = 16, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
         """Return an upper bound on what a node's Gaussian patch keeps of its surroundings.
 
         Args:
-            data: A graph or a batch of graphs.
+            x: A graph or a batch of graphs.
+            y: It must be left out, since DGI has no target.
             draws: The draws that estimate the rate, if its KL from the prior has no closed form.
+            entropy: It has no effect without a target.
             seed: Decides those draws.
 
         Example:
@@ -217,39 +218,33 @@ class DGI(Pair):
             >>> pair.bounds(Data(torch.randn(20, 4), torch.randint(20, (2, 60)))).rate.unit
             'nats per node'
         """
+        if y is not None:
+            raise ValueError("DGI has no target, so bounds takes the graph alone; give draws by name")
+        checks.unused("without a target", entropy=entropy is not None)
         if not self.model.stochastic:
             raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
-        law, draws = self.posterior(data), checks.count("draws", draws)
+        draws = checks.count("draws", draws)
+        posterior = self.posterior(x)
         with self.evaluating(seed):
-            value, error = mean_and_error(self._rates(law, draws))
-        found = Bounds(Figure("I(patch;Z)", value, "upper bound", error, unit="nats per node"), None)
-        return bracketed(found, law.mean, law.stddev, seed)
+            prior = code_distribution(self.model.prior(), "prior")
+            rates = torch.stack([divergence(posterior, prior, posterior.sample()) for _ in range(draws)])
+        value, error = mean_and_error(rates.mean(0))
+        rate = Figure("I(patch;Z)", value, "upper bound", error, unit=UNIT)
+        return bracketed(Bounds(rate, None), posterior.mean, posterior.stddev, seed)
 
-    def measure(self, data: Any) -> Bounds:
-        """Return the rate and the relevance by which ``sweep`` compares fits."""
-        bounds, graph = self.bounds(data), self.prepare(data)[0]
-        with self.evaluating():
-            sites = traced(self.model, self.guide, graph)[1]
-            joint, shuffled = self.model.logits(sites["z"]["value"], sites["z_corrupted"]["value"], graph)
-        value, error = mean_and_error(widened(joint) + 1 - widened(shuffled).exp())
-        name = "KL(clean ‖ corrupted patches) by NWJ"
-        return replace(bounds, relevance=Figure(name, value, "lower bound", error, unit=bounds.rate.unit))
-
-    def _rates(self, law: TorchDistribution, draws: int) -> Tensor:
-        prior = code_law(self.model.prior(), "prior")
-        return torch.stack([divergence(law, prior, law.sample()) for _ in range(draws)]).mean(0)
+    # Hooks of ``Pair``. A sample or a batch is one ``Patches``.
 
     def prepare(self, data: Any) -> Inputs:
         """Check a graph and normalise its links, and return it as the arguments of model and guide."""
-        return (self.guide.prepare(data[0] if isinstance(data, tuple) else data, self.guide.like),)
+        graph = data[0] if isinstance(data, tuple) else data
+        return (self.guide.prepare(graph, self.guide.like),)
 
-    def screened(self, data: Any, training: bool) -> Any:
-        data = data[0] if isinstance(data, tuple) else data
-        return tamed_graph(data, self.dtype) if hasattr(data, "num_nodes") else data
+    def sampler(
+        self, data: Any, fanout: Sequence[int | None] | None, held_out: bool = False
+    ) -> PatchSampler | None:
+        return None if held_out else self._sampler(data, fanout)
 
-    def sampler(self, data: Any, fanout: Any, held_out: bool = False) -> Any:
-        if held_out:
-            return None
+    def _sampler(self, data: Any, fanout: Sequence[int | None] | None) -> PatchSampler:
         graph = self.guide.prepare(data, self.guide.like.cpu())
         if self.guide.prepare.pooled:
             return LayerSampler(graph, FANOUT if fanout is None else fanout, DEPTH)
@@ -257,35 +252,47 @@ class DGI(Pair):
             fanout = () if isinstance(self.guide.encoder, PatchEncoder) else (10,)
         return PatchSampler(graph, fanout)
 
-    def labelled(self, *inputs: Any) -> int:
-        return inputs[0].nodes
-
-    def check_fit(self, recipe: Recipe, graph: Any) -> None:
+    def check_fit(self, recipe: Recipe, /, *sample: Any, **unused: Any) -> None:
         if not self.model.stochastic and recipe.beta != 0:
             raise ValueError(
                 "beta weighs a rate, and patches that are points have none; build with gaussian=True"
             )
-        if self.guide.stranger_dropout is not None and graph.graphs < 2:
+        if self.guide.other_graph_dropout is not None and sample[0].graphs < 2:
             raise ValueError(
                 "the preset 'many_graphs' takes its negatives from another graph; "
                 "give a Batch, or a DataLoader whose batch_size is at least 2"
             )
 
-    def adapt(self, graph: Any) -> None:
+    def labelled(self, *inputs: Any) -> int:
+        return inputs[0].nodes
+
+    def adapt(self, *sample: Any, **unused: Any) -> None:
+        graph: Patches = sample[0]
         if isinstance(self.guide.encoder, PatchEncoder):
             self.guide.encoder.adapt(graph.x, graph.edge_means)
 
-    def review(self, row: Mapping[str, float], *sample: Any) -> None:
-        warn_at_chance(CHANCE - row["distortion"], self.beta, "the training graph")
+    def review(self, row: Mapping[str, float], /, *sample: Any, **unused: Any) -> None:
+        warn_at_chance(GUESSING_LOSS - row["distortion"], self.beta, "the training graph")
 
-    def findings(self, graph: Any) -> Iterator[Finding]:
-        yield critic_finding(critic_gain(traced(self.model, self.guide, graph)[0]), self.beta)
+    def measure(self, data: Any) -> Bounds:
+        bounds = self.bounds(data)
+        with self.evaluating():
+            model_sites, _ = traced(self.model, self.guide, *self.prepare(data))
+        joint = widened(model_sites["joint"]["fn"].logits)
+        shuffled = widened(base(model_sites["shuffled"]["fn"]).logits[:, 0])
+        value, error = mean_and_error(joint + 1 - shuffled.exp())
+        relevance = Figure("KL(clean ‖ corrupted patches) by NWJ", value, "lower bound", error, unit=UNIT)
+        return replace(bounds, relevance=relevance)
+
+    def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:
+        model_sites, _ = traced(self.model, self.guide, *inputs)
+        yield critic_finding(critic_gain(model_sites), self.beta)
 
     def variables(self, run: Pass) -> Iterator[Variable]:
         yield Variable("constant_data", "graph", ("node",), run.inputs[0].batch)
-        if self.model.stochastic:
+        exact, drawn = run.rate(exact=True), run.rate(exact=False)
+        if exact and drawn:
             # The clean patches' rate at full weight; in the loss it shares that with the corrupted ones.
-            for group, exact in (("constant_data", True), (CHAINS, False)):
-                rate: Any = run.rate(exact)
-                yield Variable(group, "rate", rate.dims, 2 * rate.values, averaged=exact)
-            yield Variable(CHAINS, "probability", rate.dims, run.model["joint"]["fn"].probs[None])
+            yield Variable("constant_data", "rate", exact.dims, 2 * exact.values, averaged=True)
+            yield Variable(CHAINS, "rate", drawn.dims, 2 * drawn.values)
+            yield Variable(CHAINS, "probability", drawn.dims, run.model["joint"]["fn"].probs[None])

@@ -18,7 +18,7 @@ FANOUT = (10, 10, 25)
 class Preset(NamedTuple):
     encoder: Callable[[int, int, float, int], nn.Module]
     recipe: Recipe
-    stranger_dropout: float | None = None
+    other_graph_dropout: float | None = None
     """Given if negatives come from another graph: the dropout of their features."""
     unit: float | None = None
     """Given if patches are always Gaussian: the size of their entries that the noise and the prior suit."""

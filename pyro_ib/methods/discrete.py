@@ -1,8 +1,4 @@
-r"""The information bottleneck of a known table (Tishby, Pereira and Bialek, 1999), as a Pyro pair.
-
-The loss is :math:`-E \log p(y \mid t) + \beta E_x KL(q(t \mid x) \| r(t))`, summed exactly over x, y and t.
-With the best decoder and prior it is :math:`H(Y) - I(T;Y) + \beta I(X;T)`.
-"""
+"""``DiscreteIB``: the bottleneck of a known table. Its objective is in ``models/discrete.py``."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,19 +6,21 @@ from typing import Any
 import numpy as np
 import torch
 from pyro.distributions import Categorical
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyro_ib.core.findings import NOTHING, Finding, kept
 from pyro_ib.core.pair import Pair
 from pyro_ib.core.passes import CHAINS, Pass, Variable
-from pyro_ib.core.recipe import Recipe
+from pyro_ib.core.recipe import ParameterGroup, Recipe
 from pyro_ib.guides.discrete import DiscreteGuide
+from pyro_ib.information import tables
 from pyro_ib.information.bounds import Bounds, Figure
 from pyro_ib.information.exact import cluster_count
-from pyro_ib.information.tables import entropy, mutual_information, normalised
 from pyro_ib.models.discrete import DiscreteModel
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
+
+EXACT = "on a DiscreteIB, whose sums are exact"
 
 
 class DiscreteIB(Pair):
@@ -54,17 +52,17 @@ class DiscreteIB(Pair):
     guide: DiscreteGuide
 
     def __init__(self, joint: Any, clusters: int | None = None) -> None:
-        joint = normalised(joint, "joint", axes=2)
+        joint = tables.normalised(joint, "joint", axes=2)
         clusters = cluster_count(len(joint), clusters)
         arguments = dict(locals())
-        groups = torch.tensor(_alike(joint, clusters)).long()
+        first_clusters = torch.tensor(_k_means(joint, clusters)).long()
         table = torch.tensor(joint, dtype=torch.get_default_dtype())
-        guide = DiscreteGuide(table.sum(1), groups, clusters)
+        guide = DiscreteGuide(table.sum(1), first_clusters, clusters)
         super().__init__(DiscreteModel(table, clusters), guide, Recipe(0.1, 0.2, 500))
         self.record_arguments(arguments)
 
     def encode(self, x: Any = None) -> Tensor:
-        """Return the chance q(t | x) that each value of X is put into each cluster.
+        """Return the probability q(t | x) that each value of X is put into each cluster.
 
         Args:
             x: Values of X, as row numbers of the table; by default all of them.
@@ -73,41 +71,65 @@ class DiscreteIB(Pair):
             Probabilities, [rows, clusters].
         """
         encoder = self.guide.logits.detach().softmax(-1)
-        if x is None:
-            return encoder
-        rows = checks.tensor("x", x).reshape(-1)
-        bad = (rows < 0) | (rows >= len(encoder)) | (rows != rows.long())
-        checks.refuse(bad, rows, "x", f"the table's rows are numbered 0 to {len(encoder) - 1}")
-        return encoder[rows.long().to(encoder.device)]
+        return encoder if x is None else encoder[_row_numbers(x, len(encoder)).to(encoder.device)]
 
-    def predict(self, x: Any = None) -> Tensor:  # type: ignore[override]
+    def predict(self, x: Any = None, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Predict Y for each value of X, from its cluster alone.
 
         Args:
             x: Values of X, as row numbers of the table; by default all of them.
+            draws: It has no effect, since the sum over the clusters is exact.
+            seed: Nor has this.
 
         Returns:
             Probabilities, [rows, values of Y].
         """
+        checks.unused(EXACT, draws=draws != 64, seed=seed != 0)
         return self.encode(x) @ self.model.decoder.detach().softmax(-1)
 
-    def bounds(self) -> Bounds:  # type: ignore[override]
+    def as_module(self, draws: int = 64, *, seed: int = 0) -> nn.Module:
+        """Return the logarithm of ``predict`` as a module that shares the pair's weights.
+
+        It takes row numbers of the table, [rows], or distributions over the values of X, such as one-hot
+        rows, [rows, values of X]. Gradients reach those distributions.
+
+        Args:
+            draws: It has no effect, since the sum over the clusters is exact.
+            seed: Nor has this.
+        """
+        checks.unused(EXACT, draws=draws != 64, seed=seed != 0)
+        return ExactPredictor(self)
+
+    def bounds(
+        self, x: Any = None, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+    ) -> Bounds:
         """Compute how much the clusters keep of X, and how much they say of Y.
+
+        Args:
+            x: It must be left out, since the pair holds its own table.
+            y: So must this.
+            draws: It has no effect, since every sum is exact.
+            entropy: Nor has this.
+            seed: Nor has this.
 
         Returns:
             A ``Bounds`` whose ``rate`` is the exact I(X;T) and whose ``relevance`` is the exact I(T;Y), in
             nats.
         """
-        joint, encoder = self.arguments["joint"], self.encode().cpu().double().numpy()
-        rate, relevance = map(mutual_information, (joint.sum(1)[:, None] * encoder, encoder.T @ joint))
+        self.prepare(x)
+        self.prepare(y)
+        checks.unused(EXACT, draws=draws != 64, entropy=entropy is not None, seed=seed != 0)
+        p_xy = self.arguments["joint"]
+        p_x = p_xy.sum(1)
+        encoder = self.encode().cpu().double().numpy()
+        rate = tables.mutual_information(p_x[:, None] * encoder)
+        relevance = tables.mutual_information(encoder.T @ p_xy)
         return Bounds(
-            Figure("I(X;T)", rate, "exact", 0.0, entropy(joint.sum(1))),
-            Figure("I(T;Y)", relevance, "exact", 0.0, mutual_information(joint)),
+            Figure("I(X;T)", rate, "exact", 0.0, tables.entropy(p_x)),
+            Figure("I(T;Y)", relevance, "exact", 0.0, tables.mutual_information(p_xy)),
         )
 
-    def measure(self, data: Any) -> Bounds:
-        self.prepare(data)
-        return self.bounds()
+    # Hooks of ``Pair``.
 
     def prepare(self, data: Any) -> Inputs:
         """Refuse any data."""
@@ -115,26 +137,52 @@ class DiscreteIB(Pair):
             raise ValueError("a DiscreteIB holds its own table, so give it no data")
         return ()
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self, *sample: Any, **unused: Any) -> list[ParameterGroup]:
         # Gradients fade as the encoder hardens; a short memory keeps the steps long.
         return [{"params": [*self.model.parameters(), *self.guide.parameters()], "betas": (0.9, 0.9)}]
 
-    def findings(self) -> Iterator[Finding]:
+    def measure(self, data: Any) -> Bounds:
+        return self.bounds(data)
+
+    def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:
         yield kept(self.bounds().rate.value, NOTHING)
 
     def variables(self, run: Pass) -> Iterator[Variable]:
         """The model observes every value of y at once, so one for each row is drawn here."""
-        laws = (
-            Categorical(logits=self.model.decoder[each["t"]["value"].T]) for each in (run.guide, run.prior)
-        )
-        for group, law in zip(("posterior_predictive", "prior_predictive"), laws, strict=True):
-            yield Variable(group, "y", ("draw", "row"), law.sample())
-            if group == "posterior_predictive":
-                yield Variable(CHAINS, "probability", ("draw", "row", "class"), law.probs)
+        predictive = Categorical(logits=self.model.decoder[run.guide["t"]["value"].T])
+        yield Variable("posterior_predictive", "y", ("draw", "row"), predictive.sample())
+        yield Variable(CHAINS, "probability", ("draw", "row", "class"), predictive.probs)
+        predictive = Categorical(logits=self.model.decoder[run.prior["t"]["value"].T])
+        yield Variable("prior_predictive", "y", ("draw", "row"), predictive.sample())
         yield Variable("constant_data", "joint", ("row", "class"), self.model.joint)
 
 
-def _alike(joint: np.ndarray, clusters: int) -> np.ndarray:
+class ExactPredictor(nn.Module):
+    """log Σ_x w(x) Σ_t q(t | x) p(y | t), for each row's weights w over the values of X."""
+
+    def __init__(self, pair: DiscreteIB) -> None:
+        super().__init__()
+        self.pair = pair
+        self.training = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        predictions = self.pair.guide.logits.softmax(-1) @ self.pair.model.decoder.softmax(-1)
+        values = len(predictions)
+        if x.ndim == 1:
+            return predictions[_row_numbers(x, values).to(predictions.device)].log()
+        if x.shape[1:] != (values,):
+            raise ValueError(f"x must have shape [rows] or [rows, {values}], not {list(x.shape)}")
+        return (x.to(predictions) @ predictions).log()
+
+
+def _row_numbers(x: Any, count: int) -> Tensor:
+    rows = checks.tensor("x", x).reshape(-1)
+    outside = (rows < 0) | (rows >= count) | (rows != rows.long())
+    checks.refuse(outside, rows, "x", f"the table's rows are numbered 0 to {count - 1}")
+    return rows.long()
+
+
+def _k_means(joint: np.ndarray, clusters: int) -> np.ndarray:
     """Group the values of x by k-means on the square roots of p(y | x)."""
     from sklearn.cluster import KMeans
 

@@ -2,51 +2,68 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pyro
 import torch
 from torch import Tensor, nn
 
+from pyro_ib.core.draws import BATCH_ROWS, Draws
 from pyro_ib.core.findings import Finding
 from pyro_ib.core.measuring import Measured
+from pyro_ib.core.pair import Pair
+from pyro_ib.core.passes import Pass, Variable
 from pyro_ib.core.recipe import Recipe
-from pyro_ib.guides.vdb import VDBGuide
+from pyro_ib.guides.encoders import posterior_from
+from pyro_ib.guides.vdb import NearPriorEncoder, VDBGuide
 from pyro_ib.inference.beta import Constant, DualAscent
 from pyro_ib.inference.elbo import BetaELBO, Terms
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.methods.coded import CodedRows
-from pyro_ib.models.critics import critic_finding
+from pyro_ib.methods.critic_checks import critic_finding
 from pyro_ib.models.vdb import VDBModel
-from pyro_ib.nn.mix import sources
+from pyro_ib.nn.mix import real_or_generated
+from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import Inputs, spaced
+from pyro_ib.utils.inputs import Inputs, moved, rows_in, select, spaced
+from pyro_ib.utils.modules import evaluated
+from pyro_ib.utils.sparse import is_sparse
+
+LATENT = 8
 
 
-class Discriminator(CodedRows):
-    """``model`` and ``guide`` take ``(x, y=None)``, with y = 1 for a real row and 0 for a generated one."""
+class Discriminator(Pair):
+    """The base of ``VDB``, of ``VGAN`` and of VAIRL's reward. Its objective is in ``models/vdb.py``.
+
+    ``model`` and ``guide`` take ``(x, y=None)``, with y = 1 for a real row and 0 for a generated one.
+
+    Attributes:
+        dual: The policy that moves β.
+    """
 
     model: VDBModel
     guide: VDBGuide
 
     def __init__(
         self,
-        arguments: Mapping[str, Any],
-        shape: Sequence[int],
-        encoder: nn.Module,
+        guide: VDBGuide,
         latent: int,
         head: nn.Module,
-        **ascent: float,
+        max_rate: float | None,
+        gradient_penalty: float,
+        step_size: float | None,
     ) -> None:
-        max_rate, step_size = arguments["max_rate"], arguments["step_size"]
         checks.unused("without a max_rate", step_size=max_rate is None and step_size is not None)
-        penalty = checks.number("gradient_penalty", arguments["gradient_penalty"])
-        dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size, **ascent)).float()
-        recipe = Recipe(dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4)
-        model = VDBModel(latent, head, penalty, self._logits)
+        penalty = checks.number("gradient_penalty", gradient_penalty)
+        dual = (Constant(0.0) if max_rate is None else DualAscent(max_rate, step_size)).float()
         super().__init__(
-            model, VDBGuide(encoder, shape), recipe, max_rate=max_rate, vectorize=True, full_batch=False
+            VDBModel(latent, head, penalty, self._logit_at_mean),
+            guide,
+            Recipe(dual, 2e-3, epochs=(5, 2000), steps=2000, batch_size=256, particles=4),
+            max_rate=max_rate,
+            vectorize=True,
+            full_batch=False,
         )
         self.dual = dual
 
@@ -78,7 +95,49 @@ class Discriminator(CodedRows):
             >>> loss.shape
             torch.Size([])
         """
-        return self._terms(real, generated).loss
+        return loss_terms(self, real, generated).loss
+
+    def generator_loss(self, generated: Any) -> Tensor:
+        """Return the loss that trains a generator to pass for real: the mean of −log D at the code's mean.
+
+        No gradient reaches the discriminator.
+
+        Args:
+            generated: A batch of rows, still attached to the network that made them.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> generator = torch.nn.Linear(2, 4)
+            >>> ib.VDB(4).generator_loss(generator(torch.randn(8, 2))).backward()
+            >>> generator.weight.grad.shape
+            torch.Size([4, 2])
+        """
+        rows = _loop_rows(self, generated, "generated")
+        with _frozen(self.model, self.guide):
+            return nn.functional.softplus(-self._logit_at_mean(rows)).mean()
+
+    def reward(self, x: Any) -> Tensor:
+        """Return a reward for each row, [rows], which is positive, and higher for rows that look real.
+
+        It is −log(1 − D) at the code's mean, and has no gradient.
+
+        Args:
+            x: The rows to pay for.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> ib.VDB(4).reward(torch.randn(8, 4)).shape
+            torch.Size([8])
+        """
+        rows = self.prepare(x)[0] if is_sparse(x) else _loop_rows(self, x, "x")
+        batches = (
+            select(rows, slice(start, start + BATCH_ROWS)) for start in range(0, len(rows), BATCH_ROWS)
+        )
+        with torch.no_grad(), _frozen(self.model, self.guide):
+            logits = torch.cat([self._logit_at_mean(moved(batch, self.device)) for batch in batches])
+        return nn.functional.softplus(logits)
 
     def predict(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return the probabilities that each row is generated and that it is real, [rows, 2].
@@ -99,8 +158,17 @@ class Discriminator(CodedRows):
         real = super().predict(x, draws, seed=seed)
         return torch.stack([1 - real, real], -1)
 
-    def bounds(  # type: ignore[override]
-        self, x: Any, y: Any = None, draws: int = 64, *, seed: int = 0
+    def as_module(self, draws: int = 64, *, seed: int = 0) -> nn.Module:
+        """Return the logarithm of ``predict``, [rows, 2], as a module through which gradients reach the rows.
+
+        Args:
+            draws: The number of codes drawn for each row.
+            seed: The seed of those draws, which are the same at every call.
+        """
+        return Verdict(self, checks.count("draws", draws), seed)
+
+    def bounds(
+        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
     ) -> Bounds:
         """Measure how much the code keeps of a row, I(X;Z), and of whether it is real, I(Z;Y).
 
@@ -111,6 +179,7 @@ class Discriminator(CodedRows):
             x: Real and generated rows together.
             y: 1 for a real row and 0 for a generated one. Without it, only the rate is measured.
             draws: The number of codes drawn for each row.
+            entropy: It has no effect, since an equal mix has the entropy log 2.
             seed: The seed of those draws.
 
         Example:
@@ -121,88 +190,143 @@ class Discriminator(CodedRows):
             >>> pair.bounds(x, x[:, 0] > 0).rate.value > 0
             True
         """
+        checks.unused("on a discriminator, whose H(Y) is log 2", entropy=entropy is not None)
         inputs = self.inputs_for(x, y)
         if inputs[1] is None:
             return super().bounds(inputs, draws=draws, seed=seed)
-        _require_both(inputs[1])
-        found: Any = Measured(self, inputs, checks.count("draws", draws), seed)
-        (rate, rate_error), (fit, error) = (
-            _mixed(part, found.y) for part in (found.rate, found.fits.mean(0))
-        )
+        _require_both_kinds(inputs[1])
+        measured = Measured(self, inputs, checks.count("draws", draws), seed)
+        assert measured.rate is not None
+        is_real = measured.y == 1
+        rate, rate_error = _equally_mixed(measured.rate, is_real)
+        log_likelihood, error = _equally_mixed(measured.fits.mean(0), is_real)
         bounds = Bounds(
             Figure("I(X;Z)", rate, "upper bound", rate_error),
-            Figure("I(Z;Y)", math.log(2) + fit, "lower bound", error, math.log(2)),
+            Figure("I(Z;Y)", math.log(2) + log_likelihood, "lower bound", error, math.log(2)),
         )
-        if found.code is None:
+        if measured.code is None:
             return bounds
-        real, generated = ((found.y == side).nonzero()[:, 0] for side in (1, 0))
-        even = torch.cat([spaced(each, min(len(real), len(generated))) for each in (real, generated)])
-        return bracketed(bounds, found.code[0][even], found.code[1][even], seed)
+        real, generated = is_real.nonzero()[:, 0], (~is_real).nonzero()[:, 0]
+        each = min(len(real), len(generated))
+        mix = torch.cat([spaced(real, each), spaced(generated, each)])
+        loc, scale = measured.code
+        return bracketed(bounds, loc[mix], scale[mix], seed)
 
-    def _terms(self, real: Any, generated: Any) -> Terms:
-        x, y = self._joined(real, generated)
-        elbo = BetaELBO(self.dual, max_plate_nesting=1)
-        with pyro.validation_enabled(False):
-            terms = elbo.terms(self.model, self.guide, x, y)
-        if torch.is_grad_enabled():
-            elbo._advance(terms)
-        return terms
-
-    def _joined(self, real: Any, generated: Any) -> Inputs:
-        real, generated = self._rows(real, "real"), self._rows(generated, "generated")
-        y = torch.cat([real.new_ones(len(real)), real.new_zeros(len(generated))])
-        return torch.cat([real, generated]).detach(), y
-
-    def _rows(self, value: Any, name: str) -> Tensor:
-        """Check rows in a user's loop. Their values are read only where that costs no wait for a device."""
-        rows = checks.tensor(name, value)
-        with pyro.validation_enabled(rows.is_cpu and pyro.infer.is_validation_enabled()):
-            return checks.features(rows, self.guide.shape, self.dtype, name).to(self.device)
-
-    def _logits(self, x: Tensor) -> Tensor:
+    def _logit_at_mean(self, x: Tensor) -> Tensor:
         """Return the log-odds that each row is real, at the mean of its code."""
         with pyro.validation_enabled(False):
             return self.model.head(self.guide.posterior(x).mean, x)
 
-    def prepare(self, data: Any) -> Inputs:
-        """Return data as the arguments of model and guide, having checked it.
+    # Hooks of ``Pair``.
 
-        Args:
-            data: Rows ``x``, or ``(x, y)`` with y = 1 for a real row and 0 for a generated one.
-        """
-        parts = data if isinstance(data, tuple | list) else (data,)
+    def prepare(self, data: Any) -> Inputs:
+        """Check rows ``x``, or ``(x, y)`` with y = 1 for a real row and 0 for a generated one."""
+        parts = tuple(data) if isinstance(data, tuple | list) else (data,)
         if len(parts) not in (1, 2):
             raise ValueError(f"a discriminator takes its data as (x, y), not {len(parts)} arrays")
-        x, y = self.guide.rows(parts[0]), [*parts, None][1]
-        return x, None if y is None else sources(y, len(x)).to(x.dtype)
+        x, y = parts if len(parts) == 2 else (parts[0], None)
+        rows = checks.sparse_features(x, self.guide.shape, self.dtype) if is_sparse(x) else self.guide.rows(x)
+        device = rows.device if isinstance(rows, Tensor) else "cpu"
+        return rows, real_or_generated(y, len(rows), torch.empty(0, dtype=self.dtype, device=device))
 
-    def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor | None) -> None:
-        """Refuse data that lacks one kind of row. ``fit`` calls this before it trains.
+    def check_fit(self, recipe: Recipe, /, *sample: Any, **unused: Any) -> None:
+        _require_both_kinds(sample[1])
 
-        Args:
-            recipe: The run's settings.
-            x: A sample of the training rows.
-            y: Their labels.
-        """
-        _require_both(y)
+    def adapt(self, *sample: Any, **unused: Any) -> None:
+        if self.arguments["encoder"] is None:
+            self.guide.standardize.adapt(sample[0])
 
-    def findings(self, x: Tensor, y: Tensor | None) -> Iterator[Finding]:
-        """Tell ``diagnose`` whether the discriminator can tell the two kinds of row apart.
-
-        Args:
-            x: Real and generated rows.
-            y: Their labels. Without them there is no finding.
-        """
-        if y is not None:
-            advice = "Against a generator that is the goal. Otherwise raise max_rate, and check the labels."
-            yield critic_finding(2 * self.bounds(x, y).relevance.value, self.beta, advice)  # type: ignore[union-attr]
+    def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:
+        if inputs[1] is None:
+            return
+        relevance = self.bounds(inputs).relevance
+        assert relevance is not None
+        advice = "Against a generator that is the goal. Otherwise raise max_rate, and check the labels."
+        yield critic_finding(2 * relevance.value, self.beta, advice)
 
 
-def _require_both(y: Tensor | None) -> None:
+class Verdict(nn.Module):
+    """The log-probabilities that each row is generated and that it is real, over ``predict``'s draws."""
+
+    def __init__(self, pair: Discriminator, draws: int, seed: int) -> None:
+        super().__init__()
+        self.pair = pair
+        self.draws = draws
+        self.seed = seed
+        self.training = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        inputs = self.pair.checked(x)
+        passes = Draws(self.pair, inputs, self.draws, self.seed, batch_size=rows_in(inputs), shared=True)
+        with self.pair.evaluating(self.seed, gradients=torch.is_grad_enabled()):
+            logits = torch.cat([_logits(run).values for run in passes])
+        log_probabilities = nn.functional.logsigmoid(torch.stack([-logits, logits], -1))
+        return log_probabilities.logsumexp(0) - math.log(self.draws)
+
+
+def gaussian_guide(body: nn.Module, shape: Sequence[int], latent: int) -> tuple[VDBGuide, int]:
+    """Return a guide and its code's width. A body that returns features gets a Gaussian head."""
+    latent = checks.count("latent", latent)
+    output = blank_output(body, shape)
+    if isinstance(output, Tensor):
+        return VDBGuide(NearPriorEncoder(body, output[0].numel(), latent), shape), latent
+    width = posterior_from(output).event_shape[0]
+    checks.unused("beside an encoder that returns a distribution", latent=latent not in (LATENT, width))
+    return VDBGuide(body, shape), width
+
+
+def loss_terms(pair: Discriminator, real: Any, generated: Any) -> Terms:
+    """Return the parts of ``pair.loss``. With gradients on, β takes its step."""
+    elbo = BetaELBO(pair.dual, max_plate_nesting=1)
+    x, y = labelled_batch(pair, real, generated)
+    with pyro.validation_enabled(False):
+        terms = elbo.terms(pair.model, pair.guide, x, y)
+    if torch.is_grad_enabled():
+        elbo._advance(terms)
+    return terms
+
+
+def labelled_batch(pair: Discriminator, real: Any, generated: Any) -> tuple[Tensor, Tensor]:
+    """Return both kinds of row as one ``(x, y)``, detached from whatever made them."""
+    real = _loop_rows(pair, real, "real")
+    generated = _loop_rows(pair, generated, "generated")
+    y = torch.cat([pair.like.new_ones(len(real)), pair.like.new_zeros(len(generated))])
+    return torch.cat([real, generated]).detach(), y
+
+
+def _loop_rows(pair: Discriminator, value: Any, name: str) -> Tensor:
+    """Check rows in a user's loop. Their values are read only where that costs no wait for a device."""
+    rows = checks.tensor(name, value)
+    with pyro.validation_enabled(rows.is_cpu and pyro.infer.is_validation_enabled()):
+        return moved(pair.guide.standardize.rows(rows, pair.guide.shape, name), pair.device)
+
+
+@contextmanager
+def _frozen(*modules: nn.Module) -> Iterator[None]:
+    """Keep gradients from the modules' weights, and their running statistics as they are."""
+    learning = [each for module in modules for each in module.parameters() if each.requires_grad]
+    for parameter in learning:
+        parameter.requires_grad_(False)
+    try:
+        with evaluated(*modules):
+            yield
+    finally:
+        for parameter in learning:
+            parameter.requires_grad_(True)
+
+
+def _logits(run: Pass) -> Variable:
+    site = run.require_target()
+    return run.variable("", site, site["fn"].logits)
+
+
+def _require_both_kinds(y: Tensor | None) -> None:
     if y is None or len(y.unique()) < 2:
         raise ValueError("a discriminator needs (x, y) with real rows, y = 1, and generated rows, y = 0")
 
 
-def _mixed(values: Tensor, y: Tensor) -> tuple[float, float]:
-    (real, first), (generated, second) = (mean_and_error(values[y == kind]) for kind in (1, 0))
-    return (real + generated) / 2, math.hypot(first, second) / 2
+def _equally_mixed(values: Tensor, is_real: Tensor) -> tuple[float, float]:
+    """Return the mean over an equal mix of real and generated rows, and its standard error."""
+    real, real_error = mean_and_error(values[is_real])
+    generated, generated_error = mean_and_error(values[~is_real])
+    return (real + generated) / 2, math.hypot(real_error, generated_error) / 2

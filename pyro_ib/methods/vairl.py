@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pyro_ib.guides.vdb import TransitionEncoder
+from pyro_ib.guides.vdb import TransitionEncoder, VDBGuide
 from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.models.vdb import ShapedHead
 from pyro_ib.utils import checks
@@ -32,22 +32,26 @@ class LearntReward(Discriminator):
         step_size: float | None = None,
     ) -> None:
         arguments = dict(locals())
-        shape, latent = [2 * checks.count("states", states) + 1], checks.count("latent", latent)
+        shape = [2 * checks.count("states", states) + 1]
+        latent = checks.count("latent", latent)
         encoder = TransitionEncoder(states, checks.layer_widths(shape, hidden), latent)
         head = ShapedHead(latent, checks.number("discount", discount))
-        super().__init__(arguments, shape, encoder, 3 * latent, head)
+        super().__init__(VDBGuide(encoder, shape), 3 * latent, head, max_rate, gradient_penalty, step_size)
         self.record_arguments(arguments)
 
-    def reward(self, states: Any) -> Tensor:
-        """Return g at the mean of its code, [rows], for flattened states."""
-        width, unit = self.arguments["states"], self.guide.standardize
-        rows = checks.features(states, [width], self.dtype, "states").to(self.device)
-        encoder: Any = self.guide.encoder
-        head: Any = self.model.head
+    def reward(self, x: Any) -> Tensor:
+        """Return g at the mean of its code, [rows], for flattened states ``x``."""
+        width, standardize = self.arguments["states"], self.guide.standardize
+        states = standardize.rows(x, [width], "states").to(self.device)
+        scaled = standardize(nn.functional.pad(states, (0, width + 1)))[:, :width]
+        encoder, head = self.guide.encoder, self.model.head
+        assert isinstance(encoder, TransitionEncoder)
+        assert isinstance(head, ShapedHead)
         with torch.no_grad():
-            return head.reward(encoder.reward((rows - unit.loc[:width]) / unit.scale[:width]).mean)[:, 0]
+            return head.reward(encoder.reward(scaled).mean)[:, 0]
 
-    def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
+    def adapt(self, *sample: Any, **unused: Any) -> None:
+        x = sample[0]
         states = x[:, : self.arguments["states"]]
         # The potential must read s and s' in one unit.
         self.guide.standardize.adapt(torch.cat([states, states, x[:, -1:]], 1))

@@ -11,19 +11,26 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.core.draws import BATCH_ROWS
-from pyro_ib.core.recipe import Recipe
-from pyro_ib.guides.encoders import probe
-from pyro_ib.methods.vdb import VDB
+from pyro_ib.core.recipe import ParameterGroup, Recipe
+from pyro_ib.inference.beta import DualAscent
+from pyro_ib.methods.discriminator import LATENT, Discriminator, gaussian_guide, labelled_batch
+from pyro_ib.models.vdb import LinearHead
 from pyro_ib.nn.adversarial import SIGNS, WAVES, ImageGenerator, RowGenerator, Waves, discriminator_body
+from pyro_ib.nn.residual import SIDE, SLOPE, ResidualEncoder, residual_generator
+from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
 
+POSITIONS = SIDE**2
+"""The positions of the code of ``VGAN.paper``."""
+MOST_CHANNELS = 512
 
-class VGAN(VDB):
+
+class VGAN(Discriminator):
     """A GAN, to generate new rows or images like the data, whose discriminator is a ``VDB``.
 
     ``fit(pair, x)`` trains the ``generator`` and the discriminator on real rows ``x``, and ``sample``
-    makes new ones.
+    makes new ones. It has all the methods of ``VDB`` too.
 
     Args:
         in_features: The number of columns, or ``(channels, height, width)`` for convolutional networks.
@@ -54,7 +61,7 @@ class VGAN(VDB):
         max_rate: float | None = 0.5,
         *,
         noise: int | None = None,
-        latent: int = 8,
+        latent: int = LATENT,
         hidden: Sequence[int] | None = None,
         generator: nn.Module | None = None,
         encoder: nn.Module | None = None,
@@ -65,19 +72,25 @@ class VGAN(VDB):
         checks.unused("beside your own networks", hidden=None not in (hidden, generator, encoder))
         shape = checks.shape("in_features", in_features)
         table = len(shape) == 1
-        noise = checks.count(
-            "noise", (min(shape[0], 64) + SIGNS if table else 32) if noise is None else noise
-        )
-        hidden = [128] * (3 if table else 1) if hidden is None else hidden
+        if noise is None:
+            noise = min(shape[0], 64) + SIGNS if table else 32
+        noise = checks.count("noise", noise)
+        if hidden is None:
+            hidden = [128, 128, 128] if table else [128]
+
         if generator is None:
             widths = checks.layer_widths(shape, hidden)
             generator = (
                 RowGenerator(noise, shape[0], widths) if table else ImageGenerator(noise, shape, widths)
             )
-        made = list(probe(generator, [noise], "generator").shape[1:])
+        made = list(blank_output(generator, [noise], "generator").shape[1:])
         if made != shape:
             raise ValueError(f"the generator makes rows of shape {made}, but in_features is {shape}")
-        self._assemble(arguments, shape, _default_body(shape, hidden) if encoder is None else encoder)
+        if encoder is None:
+            encoder = _default_body(shape, hidden)
+
+        guide, latent = gaussian_guide(encoder, shape, latent)
+        super().__init__(guide, latent, LinearHead(latent), max_rate, gradient_penalty, step_size)
         self.generator = generator
         self.recipe = Recipe(
             self.dual,
@@ -119,8 +132,6 @@ class VGAN(VDB):
             >>> pair.sample(5).shape
             torch.Size([5, 3, 8, 8])
         """
-        from pyro_ib.methods.vgan_paper import PaperVGAN  # It is a subclass of this one.
-
         return PaperVGAN(in_features, max_rate, noise=noise, width=width, gradient_penalty=gradient_penalty)
 
     def sample(self, count: int, *, seed: int | None = None) -> Tensor:
@@ -138,81 +149,111 @@ class VGAN(VDB):
             >>> pair.sample(3, seed=0).shape
             torch.Size([3, 1, 8, 8])
         """
-        with self.evaluating(int(torch.randint(2**31, ())) if seed is None else seed):
+        if seed is None:
+            seed = int(torch.randint(2**31, ()))
+        with self.evaluating(seed):
             noise = self._noise(checks.count("count", count))
             return torch.cat([self.generator(part) for part in noise.split(BATCH_ROWS)])
 
     def _noise(self, rows: int) -> Tensor:
         return torch.randn(rows, self.arguments["noise"], device=self.device, dtype=self.dtype)
 
-    def labelled(self, *inputs: Any) -> int:
-        """Return the number of rows that ``fit`` learns from, which is all of them.
+    # Hooks of ``Pair``. A sample or a batch is ``(x, None)``, with real rows alone.
 
-        Args:
-            *inputs: A batch, whose first array is the real rows.
-        """
+    def check_fit(self, recipe: Recipe, /, *sample: Any, **unused: Any) -> None:
+        if sample[1] is not None:
+            raise ValueError("a VGAN is fitted to real rows alone: call fit(pair, x), with no labels")
+
+    def labelled(self, *inputs: Any) -> int:
         return len(inputs[0])
 
-    def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor | None) -> None:
-        """Refuse labels. ``fit`` calls this before it trains.
+    def parameter_groups(self, *sample: Any, **unused: Any) -> list[ParameterGroup]:
+        # A generator that keeps pace with its discriminator drops modes.
+        pace = 0.1 if len(self.guide.shape) == 1 else 0.5
+        return [
+            {"params": [*self.model.parameters(), *self.guide.parameters()], "betas": (0.0, 0.99)},
+            {"params": list(self.generator.parameters()), "betas": (0.0, 0.99), "pace": pace},
+        ]
 
-        Args:
-            recipe: The run's settings.
-            x: A sample of the real rows.
-            y: Their labels, if any were given.
-        """
-        if y is not None:
-            raise ValueError("a VGAN is fitted to real rows alone: call fit(pair, x), with no labels")
+    def adapt(self, *sample: Any, **unused: Any) -> None:
+        super().adapt(*sample)
+        if self.arguments["generator"] is None:
+            assert isinstance(self.generator, RowGenerator | ImageGenerator)
+            self.generator.adapt(sample[0])
 
     @property
     def rival(self) -> nn.Module:
-        """The generator, which ``fit`` trains as a second player."""
         return self.generator
 
-    def against_rival(self, x: Tensor, y: None) -> Inputs:
-        """Return the discriminator's batch in a step of ``fit``: real rows, as many generated, and labels.
-
-        Args:
-            x: A batch of real rows.
-            y: ``None``, since they have no labels.
-        """
+    def against_rival(self, *batch: Any, **unused: Any) -> Inputs:
+        real = batch[0]
         with torch.no_grad():
-            return self._joined(x, self.generator(self._noise(len(x))))
+            return labelled_batch(self, real, self.generator(self._noise(len(real))))
 
-    def rival_loss(self, x: Tensor, y: None) -> Tensor:
-        """Return the generator's loss in a step of ``fit``, on as many new rows as the batch has.
+    def rival_loss(self, *batch: Any, **unused: Any) -> Tensor:
+        return self.generator_loss(self.generator(self._noise(len(batch[0]))))
 
-        Args:
-            x: A batch of real rows.
-            y: ``None``, since they have no labels.
-        """
-        return self.generator_loss(self.generator(self._noise(len(x))))
 
-    def adapt(self, x: Tensor, y: Tensor | None = None) -> None:
-        """Put the default networks in the data's unit. ``fit`` calls this before its first step.
+class PaperVGAN(VGAN):
+    r"""What ``VGAN.paper`` returns: VGAN as its authors trained it on CIFAR-10.
 
-        Args:
-            x: A sample of the real rows.
-            y: ``None``, since they have no labels.
-        """
-        super().adapt(x)
-        if self.arguments["generator"] is None:
-            self.generator.adapt(x)  # type: ignore[operator]
+    They average the KL over the code's 16 positions, where a rate here is the sum over a whole image. The
+    same objective then has 16 times their budget (0.1), a 16th of their β (which starts at 0.1), and
+    :math:`1 / 16^2` of their step size (1e-5).
+    """
 
-    def parameter_groups(self, x: Tensor, y: None) -> list[dict[str, Any]]:
-        """Return Adam's groups for ``fit``: the discriminator's, and the generator's at a slower pace.
+    def __init__(
+        self,
+        in_features: Sequence[int],
+        max_rate: float | None,
+        *,
+        noise: int,
+        width: int,
+        gradient_penalty: float,
+    ) -> None:
+        arguments = dict(locals())
+        shape = checks.shape("in_features", in_features)
+        halvings = (shape[-1] // SIDE).bit_length() - 1
+        if halvings < 1 or shape[1:] != [SIDE << halvings] * 2:
+            raise ValueError(
+                "in_features must be (channels, side, side) with a side of 8, 16, 32 or a higher power of 2, "
+                f"not {in_features!r}"
+            )
+        width = checks.count("width", width)
+        widths = [min(width << level, max(width, MOST_CHANNELS)) for level in range(halvings + 1)]
+        super().__init__(
+            shape,
+            max_rate,
+            noise=noise,
+            generator=residual_generator(checks.count("noise", noise), shape[0], widths),
+            encoder=ResidualEncoder(shape[0], widths),
+            gradient_penalty=gradient_penalty,
+        )
+        self.model.head = LinearHead(POSITIONS * widths[-1], negative_slope=SLOPE)
+        if max_rate is not None:
+            self.dual = DualAscent(max_rate, 1e-5 / POSITIONS**2, start=0.1 / POSITIONS).float()
+        # Over 1,000 epochs of CIFAR-10, this average remembers 1,000 steps: the authors' decay of 0.999.
+        self.recipe = Recipe(
+            self.dual, 1e-4, 1000, batch_size=64, cosine=False, average=0.00128, monitor=None
+        )
+        self.record_arguments(arguments)
 
-        Args:
-            x: A sample of the real rows.
-            y: ``None``, since they have no labels.
-        """
-        # A generator that keeps pace with its discriminator drops modes.
-        judge = [*self.model.parameters(), *self.guide.parameters()]
-        pace = 0.1 if len(self.guide.shape) == 1 else 0.5
-        return [
-            {"params": judge, "betas": (0.0, 0.99)},
-            {"params": list(self.generator.parameters()), "betas": (0.0, 0.99), "pace": pace},
-        ]
+    def check_fit(self, recipe: Recipe, /, *sample: Any, **unused: Any) -> None:
+        super().check_fit(recipe, *sample)
+        x = sample[0]
+        checks.refuse(x.abs() > 1.001, x, "x", "the paper's networks take pixels scaled to [-1, 1]")
+
+    def parameter_groups(self, *sample: Any, **unused: Any) -> list[ParameterGroup]:
+        # Without momentum, Adam is RMSprop but for its first steps. Both networks have the same rate.
+        return [{**group, "pace": 1.0} for group in super().parameter_groups(*sample)]
+
+    def adapt(self, *sample: Any, **unused: Any) -> None:
+        """Leave the pixels in their unit, for which the penalty's weight was chosen."""
+
+    def against_rival(self, *batch: Any, **unused: Any) -> Inputs:
+        real = batch[0]
+        flipped = torch.rand(len(real), 1, 1, 1, device=real.device) < 0.5
+        return super().against_rival(real.flip(-1).where(flipped, real) + torch.rand_like(real) / 128)
 
 
 def _default_body(shape: Sequence[int], hidden: Sequence[int]) -> nn.Module:

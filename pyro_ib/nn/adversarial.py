@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,13 @@ from torch import Tensor, nn
 from pyro_ib.nn.networks import ChannelsLast
 from pyro_ib.nn.scaling import Standardize
 
-WAVES, SIGNS = 16, 10
+WAVES = 16
+"""The directions along which a table's discriminator sees sines."""
+SIGNS = 10
+"""The inputs of a table's generator that are reduced to their signs."""
+SPREAD_ROWS = 1000
+OUTLYING = 25
+"""A pixel so many standard deviations from the mean is no part of the images' range."""
 
 
 def discriminator_body(shape: Sequence[int], hidden: Sequence[int]) -> nn.Sequential:
@@ -60,24 +65,26 @@ class RowGenerator(nn.Module):
         self.unit = Standardize([columns])
 
     def forward(self, noise: Tensor) -> Tensor:
-        noise = torch.cat([0.1 * noise[:, : self.smooth], noise[:, self.smooth :].sign()], 1)
-        return self.unit.loc + self.unit.scale * self.layers(noise)
+        return self.unit.centre + self.unit.scale * self._scaled_rows(noise)
+
+    def _scaled_rows(self, noise: Tensor) -> Tensor:
+        smooth, signs = noise[:, : self.smooth], noise[:, self.smooth :].sign()
+        return self.layers(torch.cat([0.1 * smooth, signs], 1))
 
     @torch.no_grad()
     def adapt(self, x: Tensor) -> None:
         """Start at half the data's spread along its main axes. From one point, only near modes are found."""
         self.unit.adapt(x)
-        first: Any = self.layers[0]
-        last: Any = self.layers[-1]
-        real = self.unit(x[torch.randint(len(x), (1000,))].to(last.weight))
-        made = self.unit(self(torch.randn(1000, first.in_features).to(real)))
-        (_, wanted, to), (_, found, away) = (
-            torch.linalg.svd(rows - rows.mean(0), full_matrices=False) for rows in (real, made)
-        )
-        gains = 0.5 * wanted / found.clamp(min=0.05 * found[0])
-        turn = (to.T * gains)[:, :SIGNS] @ away[:SIGNS]
-        last.weight.copy_(turn @ last.weight)
-        last.bias.copy_(turn @ (last.bias - made.mean(0)))
+        linear = [layer for layer in self.layers if isinstance(layer, nn.Linear)]
+        first, last = linear[0], linear[-1]
+        real = self.unit(x[torch.randint(len(x), (SPREAD_ROWS,))].to(last.weight.device))
+        made = self._scaled_rows(torch.randn(SPREAD_ROWS, first.in_features).to(real))
+        _, real_spreads, real_axes = torch.linalg.svd(real - real.mean(0), full_matrices=False)
+        _, made_spreads, made_axes = torch.linalg.svd(made - made.mean(0), full_matrices=False)
+        gains = 0.5 * real_spreads / made_spreads.clamp(min=0.05 * made_spreads[0])
+        transform = (real_axes.T * gains)[:, :SIGNS] @ made_axes[:SIGNS]
+        last.weight.copy_(transform @ last.weight)
+        last.bias.copy_(transform @ (last.bias - made.mean(0)))
 
 
 class ImageGenerator(nn.Module):
@@ -103,14 +110,19 @@ class ImageGenerator(nn.Module):
         self.register_buffer("limits", torch.tensor([0.0, 1.0]))
 
     def forward(self, noise: Tensor) -> Tensor:
-        images, (_, height, width) = self.layers(noise), self.shape
+        images = self.layers(noise)
+        _, height, width = self.shape
         top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
-        return self.limits[0].lerp(
-            self.limits[1], images[..., top : top + height, left : left + width].sigmoid()
-        )
+        cropped = images[..., top : top + height, left : left + width]
+        return self.limits[0].lerp(self.limits[1], cropped.sigmoid())
 
     def adapt(self, x: Tensor) -> None:
-        self.limits.copy_(torch.stack(x.aminmax()))
+        """Take the range of the pixels, leaving out outliers."""
+        pixels = x.reshape(-1, 1)
+        standardize = Standardize([1]).to(x.device, self.limits.dtype)
+        standardize.adapt(pixels)
+        usual = pixels[standardize.affine(pixels).abs() < OUTLYING]
+        self.limits.copy_(torch.stack(usual.aminmax()))
 
 
 def _pyramid(shape: Sequence[int]) -> tuple[list[int], list[int]]:

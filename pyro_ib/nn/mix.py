@@ -1,4 +1,4 @@
-"""Weights that make real and generated rows count alike, however many there are of each."""
+"""Weights for the rows of a plate, such as those that make real and generated rows count alike."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,21 +9,30 @@ from torch import Tensor
 from pyro_ib.utils import checks
 
 
-def sources(value: Any, rows: int) -> Tensor:
-    """Return a user's ``y`` as [rows], having checked that it is 1 or 0."""
-    y = checks.one_per_row(checks.tensor("y", value), rows)
-    if checks.reads_values(y):
-        checks.refuse((y != 0) & (y != 1), y, "y", "it must be 1 for a real row and 0 for a generated one")
-    return y
+def real_or_generated(y: Any, rows: int, like: Tensor) -> Tensor | None:
+    """Return a user's ``y``, if any, as [rows] in the dtype and on the device of ``like``. It is 1 or 0."""
+    if y is None:
+        return None
+    labels = checks.one_per_row(checks.tensor("y", y), rows)
+    if checks.reads_values(labels):
+        neither = (labels != 0) & (labels != 1)
+        checks.refuse(neither, labels, "y", "it must be 1 for a real row and 0 for a generated one")
+    return labels.to(like)
 
 
-def equal_mix(y: Tensor) -> Tensor:
-    """Return weights with mean 1 that give each kind of row present the same total."""
-    real = y.mean()
-    return 1 / (real.where(y > 0, 1 - real) * (1 + ((real > 0) & (real < 1))))
+def equal_mix(y: Tensor | None) -> Tensor | None:
+    """Return weights with mean 1 that give each kind of row present the same total; none without ``y``."""
+    if y is None:
+        return None
+    real_share = y.mean()
+    own_share = real_share.where(y > 0, 1 - real_share)
+    kinds = 1 + ((real_share > 0) & (real_share < 1))
+    return 1 / (own_share * kinds)
 
 
-def weighted(weights: Tensor | None) -> AbstractContextManager[Any]:
-    """Scale the sites of each row by its weight, without Pyro's check, which waits for the device."""
+def weighted(weights: Tensor | None) -> AbstractContextManager[object]:
+    """Return ``poutine.scale`` by each row's weight, without Pyro's check, which waits for the device."""
+    if weights is None:
+        return nullcontext()
     with pyro.validation_enabled(False):
-        return nullcontext() if weights is None else pyro.poutine.scale(scale=weights)
+        return pyro.poutine.scale(scale=weights)

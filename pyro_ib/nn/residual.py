@@ -51,15 +51,5 @@ class ResidualEncoder(nn.Module):
         return diagonal_normal(loc, log_scale.exp())
 
 
-class ActivatedHead(nn.Linear):
-    """A logit from the code, which passes through the activation first."""
-
-    def __init__(self, latent: int) -> None:
-        super().__init__(latent, 1)
-
-    def forward(self, z: Tensor, x: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(nn.functional.leaky_relu(z, SLOPE)).squeeze(-1)
-
-
 def _convolution(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.LeakyReLU(SLOPE), nn.Conv2d(inputs, outputs, 3, padding=1)]

@@ -1,4 +1,4 @@
-"""Gaussians with one deviation for all the entries of a vector. Their draws and KL take few passes."""
+"""Gaussians with one standard deviation for all the entries of a vector."""
 
 from typing import Any
 
@@ -9,29 +9,33 @@ from torch.distributions import register_kl
 
 
 class Spherical(Independent):
-    """The diagonal Gaussian with means [..., width] and deviations [..., 1]."""
+    """The diagonal Gaussian with means [..., width] and standard deviations [..., 1].
 
-    def __init__(self, loc: Tensor, deviation: Tensor) -> None:
-        super().__init__(Normal(loc, deviation, validate_args=False), 1, validate_args=False)
-        self.deviation = deviation
+    Its draws and its KL take fewer passes over the entries than a Normal's.
+    """
+
+    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+        super().__init__(Normal(loc, scale, validate_args=False), 1, validate_args=False)
+        self.scale = scale
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Spherical":
-        return Spherical(self.mean.expand(*batch_shape, -1), self.deviation.expand(*batch_shape, 1))
+        return Spherical(self.mean.expand(*batch_shape, -1), self.scale.expand(*batch_shape, 1))
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         noise = torch.randn(self.shape(sample_shape), dtype=self.mean.dtype, device=self.mean.device)
-        return self.mean.addcmul(self.deviation, noise)
+        return self.mean.addcmul(self.scale, noise)
 
 
 @register_kl(Spherical, Spherical)
-def _divergence(law: Spherical, prior: Spherical) -> Tensor:
-    ratio, unit = (law.deviation / prior.deviation)[..., 0], prior.deviation[..., 0]
-    distance = torch.linalg.vector_norm(law.mean - prior.mean, dim=-1) / unit
-    return (distance.square() + law.event_shape[0] * (ratio.square() - 1 - 2 * ratio.log())) / 2
+def _divergence(posterior: Spherical, prior: Spherical) -> Tensor:
+    unit = prior.scale[..., 0]
+    ratio = posterior.scale[..., 0] / unit
+    distance = torch.linalg.vector_norm(posterior.mean - prior.mean, dim=-1) / unit
+    return (distance.square() + posterior.event_shape[0] * (ratio.square() - 1 - 2 * ratio.log())) / 2
 
 
 class SphericalHead(nn.Module):
-    """Puts a Gaussian around each row. Its deviation is read off the row, and starts near ``unit`` / 8."""
+    """Puts a Gaussian around each row. Its scale is read off the row, and starts near ``unit`` / 8."""
 
     def __init__(self, width: int, unit: float) -> None:
         super().__init__()
@@ -42,7 +46,7 @@ class SphericalHead(nn.Module):
 
 
 class SphericalPrior(nn.Module):
-    """The Gaussian around 0 with deviation ``unit``."""
+    """The Gaussian around 0 with the standard deviation ``unit``."""
 
     loc: Tensor
 

@@ -62,7 +62,9 @@ def test_vairls_logit_is_the_shaped_reward_less_the_log_policy():
 
     def shaping(before, after):
         return (
-            pair._logits(torch.cat([before, after, log_policy], 1)) - pair.reward(before) + log_policy[:, 0]
+            pair._logit_at_mean(torch.cat([before, after, log_policy], 1))
+            - pair.reward(before)
+            + log_policy[:, 0]
         )
 
     def potential(state):

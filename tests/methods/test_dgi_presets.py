@@ -72,7 +72,7 @@ def test_negatives_come_from_one_other_graph_under_dropout():
         return (sites["z_corrupted"]["value"][:, None] - sites["z"]["value"]).norm(dim=-1).min(1)
 
     assert nearest().values.median() > 0.01
-    pair.guide.stranger_dropout = 0.0
+    pair.guide.other_graph_dropout = 0.0
     for _ in range(20):
         distances, nodes = nearest()
         pairs = set(zip(data.batch.tolist(), data.batch[nodes].tolist(), strict=True))

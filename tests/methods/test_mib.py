@@ -34,7 +34,7 @@ def test_the_loss_is_the_critics_plus_beta_times_the_symmetrised_kl(critic):
     else:
         distortion = nn.functional.softplus(-joint).mean() + nn.functional.softplus(shuffled).mean()
         bound = {"nwj_lower_bound": joint.mean() + 1 - shuffled.exp().mean()}
-    first, second = pair.posterior(views[0]), pair.posterior(views[1], view=1)
+    first, second = pair.posterior(views[0], 0), pair.posterior(views[1], view=1)
     rate = (kl_divergence(first, second) + kl_divergence(second, first)).mean() / 2
     torch.testing.assert_close((terms.loss, terms.figures), (distortion + 0.3 * rate, bound))
 
@@ -54,7 +54,9 @@ def test_the_critic_learns_the_density_ratio_of_correlated_gaussians():
     fit(pair, law.sample((20_000,)).split(1, 1), beta=0, epochs=6, learning_rate=0.01)
     new = law.sample((4000,))
     exact = law.log_prob(new) - Normal(0, 1).log_prob(new).sum(1)
-    found = pair.model.critic(pair.encode(new[:, :1])[:, None], pair.encode(new[:, 1:], 1)[:, None]).ravel()
+    found = pair.model.critic(
+        pair.encode(new[:, :1], 0)[:, None], pair.encode(new[:, 1:], 1)[:, None]
+    ).ravel()
     assert (found - exact).abs().mean() < 0.15
     bound = pair.bounds(*new.split(1, 1)).relevance
     assert bound.kind == "lower bound"
@@ -66,7 +68,7 @@ def test_it_keeps_the_shared_factor_and_drops_more_noise_than_beta_zero():
     for beta in (None, 0):
         pair = ib.MIB(4, 4, latent=8)
         fit(pair, views, beta=beta)
-        z = pair.posterior(new).sample()
+        z = pair.posterior(new, 0).sample()
         kept[beta] = [LinearRegression().fit(z, part).score(z, part) for part in new.split([1, 3], 1)]
     assert kept[None][0] > 0.7
     assert kept[None][1] < min(0.05, kept[0][1] / 3)
@@ -125,7 +127,7 @@ def test_arviz_gets_both_codes_and_each_rows_rate():
     pair, views = ib.MIB(4, 4, latent=3), factor_views(9)
     exported = ib.to_arviz(pair, views, draws=5, batch_size=4)
     assert exported["posterior"]["z2"].shape == (1, 5, 9, 3)
-    first, second = pair.posterior(views[0]), pair.posterior(views[1], 1)
+    first, second = pair.posterior(views[0], 0), pair.posterior(views[1], 1)
     expected = (kl_divergence(first, second) + kl_divergence(second, first)) / 2
     torch.testing.assert_close(torch.tensor(exported["constant_data"]["rate"].values), expected)
 

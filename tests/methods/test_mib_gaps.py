@@ -21,7 +21,7 @@ def test_many_views_with_gaps_are_fused(tmp_path):
     has = ~new[2].isnan().all(1)
     alone = ib.linear_probe(pair.encode(train, None), y, pair.encode(new[2][has], 2), truth[has])[0]
     assert ib.linear_probe(pair.encode(train, None), y, fused, truth)[0] > alone > 0.8
-    assert pair.bounds(*new).relevance.value > 0.3
+    assert pair.bounds(new).relevance.value > 0.3
     ib.save(pair, tmp_path)
     torch.testing.assert_close(ib.load(tmp_path).encode(new, None), fused)
     only = tuple(view[has] if n == 2 else torch.full_like(view[has], torch.nan) for n, view in enumerate(new))

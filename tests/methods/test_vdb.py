@@ -3,10 +3,12 @@ import math
 
 import pytest
 import torch
+from scipy import sparse
 from torch import nn
 from torch.nn.functional import softplus
 
 import pyro_ib as ib
+from pyro_ib.utils.sparse import SparseTable
 from tests.cases import FIXTURES, assert_same_state, fit, one_line_error, snapshot
 
 
@@ -177,3 +179,44 @@ def test_format_1_opens_whole(name):
 def test_bad_input_is_named(call, message):
     with one_line_error(message):
         call()
+
+
+@pytest.mark.covers(
+    "VDB.as_module:draws", "VDB.as_module:seed", "VGAN.as_module:draws", "VGAN.as_module:seed"
+)
+@pytest.mark.parametrize("kind", [ib.VDB, ib.VGAN])
+def test_as_a_module_it_is_the_log_of_predict_with_its_gradient(kind):
+    pair, x = small(kind).double(), torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
+    module = pair.as_module(5, seed=2)
+    torch.testing.assert_close(module(x).exp(), pair.predict(x, 5, seed=2))
+    assert torch.autograd.gradcheck(module, x)
+    nn.init.constant_(pair.model.head.bias, 200)
+    assert module(x)[:, 0].max().item() == pytest.approx(-200, abs=5)
+
+
+@pytest.mark.covers("VDB.bounds:entropy", "VGAN.bounds:entropy")
+def test_the_entropy_of_an_equal_mix_is_known():
+    with pytest.warns(UserWarning, match="entropy has no effect"):
+        small().bounds(*mixed(8), entropy=1.0)
+
+
+@pytest.mark.parametrize("kind", [ib.VDB, ib.VGAN])
+def test_sparse_rows_stay_sparse_and_give_the_dense_results(kind):
+    x, y = mixed(60)
+    x, found = x.where(x > 1, 0), []
+    for rows in (x, sparse.csr_array(x.numpy())):
+        pair = small(kind)
+        fit(pair, (rows, y) if kind is ib.VDB else rows, epochs=2)
+        found.append(
+            [pair.predict(rows), pair.encode(rows), pair.reward(rows), pair.bounds(rows, y).rate.value]
+        )
+    assert isinstance(pair.prepare(rows)[0], SparseTable)
+    torch.testing.assert_close(*found)
+
+
+def test_outlying_cells_set_no_scale_of_a_gans():
+    table, images = torch.randn(400, 4) + 50, torch.rand(40, 1, 8, 8)
+    table[:30, 0] = images[:3, 0, 0, 0] = -9999
+    for x, pair, centre in ((table, small(ib.VGAN), 50), (images, ib.VGAN((1, 8, 8)), 0.5)):
+        fit(pair, x, epochs=1)
+        assert (pair.sample(100) - centre).abs().max() < 5

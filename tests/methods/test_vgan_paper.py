@@ -4,6 +4,7 @@ import torch
 from PIL import Image
 
 import pyro_ib as ib
+from pyro_ib.methods.discriminator import loss_terms
 from tests.cases import fit, one_line_error
 
 
@@ -32,7 +33,7 @@ def test_the_networks_have_the_authors_layers():
 
 def test_beta_follows_the_authors_rule_for_a_rate_averaged_over_positions():
     pair, x = ib.VGAN.paper((3, 8, 8), width=4).double(), images().double()
-    theirs = pair._terms(x, -x).rates["z"].item() / 16
+    theirs = loss_terms(pair, x, -x).rates["z"].item() / 16
     assert 16 * pair.beta["z"] == pytest.approx(0.1 + 1e-5 * (theirs - 0.1), abs=1e-8)
 
 

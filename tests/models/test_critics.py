@@ -10,7 +10,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
 
 import pyro_ib as ib
-from pyro_ib.models.critics import CHANCE, jensen_shannon
+from pyro_ib.models.critics import GUESSING_LOSS, jensen_shannon
 
 
 def information(joint, first, second, given=()):
@@ -72,9 +72,11 @@ def test_the_best_critic_gains_twice_the_jensen_shannon_divergence_and_most_for_
     loss = ib.BetaELBO().loss(
         lambda: jensen_shannon(logits.diagonal(), logits, pyro.plate("rows", count)), lambda: None
     )
-    assert CHANCE - loss == pytest.approx(2 * jensenshannon(joint.ravel(), apart.ravel()) ** 2, abs=1e-9)
+    assert GUESSING_LOSS - loss == pytest.approx(
+        2 * jensenshannon(joint.ravel(), apart.ravel()) ** 2, abs=1e-9
+    )
     injective = 2 * jensenshannon(np.eye(count).ravel(), np.ones(count**2)) ** 2
-    assert (CHANCE - loss > injective - 1e-9) == (len(set(readout)) == count)
+    assert (GUESSING_LOSS - loss > injective - 1e-9) == (len(set(readout)) == count)
 
 
 def test_the_critics_sites_are_least_at_the_density_ratio_where_the_bound_is_tight():
