@@ -1,51 +1,43 @@
 """``fit`` and ``sweep``: train, compare with a control and a baseline, and fill the run's folder."""
 
 import os
-import pkgutil
 import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray
+from scipy.linalg import LinAlgWarning
+from sklearn.exceptions import ConvergenceWarning
 
 from pyro_ib.cli import folder, report
-from pyro_ib.cli.column_tasks import ColumnsTask, ForgettingTask
-from pyro_ib.cli.inputs import say
+from pyro_ib.cli.console import say
 from pyro_ib.cli.options import Job
-from pyro_ib.cli.table_tasks import ConditionalTask, TableTask, ViewsTask
-from pyro_ib.cli.task import Task
+from pyro_ib.cli.tasks.base import Result, Task
+from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics.export import to_arviz
 from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.fit import fit
-from pyro_ib.inference.sweep import sweep
-from pyro_ib.information.bounds import Bounds
+from pyro_ib.inference.sweep import Sweep, sweep
 from pyro_ib.storage.saving import save
 from pyro_ib.tables.spelling import printable
 from pyro_ib.utils import checks
 from pyro_ib.utils.files import write_atomically
 
-
-def _on_graphs(name: str) -> Any:
-    """PyG is slow to import, and a table has no use for it."""
-    return lambda job: pkgutil.resolve_name(f"pyro_ib.cli.{name}")(job)
-
-
-TASKS: dict[str, Any] = {
-    "vib": TableTask,
-    "ceb": ConditionalTask,
-    "dib": ColumnsTask,
-    "subgraph": _on_graphs("subgraph_task:SubgraphTask"),
-    "mib": ViewsTask,
-    "gib-bern": _on_graphs("graph_tasks:LabelTask"),
-    "gib-cat": _on_graphs("graph_tasks:LabelTask"),
-    "dgi": _on_graphs("graph_tasks:EmbeddingTask"),
-}
-OURS, CONTROL = "this model", "β = 0"
+OURS = "this model"
+CONTROL = "β = 0"
+POSTERIOR_DRAWS = 100
 POSTERIOR_BYTES = 5e7
+BYTES_PER_ITEM = 1e4
+"""Room in the posterior for one draw of a large graph, which takes a few kilobytes a node."""
+SWEEP_VALIDATION = 0.2
+"""The share that ``sweep`` holds out, where the task has no validation data of its own."""
 
 
 def run(job: Job) -> None:
@@ -56,131 +48,158 @@ def run(job: Job) -> None:
     if folder.finished(job.out):
         say(f"The run in {job.out} has finished already.")
         return
-    task: Task = (TASKS[job.method] if job.forget is None else ForgettingTask)(job)
+    task: Task = resolve_name(job.task_class).for_job(job)
     pair = task.build()
     with folder.claimed(job.out):
         folder.require_free(job)  # Another command may have come and gone while the files were read.
-        _fill(task, pair)
+        say(task.summary, *(f"Note: {notice}" for notice in task.notices))
+        folder.write_json(job.out / folder.SETTINGS, folder.settings(job))
+        _write(task, _trained(task, pair))
 
 
-def _fill(task: Task, pair: Any) -> None:
+@dataclass(frozen=True)
+class _Fit:
+    """The ``Fit`` that a task is handed. ``name`` tells the model's checkpoints from the control's."""
+
+    task: Task
+    name: str
+    beta: Any
+
+    def __call__(self, pair: Pair, stage: str, whole: bool, **changes: Any) -> pd.DataFrame:
+        data, validation = self.task.data, self.task.validation
+        if whole:
+            say("Fitting it again on the training and validation rows together.")
+            data, validation = tuple(map(np.concatenate, zip(data, validation, strict=True))), None
+        settings = _settings(self.task, f"{self.name} {stage}".strip())
+        arguments = {"beta": self.beta, "seed": self.task.job.seed} | settings | changes
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "fit was interrupted")
+            history = fit(pair, data, validation=validation, **arguments)
+        if history.attrs["stopped"] == "interrupted":
+            say("Interrupted. The same command with --resume goes on from here.")
+            raise KeyboardInterrupt
+        return history
+
+
+def _settings(task: Task, checkpoint: str) -> dict[str, Any]:
+    """Return the arguments that ``fit`` and ``sweep`` share."""
     job = task.job
-    notices = [notice for source in task.sources for notice in source.notices]
-    say(task.summary, *(f"Note: {notice}" for notice in notices))
-    folder.write_json(job.out / folder.SETTINGS, folder.settings(job))
+    settings = {name: value for name, value in task.settings.items() if name != "beta"}
+    if job.epochs:
+        settings["epochs"] = job.epochs
+    return settings | {"device": job.device, "checkpoint": job.out / folder.CHECKPOINTS / checkpoint}
 
-    swept, tables = None, {}
+
+def _trained(task: Task, pair: Pair) -> Result:
+    """Train and save the model, and then score it beside its control and the baseline."""
+    job, swept = task.job, None
     if job.command == "sweep":
-        seeds = range(job.seed, job.seed + job.seeds)
-        swept = sweep(
-            pair,
-            task.data,
-            job.swept(),
-            seeds=seeds,
-            n_jobs=job.jobs,
-            validation=task.validation or 0.2,
-            **_options(task, "sweep"),
-        )
-        pair, history, tables["sweep"] = swept.best, swept.history, swept.runs
+        swept = _swept(task, pair)
+        pair, history = swept.best, swept.history
+        say(str(swept))
     else:
         beta = task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta)
-        pair, history = task.fitted(pair, partial(_fitted, task, "fit", beta))
+        pair, history = task.fitted(pair, _Fit(task, "fit", beta))
     save(pair, job.out)
-    folder.write_json(job.out / folder.PREPROCESSING, task.saved(pair))
-    say(*[str(swept)] * (swept is not None))
+    folder.write_preprocessing(job.out, {"method": job.method} | task.saved(pair))
 
     scores = {OURS: task.scores(pair)}
     if any(pair.beta.values()):
-        say("Fitting the same network at β = 0, as a control.")
-        control, run = task.build(control=True), partial(_fitted, task, "control", 0.0)
-        if swept is None:
-            control = task.fitted(control, run)[0]
-        else:
-            run(control, "", False)
-        scores[CONTROL] = task.scores(control)
+        scores[CONTROL] = task.scores(_control(task))
     if task.baseline_name:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.simplefilter("ignore", LinAlgWarning)
             scores[task.baseline_name] = task.baseline()
-    bounds = task.bounds(pair)
-    tables |= {"history": history, **task.tables(pair)}
+    tables = {"history": history} | task.tables(pair)
+    if swept is not None:
+        tables["sweep"] = swept.runs
+    return Result(pair, history, swept, pd.DataFrame(scores).T, task.bounds(pair), tables)
 
-    table, posterior = pd.DataFrame(scores).T, None
+
+def _swept(task: Task, pair: Pair) -> Sweep:
+    job = task.job
+    return sweep(
+        pair,
+        task.data,
+        job.swept(),
+        seeds=range(job.seed, job.seed + job.seeds),
+        n_jobs=job.jobs,
+        validation=task.validation or SWEEP_VALIDATION,
+        **_settings(task, "sweep"),
+    )
+
+
+def _control(task: Task) -> Pair:
+    """Return the same network at β = 0, trained in as many stages as the model was."""
+    say("Fitting the same network at β = 0, as a control.")
+    control, fit_control = task.build(control=True), _Fit(task, "control", 0.0)
+    if task.job.command == "sweep":
+        fit_control(control, "", False)
+        return control
+    return task.fitted(control, fit_control)[0]
+
+
+def _write(task: Task, result: Result) -> None:
+    """Write everything but the model. A failure costs one file, and is raised once the others are written."""
+    out = task.job.out
     lost: list[str] = []
-    for name, each in tables.items():
-        with _costing(f"{name}.csv", lost):
-            folder.write_csv(job.out / f"{name}.csv", each)
-    with _costing("posterior.nc", lost):
-        folder.write_posterior(job.out / "posterior.nc", posterior := _posterior(task, pair))
-    with _costing("report.html", lost):
-        page = report.page(task, pair, table, bounds, tables, notices, posterior, swept)
-        write_atomically(job.out / "report.html", page.encode())
-    figures = {
-        name: vars(each)
-        for name in ("rate", "relevance")
-        if (each := getattr(bounds, name, None)) is not None
-    }
-    metrics = {
-        "method": job.method,
-        "task": "classification" if task.classes else "regression" if task.y is not None else "embedding",
-        "items": {"train": len(task.train), "validation": len(task.held), "test": len(task.test)},
+
+    @contextmanager
+    def writing(name: str) -> Iterator[Path]:
+        try:
+            yield out / name
+        except (OSError, ValueError, RuntimeError, MemoryError) as error:
+            lost.append(f"{name} ({printable(str(error), 200)})")
+
+    for name, table in result.tables.items():
+        with writing(f"{name}.csv") as path:
+            folder.write_csv(path, table)
+    rates = None
+    with writing("posterior.nc") as path:
+        posterior = _posterior(task, result.pair)
+        rates = posterior["constant_data"].get("rate") if "constant_data" in posterior else None
+        folder.write_posterior(path, posterior)
+    with writing("report.html") as path:
+        write_atomically(path, report.page(task, result, rates).encode())
+    folder.write_json(out / folder.METRICS, _metrics(task, result))
+
+    say(
+        "",
+        report.scores_heading(task) + ":",
+        result.scores.to_string(float_format="{:.4g}".format, na_rep=""),
+    )
+    if result.bounds is not None:
+        say(str(result.bounds))
+    if lost:
+        raise OSError(f"the model is saved in {out}, but not {', '.join(lost)}; --resume tries again")
+    shutil.rmtree(out / folder.CHECKPOINTS)
+    say(f"Written to {out}; open report.html there.")
+
+
+def _metrics(task: Task, result: Result) -> dict[str, Any]:
+    scores = {name: row.dropna().to_dict() for name, row in result.scores.iterrows()}
+    bounds = result.bounds
+    figures = {} if bounds is None else {"rate": bounds.rate, "relevance": bounds.relevance}
+    return {
+        "method": task.job.method,
+        "task": "classification" if task.classes else "embedding" if task.y is None else "regression",
+        "items": {name: len(rows) for name, rows in task.parts.named().items()},
         **scores[OURS],
-        **figures,
+        **{name: asdict(figure) for name, figure in figures.items() if figure is not None},
         "bracket": bounds and bounds.bracket,
-        "beta": pair.beta,
+        "beta": result.pair.beta,
         "control": scores.get(CONTROL),
         "baseline": task.baseline_name and {"name": task.baseline_name, **scores[task.baseline_name]},
-        "notices": notices,
+        "notices": task.notices,
     }
-    folder.write_json(job.out / folder.METRICS, metrics)
-    say("", report.scores_heading(task) + ":", table.to_string(float_format="{:.4g}".format, na_rep=""))
-    say(*[Bounds.__str__(bounds)] if bounds else ())
-    if lost:
-        raise OSError(f"the model is saved in {job.out}, but not {', '.join(lost)}; --resume tries again")
-    shutil.rmtree(job.out / folder.CHECKPOINTS)
-    say(f"Written to {job.out}; open report.html there.")
 
 
-@contextmanager
-def _costing(name: str, lost: list[str]) -> Iterator[None]:
-    """Let a failure cost one file and no more."""
-    try:
-        yield
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
-        lost.append(f"{name} ({printable(str(error), 200)})")
-
-
-def _options(task: Task, name: str) -> dict[str, Any]:
-    job = task.job
-    settings = {k: v for k, v in task.settings.items() if k != "beta"} | (
-        {"epochs": job.epochs} if job.epochs else {}
-    )
-    return {**settings, "device": job.device, "checkpoint": job.out / folder.CHECKPOINTS / name}
-
-
-def _fitted(
-    task: Task, name: str, default: Any, pair: Any, stage: str, whole: bool, **changes: Any
-) -> pd.DataFrame:
-    data, validation = task.data, task.validation
-    if whole:
-        say("Fitting it again on the training and validation rows together.")
-        data, validation = tuple(map(np.concatenate, zip(data, validation, strict=True))), None
-    options = {"beta": default, **_options(task, f"{name} {stage}".strip()), **changes}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "fit was interrupted")
-        history = fit(pair, data, validation=validation, seed=task.job.seed, **options)
-    if history.attrs["stopped"] == "interrupted":
-        say("Interrupted. The same command with --resume goes on from here.")
-        raise KeyboardInterrupt
-    return history
-
-
-def _posterior(task: Task, pair: Any) -> Any:
-    coords: dict[str, Any] = {task.item: task.sources[0].names()[task.shown_rows]}
+def _posterior(task: Task, pair: Pair) -> xarray.DataTree:
+    coords = {task.item: list(task.ids[task.shown_rows])}
     if task.classes and pair.predicts:
         coords["label" if task.multilabel else "class"] = task.classes
+    room = max(POSTERIOR_BYTES, BYTES_PER_ITEM * len(task.shown_rows))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"drew \d+ times")
-        # Room for one draw of a large graph, which takes a few kilobytes a node.
-        return to_arviz(
-            pair, task.shown, 100, coords=coords, max_bytes=max(POSTERIOR_BYTES, 1e4 * len(task.shown_rows))
-        )
+        return to_arviz(pair, task.shown, POSTERIOR_DRAWS, coords=coords, max_bytes=room)

@@ -67,8 +67,7 @@ def require_free(job: Job) -> None:
     if not job.resume:
         hint = "" if finished(out) else ", or give --resume to finish its run"
         raise FileExistsError(f"{out} exists already; choose another --out{hint}")
-    before = {"early": True} | read_json(out / SETTINGS)
-    job.early = before["early"]
+    before = read_json(out / SETTINGS)
     if different := [name for name, value in settings(job).items() if before.get(name) != value]:
         raise ValueError(
             f"the run in {out} had a different {', '.join(different)}; repeat its command, "
@@ -107,6 +106,19 @@ def read_json(path: Path) -> dict[str, Any]:
     if newer:
         raise ValueError(f"{path} is from a newer pyro-ib; upgrade to read it")
     return content
+
+
+def write_preprocessing(out: Path, saved: dict[str, Any]) -> None:
+    write_json(out / PREPROCESSING, saved)
+
+
+def read_preprocessing(run: Path) -> dict[str, Any]:
+    if not (run / PREPROCESSING).is_file():
+        hint = (
+            "finish it with --resume" if (run / SETTINGS).exists() else "give a folder that pyro-ib fit wrote"
+        )
+        raise FileNotFoundError(f"{run} holds no finished run; {hint}")
+    return read_json(run / PREPROCESSING)
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

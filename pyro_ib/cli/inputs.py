@@ -8,20 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_ib.cli.layout import Layout
-from pyro_ib.cli.options import Job
+from pyro_ib.cli.layout import Edges, Layout
+from pyro_ib.cli.table_options import Columns
+from pyro_ib.tables.cells import Column
+from pyro_ib.tables.edges import node_ids, read_edges
 from pyro_ib.tables.features import Features, file_style
 from pyro_ib.tables.files import Cells, open_table
 from pyro_ib.tables.spelling import shown
 from pyro_ib.tables.style import Style
-from pyro_ib.tables.targets import read_target
+from pyro_ib.tables.targets import read_label_sets, read_target
 
 LEAST_ROWS = 20
-
-
-def say(*lines: str) -> None:
-    for line in lines:
-        print(line, flush=True)
 
 
 class Source:
@@ -40,27 +37,15 @@ class Source:
 
     def __init__(
         self,
-        job: Job,
-        path: Path | None,
+        job: Columns,
+        path: Path,
         *,
         named: bool = False,
         optional: bool = False,
         blank_rows: bool = False,
     ) -> None:
-        assert path is not None
-        wanted = [
-            name
-            for name in (
-                job.target,
-                job.id,
-                job.smiles,
-                job.forget,
-                *(job.drop or []),
-                *(job.categorical or []),
-            )
-            if name
-        ]
-        self.table = table = open_table(path, job.dialect(), wanted)
+        self.table = table = open_table(path, job.dialect(), job.named_columns())
+        self.name = table.name
         self.job, self.optional, self.notices = job, optional, table.notices
         first = next((name for name in table.index if not name.startswith(("__", "row name"))), "0")
         self.target, self.id = self.find(job.target), self.find(job.id or (first if named else None))
@@ -100,9 +85,78 @@ class Source:
         """Go on with these rows alone, in this order."""
         self.table.cells = self.table.cells.take(rows)
 
-    def labels(self, task: str | None) -> tuple[np.ndarray, list[str] | None]:
-        assert self.target is not None
-        return read_target(self.table.cells[self.target], task, self.style, self.notices)
+    def require(self, name: str) -> str:
+        """Return the column that a name or a position means, even if the source is ``optional``."""
+        return self.table.column(name)
+
+    def column(self, name: str) -> pd.Series:
+        """Return a column as it was written."""
+        return self.table.cells[name]
+
+    def groups(self, name: str) -> np.ndarray:
+        """Return a number for each row, which rows with the same cell share, or -1 for a blank cell."""
+        index, texts = Column(self.column(name)).indexed
+        return np.where(texts == "", -1, pd.factorize(texts)[0])[index]
+
+    def times(self, name: str) -> np.ndarray:
+        """Return a column of dates or numbers as numbers in the same order, with NaN for a blank."""
+        column = Column(self.column(name), self.style)
+        kind = column.kind()
+        if kind not in ("date", "number"):
+            raise ValueError(f"column {name!r} holds neither dates nor numbers, so it cannot be the time")
+        return column.read(kind, column.settled(kind, self.style))
+
+    def blank_rows(self) -> np.ndarray:
+        """Return which rows have nothing in them."""
+        return self.table.cells.blank
+
+    def filled_rows(self) -> np.ndarray:
+        """Return which rows have something in a column that is not set aside."""
+        cells = self.inputs
+        found = np.full(len(self), not cells.columns)
+        for name in cells.columns:
+            if found.all():
+                break
+            index, texts = Column(cells[name]).indexed
+            found |= (texts != "")[index]
+        return found
+
+    def unique_ids(self, name: str) -> pd.Index:
+        """Return a column of ids, which must be present and distinct."""
+        return node_ids(self.table, self.require(name))
+
+    def edges(self, path: Path, ids: pd.Index) -> Edges:
+        """Read the edges between the nodes that are this table's rows."""
+        ends, notices = read_edges(path, ids, self.job.dialect())
+        self.notices += notices
+        return Edges(ends, None)
+
+    def labels(self, task: str | None, column: str | None = None) -> tuple[np.ndarray, list[str] | None]:
+        """Return the target, or another column, as numbers or as classes with their names."""
+        return read_target(self.column(column or self.target or ""), task, self.style, self.notices)
+
+    def label_sets(self) -> tuple[np.ndarray, list[str]]:
+        """Return a target of cells such as ``a;b`` as [rows, labels], and the labels' names."""
+        return read_label_sets(self.column(self.target or ""))
+
+    def target_is_measured(self) -> bool:
+        """Whether the target holds fractions, or numbers that seldom repeat."""
+        column = Column(self.column(self.target or ""), self.style)
+        if column.kind() != "number":
+            return False
+        values = column.values("number", self.style)
+        known = values[~np.isnan(values)]
+        return bool((known % 1).any() or len(np.unique(known)) > max(2, len(known) / 2))
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """Where each column's features lie, after ``learn``."""
+        return self.features.spans
+
+    @property
+    def id_columns(self) -> list[str]:
+        """The columns that ``learn`` left out as ids."""
+        return [name for name, reason in self.features.left_out.items() if reason == "an id"]
 
     def settle(self, rows: np.ndarray, steps: bool = False) -> None:
         """Fit the preprocessing on some rows."""
@@ -112,7 +166,6 @@ class Source:
             self.style,
             self.categorical,
             steps=steps,
-            early=self.job.early,
             notices=self.notices,
         )
 
@@ -148,22 +201,3 @@ def require_rows(count: int, what: str) -> None:
         raise ValueError(
             f"there are only {count} {what}; at least {LEAST_ROWS} are needed to fit and to score"
         )
-
-
-def prediction_table(
-    predicted: np.ndarray,
-    classes: list[str] | None,
-    multilabel: bool = False,
-    outputs: list[str] | None = None,
-) -> pd.DataFrame:
-    """Return the means, or the likeliest class or set of labels and then each one's probability."""
-    if outputs:
-        return pd.DataFrame(
-            predicted, columns=["prediction", *(f"prediction_{name}" for name in outputs[1:])]
-        )
-    if not classes:
-        return pd.DataFrame({"prediction": predicted})
-    names = np.array(classes, object)
-    best = [";".join(names[row > 0.5]) for row in predicted] if multilabel else names[predicted.argmax(1)]
-    columns = {f"probability_{name}": each for name, each in zip(classes, predicted.T, strict=True)}
-    return pd.DataFrame({"prediction": best, **columns})

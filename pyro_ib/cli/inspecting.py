@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pyro_ib.cli.inputs import Source, say
-from pyro_ib.cli.options import Job
+from pyro_ib.cli.console import say
+from pyro_ib.cli.inputs import Source
+from pyro_ib.cli.options import Inspection
 from pyro_ib.tables.cells import Column
 from pyro_ib.tables.spelling import printable, shown
 from pyro_ib.tables.style import Style
@@ -13,7 +14,7 @@ from pyro_ib.tables.style import Style
 SEPARATORS = {"\t": "tabs", " ": "spaces"}
 
 
-def run(job: Job) -> None:
+def run(job: Inspection) -> None:
     source = Source(job, job.table)
     table = source.table
     rows = dict.fromkeys(table.columns, ("left out", "", ""))

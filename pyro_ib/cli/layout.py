@@ -3,14 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pyro_ib.cli.options import Job
+from pyro_ib.cli.table_options import Reading
+from pyro_ib.tables.edges import node_ids, read_edges
 from pyro_ib.tables.features import Features
 from pyro_ib.tables.files import Cells, Names, Table, open_table
+
+
+class Edges(NamedTuple):
+    """``ends`` is [2, edges], as places among the nodes."""
+
+    ends: np.ndarray
+    weights: np.ndarray | None
 
 
 @dataclass
@@ -36,7 +44,7 @@ class Layout:
         with np.errstate(divide="raise", invalid="raise"):
             return features.matrix(pd.DataFrame("", [0], list(features.columns)), features.as_learnt())
 
-    def open(self, job: Job, path: Path) -> Table:
+    def open(self, job: Reading, path: Path) -> Table:
         """Return a new table, with the fitted one's column names if it has none of its own."""
         named = [name for name in self.columns if self.header and not name.isdigit()]
         header = job.header if job.header is not None or named else self.header
@@ -57,7 +65,7 @@ class Layout:
         table.notices[:] = [notice for notice in table.notices if "no header" not in notice]
         return table
 
-    def pieces(self, job: Job, table: Table, whole: bool = False) -> Iterator[tuple[Cells, np.ndarray]]:
+    def pieces(self, job: Reading, table: Table, whole: bool = False) -> Iterator[tuple[Cells, np.ndarray]]:
         """Yield every row's cells and features, a few thousand at a time or all the loaded ones at once."""
         features, first, blank = Features(**self.features), 0, 0
         pieces = (lambda: iter([table.cells])) if whole else table.pieces
@@ -70,6 +78,33 @@ class Layout:
         if blank:
             table.note(f"rows with nothing in them have their place in the output: {blank:,}")
 
-    def id_column(self, table: Table) -> str:
+    def rows(
+        self, job: Reading, path: Path, notices: list[str]
+    ) -> Iterator[tuple[pd.Series | None, np.ndarray]]:
+        """Yield a new table's ids, if it has any, and its features, a few thousand rows at a time."""
+        table = self.open(job, path)
+        for cells, x in self.pieces(job, table):
+            yield self._ids(cells), x
+        notices += table.notices
+
+    def column(self, job: Reading, path: Path, name: str) -> Iterator[tuple[pd.Series | None, pd.Series]]:
+        """Yield a new table's ids, if it has any, and one column as it is written, in the same way."""
+        table = self.open(job, path)
+        column = Names(table.columns, table.name).one(name)
+        for cells in table.pieces():
+            yield self._ids(cells), cells[column]
+
+    def graph(
+        self, job: Reading, nodes: Path, edges: Path, notices: list[str]
+    ) -> tuple[pd.Index, np.ndarray, Edges]:
+        """Return a new graph's ids, features and edges."""
         assert self.id is not None
-        return Names(table.columns, table.name).one(self.id)
+        table = self.open(job, nodes).load()
+        ((_, x),) = self.pieces(job, table, whole=True)
+        ids = node_ids(table, Names(table.columns, table.name).one(self.id))
+        ends, about_edges = read_edges(edges, ids, job.dialect())
+        notices += table.notices + about_edges
+        return ids, x, Edges(ends, None)
+
+    def _ids(self, cells: Cells) -> pd.Series | None:
+        return cells[self.id] if self.id in cells.pieces else None

@@ -1,144 +1,131 @@
-"""``report.html``: one page with no script and no outside file. The template escapes the user's text."""
+"""A run's ``report.html``: the sections that every method has, around those of its task."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable
-from importlib.resources import files
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
-import jinja2
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+import xarray
 
 from pyro_ib import plots
-from pyro_ib.cli.task import Task
-from pyro_ib.core.pair import Pair
+from pyro_ib.cli.page import Section, plotted, render
+from pyro_ib.cli.scores import SCORE_NAMES
+from pyro_ib.cli.tasks.base import LISTED, Result, Task
 from pyro_ib.diagnostics.diagnose import diagnose
-from pyro_ib.inference.sweep import Sweep
-from pyro_ib.information.bounds import Bounds
 from pyro_ib.tables.spelling import printable
-from pyro_ib.version import __version__
 
-LISTED = 15
-MEANINGS = {
-    "accuracy_standard_error": "± standard error",
-    "log_loss": "log-loss (nats)",
-    "r2": "R²",
-    "rmse": "root mean squared error",
-    "coverage_90": "inside the 90% interval",
-    "label_accuracy": "labels right",
-    "matching_auc": "partner ranked above a stranger",
-    "auc": "area under the ROC curve",
-    "group_linear": "group found, linear",
-    "group_trees": "group found, forest",
-    "group_chance": "group found by chance",
-    "critic_gain": "critic's gain on the fitted graph (nats)",
-}
+LEAST_DIAGNOSED = 8
+MOST_RATE_CURVES = 3
 
 
 def scores_heading(task: Task) -> str:
-    return f"Scores on {len(task.test):,} held-out {task.item}s" if len(task.test) else "Scores"
+    tested = len(task.parts.test)
+    return f"Scores on {tested:,} held-out {task.item}s" if tested else "Scores"
 
 
-def page(
-    task: Task,
-    pair: Pair,
-    scores: pd.DataFrame,
-    bounds: Bounds | None,
-    tables: dict[str, pd.DataFrame],
-    notices: list[str],
-    posterior: Any,
-    swept: Sweep | None,
-) -> str:
-    history, predicts = tables["history"], pair.predicts
-    labels = None if task.y is None else task.y[task.shown_rows]
-    if labels is not None and labels.ndim > 1:
-        labels = None
-    elif task.classes and labels is not None:
-        names = [printable(name, 30) for name in task.classes]
-        if len(set(names)) < len(names):
-            names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
-        labels = np.array([*names, "(blank)"])[labels]
-    curves = [
-        name
-        for name in history
-        if name in ("distortion", "rate", "rate_aib", "rate_xib", "rate_subgraph", "rate_z")
-    ]
-    pictures = {
-        "sweep": swept and _picture(lambda ax: plots.plot_curve(swept, ax)),
-        "code": _picture(lambda ax: plots.plot_codes(pair, task.shown, labels, ax), 6.5, 5),
-        "dimensions": bounds and _picture(lambda ax: plots.plot_dimensions(pair, task.shown, ax)),
-        "calibration": predicts and _picture(lambda ax: plots.plot_reliability(pair, task.shown, ax)),
-    }
-    source = (files("pyro_ib.cli") / "report.html").read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True, finalize=_legible).render(
-        title=task.title,
-        short=printable,
-        task=task,
-        version=__version__,
-        beta=", ".join(
-            f"{beta:.3g}" + f" for {name}" * (len(pair.beta) > 1) for name, beta in pair.beta.items()
-        ),
-        notices=notices,
-        scores_heading=scores_heading(task),
-        scores=scores.rename(columns=MEANINGS).rename_axis("").reset_index(),
-        figures=[each for each in (bounds.rate, bounds.relevance) if each is not None] if bounds else [],
-        findings=diagnose(pair, task.shown, task.data).findings if len(task.shown_rows) >= 8 else (),
-        pictures=pictures,
-        curves=[_picture(lambda ax, name=name: plots.plot_history(history, name, ax)) for name in curves],  # type: ignore[misc]
-        dependence=task.dependence(pair).nlargest(LISTED),
-        bracket=bounds and bounds._bracket_in_words(),
-        sections=[
-            each._replace(pictures=[(_picture(draw, *each.size), text) for draw, text in each.pictures])
-            for each in task.sections(pair, history)
-        ],
-        dearest=_dearest(task, posterior, labels),
-        novel=_novel(task, pair, labels),
-        edges=tables["doubted_edges"].head(LISTED) if "doubted_edges" in tables else None,
+def page(task: Task, result: Result, rates: xarray.DataArray | None) -> str:
+    """Return the report. ``rates`` are those of the items shown, if the posterior has them."""
+    betas = result.pair.beta
+    named = [f"{beta:.3g}" if len(betas) == 1 else f"{beta:.3g} for {name}" for name, beta in betas.items()]
+    summary = f"{task.summary} β is {', '.join(named)}." if named else task.summary
+    sections = list(_sections(task, result, rates))
+    return render(f"{task.title}: {task.name}", summary, task.notices, sections)
+
+
+def _sections(task: Task, result: Result, rates: xarray.DataArray | None) -> Iterator[Section]:
+    pair, labels = result.pair, _labels(task)
+    yield _scores(task, result)
+    yield from task.sections(result)
+    if result.sweep is not None:
+        yield Section(
+            "The choice of β",
+            "On validation data, the chosen fit keeps the least among those within one standard error of the "
+            "most relevant.",
+            pictures=[plotted(partial(plots.plot_curve, result.sweep))],
+        )
+    yield _information(task, result)
+    yield _code(task, result, labels)
+    if pair.predicts:
+        yield Section(
+            "Calibration",
+            "On the dotted line, stated probabilities come true as often as they say.",
+            pictures=[plotted(partial(plots.plot_reliability, pair, task.shown))],
+            note=task.calibration_note(),
+        )
+    if len(task.shown_rows) >= LEAST_DIAGNOSED:
+        yield Section("Checks", findings=diagnose(pair, task.shown, task.data).findings)
+    yield _curves(result)
+    if rates is not None:
+        yield Section(
+            f"The {task.item}s with the highest rate",
+            "They cost the code the most to describe. That need not make them unusual.",
+            table=_highest(task, "rate (nats)", rates.to_numpy(), labels),
+        )
+    if pair.novelty_reference is not None:
+        novelty = pair.novelty(task.shown[0] if isinstance(task.shown, tuple) else task.shown)
+        yield Section(
+            f"The most novel held-out {task.item}s",
+            f"Those least like the ones trained on. One usual {task.item} in 100 passes "
+            f"{pair.novelty_threshold:.1f}, where predict flags it.",
+            table=_highest(task, "novelty (nats)", novelty.cpu().numpy(), labels),
+        )
+
+
+def _scores(task: Task, result: Result) -> Section:
+    table = result.scores.rename(columns=SCORE_NAMES | task.score_names).rename_axis("").reset_index()
+    note = "One split and one seed, so small differences are noise."
+    if any(result.pair.beta.values()):
+        note += " β = 0 is the same network without its bottleneck."
+    return Section(scores_heading(task), table=table, note=note)
+
+
+def _information(task: Task, result: Result) -> Section:
+    title, bounds = "Information kept", result.bounds
+    if bounds is None:
+        return Section(
+            title, "These embeddings are points, which have no finite rate. --beta makes them Gaussian."
+        )
+    return Section(
+        title,
+        "The rate is what the code pays to keep of its input; the relevance is what it tells of the target, "
+        "or of the other view. One nat is 1.44 bits.",
+        items=str(bounds).splitlines(),
+        pictures=[plotted(partial(plots.plot_dimensions, result.pair, task.shown))],
     )
 
 
-def _legible(value: Any) -> Any:
-    return printable(value, len(value) * 10) if type(value) is str and not value.isprintable() else value
+def _code(task: Task, result: Result, labels: np.ndarray | None) -> Section:
+    text = f"Each dot is one {task.item}."
+    if result.bounds is not None:
+        text += (
+            " Its ellipse spans two standard deviations of its posterior. Dashed lines, where there is one "
+            "prior, hold 50% and 95% of it."
+        )
+    picture = plotted(partial(plots.plot_codes, result.pair, task.shown, labels), size=(6.5, 5))
+    return Section("The code", text, pictures=[picture])
 
 
-def _dearest(task: Task, posterior: Any, labels: Any) -> pd.DataFrame | None:
-    if posterior is None or "rate" not in posterior["constant_data"]:
+def _curves(result: Result) -> Section:
+    rates = [f"rate_{name}" for name in result.pair.beta][:MOST_RATE_CURVES]
+    names = [name for name in ("distortion", "rate", *rates) if name in result.history]
+    pictures = [plotted(partial(plots.plot_history, result.history, name)) for name in names]
+    return Section("Training curves", pictures=pictures)
+
+
+def _labels(task: Task) -> np.ndarray | None:
+    """Return the target of each item that is shown, if it has just one."""
+    if task.y is None or task.y.ndim > 1:
         return None
-    rates = posterior["constant_data"]["rate"]
-    return _highest(task, rates[task.item].to_numpy(), "rate (nats)", rates.to_numpy(), labels)
+    if not task.classes:
+        return task.y[task.shown_rows]
+    names = [printable(name, 30) for name in task.classes]
+    if len(set(names)) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+    return np.array([*names, "(blank)"])[task.y[task.shown_rows]]
 
 
-def _novel(task: Task, pair: Pair, labels: Any) -> pd.DataFrame | None:
-    if pair.novelty_reference is None:
-        return None
-    novelty = pair.novelty(task.shown[0] if isinstance(task.shown, tuple) else task.shown).cpu().numpy()
-    return _highest(task, task.sources[0].names()[task.shown_rows], "novelty (nats)", novelty, labels)
-
-
-def _highest(task: Task, names: Any, title: str, values: np.ndarray, labels: Any) -> pd.DataFrame:
-    table = pd.DataFrame({task.sources[0].id or "data row": names, title: values})
+def _highest(task: Task, title: str, values: np.ndarray, labels: np.ndarray | None) -> pd.DataFrame:
+    table = pd.DataFrame({task.id_name or "data row": task.ids[task.shown_rows], title: values})
     if labels is not None:
         table.insert(1, "label", labels, allow_duplicates=True)
     return table.iloc[np.argsort(-values)[:LISTED]]
-
-
-def _picture(draw: Callable[[Any], Any] | bytes, width: float = 4.6, height: float = 3.3) -> str:
-    """Return a plot as the address of an image. Its text is left for the browser to set, in any script."""
-    return (
-        "data:image/svg+xml;base64,"
-        + base64.b64encode(draw if isinstance(draw, bytes) else _svg(draw, width, height)).decode()
-    )
-
-
-def _svg(draw: Callable[[Any], Any], width: float, height: float) -> bytes:
-    figure, file = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
-    with warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        draw(figure.subplots())
-        unsigned = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        figure.savefig(file, format="svg", metadata=unsigned, bbox_inches="tight")
-    return file.getvalue()

@@ -11,12 +11,11 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from pyro_ib.cli import fitting, folder
+from pyro_ib.cli import folder
 from pyro_ib.cli.main import app
-from pyro_ib.cli.options import Job
-from pyro_ib.cli.table_tasks import TableTask
+from pyro_ib.cli.tasks.vib import VIBTask
 from pyro_ib.tables import files
-from tests.cases import one_line_error, run, shop
+from tests.cases import run, shop
 
 FIT = "fit vib shop.csv --target kind --epochs 1 --beta 0 --out out"
 RELEASED = Path(__file__).parents[1] / "fixtures" / "8e050f7" / "runs"
@@ -38,9 +37,9 @@ def test_a_folder_takes_one_fit_at_a_time(flag):
 def test_a_fit_that_came_while_the_table_was_read_is_not_overwritten(monkeypatch):
     def overtaken(job):
         shutil.copytree(RELEASED / "vib", "out")
-        return TableTask(job)
+        return VIBTask(job)
 
-    monkeypatch.setitem(fitting.TASKS, "vib", overtaken)
+    monkeypatch.setattr(VIBTask, "for_job", overtaken)
     run(FIT, fails="exists already")
 
 
@@ -77,7 +76,7 @@ def test_odd_labels_leave_the_pictures_whole():
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda saved: saved.pop("directed"),
+        lambda saved: saved.pop("tables"),
         lambda saved: saved["classes"].pop(),
         lambda saved: saved["tables"][0]["features"]["columns"].pop("price"),
         lambda saved: saved["tables"][0]["features"]["columns"]["price"].pop("fill"),
@@ -90,17 +89,6 @@ def test_an_edited_preprocessing_is_named(edit):
     edit(saved := json.loads(path.read_text()))
     path.write_text(json.dumps(saved))
     run("predict out shop.csv --out p.csv", fails="preprocessing.json is damaged")
-
-
-def test_a_run_that_the_first_release_began_resumes_with_its_own_scaling():
-    shutil.copytree(RELEASED / "vib", "out")
-    job = Job("fit", "vib", RELEASED / "shop.csv", out=Path("out"), target="kind", epochs=3, resume=True)
-    folder.require_free(job)
-    shop().assign(price=[1e9] * 2 + [*range(78)]).to_csv("shop.csv", index=False)
-    job.table = Path("shop.csv")
-    assert TableTask(job).sources[0].features.columns["price"]["parts"]["value"][1] > 1e7
-    with one_line_error("different table"):
-        folder.require_free(job)
 
 
 @pytest.mark.parametrize("command", ["predict", "embed"])

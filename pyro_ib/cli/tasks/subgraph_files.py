@@ -1,8 +1,6 @@
 """Many small graphs from the user's files: a column of SMILES, or a folder in the TU format."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +8,9 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from pyro_ib.cli.layout import Layout
-from pyro_ib.cli.options import Job
 from pyro_ib.molecules import smiles as molecules
-from pyro_ib.tables.files import Names
 from pyro_ib.tables.spelling import shown
-from pyro_ib.tables.tu import Folder, read_folder
+from pyro_ib.tables.tu import Folder
 
 LISTED = 10
 
@@ -94,21 +89,3 @@ def from_folder(folder: Folder, levels: dict[str, Any]) -> GraphSet:
     ]
     names = np.full(len(folder.graph), "") if labels is None else labels[0].to_numpy()
     return GraphSet(graphs, [names[nodes] for nodes, _, _ in members], notices)
-
-
-def new_graphs(job: Job, saved: dict[str, Any]) -> Iterator[GraphSet]:
-    """Yield the graphs that a finished run is to be used on, a few thousand at a time."""
-    path: Path | None = job.table
-    if path is None or job.nodes or job.edges or path.is_dir() == bool(saved["smiles"]):
-        takes = "a TABLE of SMILES" if saved["smiles"] else "a folder in the TU format"
-        raise ValueError(f"this model takes {takes}")
-    if not saved["smiles"]:
-        yield from_folder(read_folder(path), saved["levels"])
-        return
-    layout, first = Layout(**saved["tables"][0]), 0
-    table = layout.open(job, path)
-    column = Names(table.columns, table.name).one(job.smiles or saved["smiles"])
-    for cells in table.pieces():
-        found = from_smiles(cells[column], first)
-        found.ids, first = cells[layout.id] if layout.id in cells.pieces else None, first + len(cells)
-        yield found

@@ -1,8 +1,9 @@
 """``fit subgraph``, on a table of SMILES or a folder in the TU format."""
 
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,16 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from pyro_ib import plots
-from pyro_ib.cli import graph_sets
+from pyro_ib.cli import folder
+from pyro_ib.cli.console import say
 from pyro_ib.cli.inputs import Source, require_rows
-from pyro_ib.cli.options import Job
-from pyro_ib.cli.task import Scores, Section, Task, class_scores, logistic, number_scores, ridge
+from pyro_ib.cli.layout import Layout
+from pyro_ib.cli.page import Picture, Section, plotted
+from pyro_ib.cli.scores import Scores, class_scores, logistic, number_scores, ridge
+from pyro_ib.cli.splitting import Parts, divide, labelled
+from pyro_ib.cli.tasks import subgraph_files as graph_sets
+from pyro_ib.cli.tasks.base import Applier, Result, Saved, Task, with_ids
+from pyro_ib.cli.tasks.subgraph_options import SubgraphJob, SubgraphUse
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.subgraph import SubgraphIB
 from pyro_ib.molecules import smiles as molecules
@@ -23,56 +30,102 @@ from pyro_ib.tables.spelling import shown
 from pyro_ib.tables.style import Style
 from pyro_ib.tables.targets import read_label_sets, read_target
 from pyro_ib.tables.tu import Folder, read_folder
+from pyro_ib.utils.files import replacing
 
 DRAWN = 12
 
 
-class FolderSource:
-    """What a task asks of a ``Source``, for a folder."""
+class SubgraphApplier(Applier[SubgraphUse, SubgraphIB]):
+    def __init__(self, pair: SubgraphIB, saved: Saved) -> None:
+        super().__init__(pair, saved)
+        self.smiles, self.levels, self.outputs = saved["smiles"], saved["levels"], saved["outputs"]
+        self.layout = Layout(**saved["tables"][0]) if self.smiles else None
+        if isinstance(self.levels, dict) == bool(self.smiles):
+            raise ValueError("it names neither SMILES nor a folder's files")
 
-    id = None
+    def predictions(self, x: Any) -> pd.DataFrame:
+        if not self.outputs:
+            return super().predictions(x)
+        columns = ["prediction", *(f"prediction_{name}" for name in self.outputs[1:])]
+        return pd.DataFrame(self.pair.predict(x).cpu().numpy(), columns=columns)
 
-    def __init__(self, folder: Folder) -> None:
-        self.table, self.count = SimpleNamespace(name=folder.name), len(folder)
-        self.notices: list[str] = []
+    def _graph_sets(self, use: SubgraphUse) -> Iterator[graph_sets.GraphSet]:
+        """Yield the new graphs, a few thousand at a time."""
+        if use.table.is_dir() == bool(self.smiles):
+            raise ValueError(
+                f"this model takes {'a TABLE of SMILES' if self.smiles else 'a folder in the TU format'}"
+            )
+        if self.layout is None:
+            yield graph_sets.from_folder(read_folder(use.table), self.levels)
+            return
+        first = 0
+        for ids, cells in self.layout.column(use, use.table, use.smiles or self.smiles):
+            found = graph_sets.from_smiles(cells, first)
+            found.ids, first = ids, first + len(cells)
+            yield found
 
-    def __len__(self) -> int:
-        return self.count
+    def tables(self, use: SubgraphUse) -> Iterator[pd.DataFrame]:
+        """A SMILES that does not parse keeps its row, with nothing in it."""
+        if use.atoms:
+            folder.require_new(use.atoms)
+            if use.atoms.resolve() == use.out.resolve():
+                raise ValueError("--atoms and --out must be different files")
+            use.atoms.parent.mkdir(parents=True, exist_ok=True)
+        first = 0
+        with replacing(use.atoms) if use.atoms else nullcontext() as file:
+            for found in self._graph_sets(use):
+                say(*found.notices)
+                rows = np.flatnonzero(found.read)
+                # With nothing to read, a stand-in gives the columns their names.
+                graphs = self.pair.prepare(
+                    [found.graphs[row] for row in rows] or graph_sets.from_smiles(pd.Series(["C"])).graphs
+                )[0]
+                table = self.answers(use.command, graphs)[: len(rows)]
+                table = with_ids(table.set_axis(rows).reindex(range(len(found.graphs))), found.ids)
+                if file:
+                    atoms = pd.DataFrame(
+                        [
+                            (first + row + 1, atom, name)
+                            for row in rows
+                            for atom, name in enumerate(found.node_names[row])
+                        ],
+                        columns=["row", "atom", "label"],
+                    )
+                    atoms["probability"] = self.pair.node_probabilities(graphs).cpu().numpy()[: len(atoms)]
+                    file.write(folder.csv_bytes(atoms, header=not first))
+                first += len(table)
+                yield table
 
-    def names(self) -> np.ndarray:
-        return np.arange(1, self.count + 1)
 
-    def layout(self) -> dict[str, Any]:
-        return {}
-
-
-class SubgraphTask(Task):
+class SubgraphTask(Task[SubgraphJob, SubgraphIB]):
+    title = "Subgraph IB"
+    applier = SubgraphApplier
+    item = "graph"
+    score_names: ClassVar = {"auc": "area under the ROC curve"}
     y: np.ndarray
-    title, item = "Subgraph IB", "graph"
     smiles: str | None = None
     levels: dict[str, Any] | None = None
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: SubgraphJob) -> None:
         super().__init__(job)
-        assert job.table is not None
         self.set = self._folder(read_folder(job.table)) if job.table.is_dir() else self._table()
-        self.sources[0].notices += self.set.notices
+        self.notices += self.set.notices
         self.y = y = np.where(
             self.set.read.reshape(-1, *[1] * (self.y.ndim - 1)),
             self.y,
             -1 if self.y.dtype.kind == "i" else np.nan,
         )
-        known = y >= 0 if y.dtype.kind == "i" else ~np.isnan(y).reshape(len(y), -1).all(1)
+        known = labelled(y)
         require_rows(int(known.sum()), "labelled graphs")
         if job.split == "scaffold":
-            self._divide_by_scaffold(np.flatnonzero(known))
+            self.parts = self._divide_by_scaffold(np.flatnonzero(known))
         else:
-            self.divide(y if y.ndim == 1 else np.where(known, 0, -1))
+            self.parts = divide(job, y, self.item)
+        self.shown_rows = self.parts.shown()
         for row in np.flatnonzero(known):
             self.set.graphs[row].y = torch.tensor(y[row], device="cpu")
         self.data, self.validation, self.tested, self.shown = (
-            [self.set.graphs[row] for row in rows]
-            for rows in (self.train, self.held, self.test, self.shown_rows)
+            [self.set.graphs[row] for row in rows] for rows in (*self.parts.named().values(), self.shown_rows)
         )
         self.baseline_name = f"{'logistic' if self.classes and y.ndim == 1 else 'ridge'} regression on counts"
         kind = (
@@ -81,11 +134,10 @@ class SubgraphTask(Task):
             else "regression"
         )
         by = ", by scaffold" * (job.split == "scaffold")
-        self.summary = (
-            f"Task: {kind}, for {len(y):,} {'molecules' if self.smiles else 'graphs'}; {self.sizes()}{by}."
-        )
+        items = "molecules" if self.smiles else "graphs"
+        self.summary = f"Task: {kind}, for {len(y):,} {items}; {self.parts.sizes(self.item)}{by}."
 
-    def _folder(self, folder: Folder) -> graph_sets.GraphSet:
+    def _folder(self, tu: Folder) -> graph_sets.GraphSet:
         job = self.job
         for name in ("smiles", "target", "also", "id", "split"):
             if getattr(job, name):
@@ -94,22 +146,30 @@ class SubgraphTask(Task):
                 )
         part = (
             "graph_attributes"
-            if job.task == "regression" and "graph_attributes" in folder.parts
+            if job.task == "regression" and "graph_attributes" in tu.parts
             else "graph_labels"
         )
-        part = part if part in folder.parts else "graph_attributes"
-        if part not in folder.parts:
-            raise ValueError(f"the folder has no {folder.name}_graph_labels.txt, and no graph attributes")
-        self.sources, self.levels = [FolderSource(folder)], graph_sets.folder_levels(folder)  # type: ignore[list-item]
-        columns = [cells.rename(f"{part} {number + 1}") for number, cells in folder.parts[part].items()]
+        part = part if part in tu.parts else "graph_attributes"
+        if part not in tu.parts:
+            raise ValueError(f"the folder has no {tu.name}_graph_labels.txt, and no graph attributes")
+        self.name, self.notices, self.ids = tu.name, [], np.arange(1, len(tu) + 1)
+        self.layout: dict[str, Any] = {}
+        self.levels = graph_sets.folder_levels(tu)
+        columns = [cells.rename(f"{part} {number + 1}") for number, cells in tu.parts[part].items()]
         self._targets(columns, Style("."), "regression" if part == "graph_attributes" else job.task)
-        return graph_sets.from_folder(folder, self.levels)
+        return graph_sets.from_folder(tu, self.levels)
 
     def _table(self) -> graph_sets.GraphSet:
         job = self.job
         if not (job.smiles and job.target):
             raise ValueError("a table needs --smiles COLUMN and --target COLUMN")
-        self.sources = [source := Source(job, job.table)]
+        source = Source(job, job.table)
+        self.name, self.notices, self.ids, self.id_name = (
+            source.name,
+            source.notices,
+            source.names(),
+            source.id,
+        )
         self.smiles, *targets = (
             source.find(name) or "" for name in (job.smiles, job.target, *(job.also or []))
         )
@@ -118,13 +178,14 @@ class SubgraphTask(Task):
         if unread := [name for name in source.inputs.columns if name not in (self.smiles, *targets)]:
             source.notices.append(f"only the SMILES are read, and not {shown(*unread)}")
         source.aside.update([*unread, self.smiles])
-        self._targets([source.table.cells[name] for name in targets], source.style, job.task)
+        self._targets([source.column(name) for name in targets], source.style, job.task)
         source.features = Features({}, {}, vars(source.style))
-        return graph_sets.from_smiles(source.table.cells[self.smiles])
+        self.layout = source.layout()
+        return graph_sets.from_smiles(source.column(self.smiles))
 
     def _targets(self, columns: list[pd.Series], style: Style, task: str | None) -> None:
         """Several columns are labels if they hold only 0 and 1, and otherwise numbers."""
-        notices = self.sources[0].notices
+        notices = self.notices
         self.multilabel, self.outputs = task == "multilabel", None
         if len(columns) == 1:
             one = (
@@ -141,7 +202,7 @@ class SubgraphTask(Task):
             raise ValueError("several targets must each hold 0, 1 or a blank, or else be a regression")
         self.classes, self.outputs = (names, None) if self.multilabel else (None, names)
 
-    def _divide_by_scaffold(self, known: np.ndarray) -> None:
+    def _divide_by_scaffold(self, known: np.ndarray) -> Parts:
         """Scaffolds are dealt whole, in random order, to the test, to validation, and then to training."""
         assert self.set.molecules
         kinds = pd.factorize(
@@ -152,10 +213,10 @@ class SubgraphTask(Task):
         for kind in np.random.default_rng(self.job.seed).permutation(len(sizes)):
             part[kind] = np.argmax(room >= sizes[kind])
             room[part[kind]] -= sizes[kind]
-        self.test, self.held, self.train = (known[part[kinds] == number] for number in range(3))
-        if min(len(self.test), len(self.held), len(self.train)) < 2:
+        test, held, train = (known[part[kinds] == number] for number in range(3))
+        if min(len(test), len(held), len(train)) < 2:
             raise ValueError(f"{len(sizes)} scaffolds are too few to hold any out; leave --split out")
-        self.choose_shown()
+        return Parts(train, held, test)
 
     def build(self, control: bool = False) -> SubgraphIB:
         first = self.data[0]
@@ -171,7 +232,7 @@ class SubgraphTask(Task):
         return self._scored(pair.predict(self.tested).cpu().numpy())
 
     def _scored(self, predicted: np.ndarray) -> Scores:
-        y = self.y[self.test]
+        y = self.y[self.parts.test]
         if self.classes and not self.multilabel:
             both = len(self.classes) == len(set(y)) == 2
             return class_scores(predicted, y) | ({"auc": roc_auc_score(y, predicted[:, 1])} if both else {})
@@ -188,7 +249,7 @@ class SubgraphTask(Task):
     def baseline(self) -> Scores:
         """Each graph is described by its size and the sums of its features."""
         train, test = (np.array([_counts(graph) for graph in part]) for part in (self.data, self.tested))
-        y = self.y[self.train]
+        y = self.y[self.parts.train]
         if self.classes and not self.multilabel:
             return self._scored(logistic(train, y, test, len(self.classes)))
         return self._scored(ridge(train, np.where(np.isnan(y), np.nan_to_num(np.nanmean(y, 0)), y), test))
@@ -199,24 +260,22 @@ class SubgraphTask(Task):
             self.shown if whole else [graph.clone().update({"y": None}) for graph in self.shown]
         )
 
-    def dependence(self, pair: SubgraphIB) -> pd.Series:
-        return pd.Series(dtype=float)
-
-    def saved(self, pair: SubgraphIB) -> dict[str, Any]:
-        own = {"smiles": self.smiles, "levels": self.levels, "outputs": self.outputs}
-        return {**super().saved(pair), **own, "multilabel": self.multilabel}
+    def saved(self, pair: SubgraphIB) -> Saved:
+        own = {"tables": [self.layout], "smiles": self.smiles, "levels": self.levels, "outputs": self.outputs}
+        return super().saved(pair) | own
 
     def tables(self, pair: SubgraphIB) -> dict[str, pd.DataFrame]:
         split = super().tables(pair)["split"]
         return {"split": split.assign(split=split["split"].where(self.set.read, "not parsed"))}
 
-    def sections(self, pair: SubgraphIB, history: pd.DataFrame) -> list[Section]:
+    def sections(self, result: Result[SubgraphIB]) -> list[Section]:
         """Show the test graphs whose subgraphs stand out most from the prior, with each class in turn."""
         rows = np.array(
             [row for row in self.shown_rows if self.set.graphs[row].num_nodes <= min(MOST_NODES, 300)], int
         )
         if not len(rows):
             return []
+        pair = result.pair
         graphs, alpha = [self.set.graphs[row] for row in rows], pair.model.alpha
         chances = pair.node_probabilities(graphs).cpu().split([graph.num_nodes for graph in graphs])
         predicted = pair.predict(graphs).cpu().numpy().reshape(len(rows), -1)
@@ -228,7 +287,7 @@ class SubgraphTask(Task):
             }
         )
         turns = table.groupby("kind")["spread"].rank(method="first", ascending=False)
-        pictures, names = [], self.sources[0].names()
+        pictures = []
         for place in turns.nsmallest(DRAWN).index:
             row, best = rows[place], predicted[place].argmax()
             said = (
@@ -241,18 +300,19 @@ class SubgraphTask(Task):
                 if self.y.ndim == 1
                 else ""
             )
+            caption = f"{self.id_name or 'row'} {self.ids[row]}: predicted {said}{truth}"
             if self.set.molecules:
                 shades = ((chances[place] - alpha) / (1 - alpha)).clamp(0, 1).numpy()
-                drawing: Any = molecules.picture(self.set.molecules[row], shades)
+                pictures.append(Picture(molecules.picture(self.set.molecules[row], shades), caption))
             else:
-                drawing = partial(plots.plot_subgraph, pair, graphs[place], labels=self.set.node_names[row])
-            pictures.append((drawing, f"{self.sources[0].id or 'row'} {names[row]}: predicted {said}{truth}"))
+                draw = partial(plots.plot_subgraph, pair, graphs[place], labels=self.set.node_names[row])
+                pictures.append(plotted(draw, caption))
         text = (
             "Held-out graphs whose posteriors stand out most. The shade runs from the prior's chance of "
             f"being kept, {alpha:g}, to certainty. It shows what this model needs, which may be part of a "
             "larger group."
         )
-        return [Section("The parts that decided", text, pictures)]
+        return [Section("The parts that decided", text, pictures=pictures)]
 
 
 def _counts(graph: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The command on molecules, TU folders, columns, groups and many views."""
+"""The command on molecules and TU folders."""
 
 import base64
 import re
@@ -12,7 +12,7 @@ import torch
 import pyro_ib as ib
 from pyro_ib.molecules import smiles as molecules
 from pyro_ib.tables.tu import read_folder
-from tests.cases import FORMULA, MARKUP, blobs, marked_graphs, metrics, run, shop
+from tests.cases import FORMULA, MARKUP, marked_graphs, metrics, run
 
 RINGS = [
     "c1ccccc1",
@@ -56,9 +56,7 @@ def test_molecules_are_fitted_drawn_and_explained_and_a_bad_smiles_keeps_its_pla
     split = pd.read_csv("out/split.csv")["split"]
     assert split[4] == "not parsed"
     assert (split.drop(4).groupby(np.delete(np.arange(80) // 8, 4)).nunique() == 1).all()
-    pictures = re.findall(
-        r'<figure><img src="data:image/svg\+xml;base64,([^"]+)', Path("out/report.html").read_text()
-    )
+    pictures = re.findall(r'base64,([^"]+)" alt="The parts that decided', Path("out/report.html").read_text())
     assert len(pictures) == 12
     assert b"atom-0" in base64.b64decode(pictures[0])
 
@@ -147,48 +145,3 @@ def test_a_broken_tu_folder_is_named(file, text, message):
     Path("set", f"SET_{file}.txt").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_folder(Path("set"))
-
-
-def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
-    table = shop(400).drop(columns=["price", "day"]).rename(columns={"colour": "$\\x$ <b>"})
-    table.to_csv("shop.csv", index=False)
-    run("fit dib shop.csv --target kind --epochs 200 --out out")
-    bits = pd.read_csv("out/information.csv", index_col="column")
-    assert list(bits.index) == ["$\\x$ <b>", "weight", "gift"]
-    truth = ib.entropy(table["kind"].value_counts(), unit="bits")
-    assert 0.6 < bits["lower_bits"].iloc[0] < truth < bits["upper_bits"].iloc[0]
-    assert bits["upper_bits"].iloc[1:].max() < 0.1
-    page = Path("out/report.html").read_text()
-    assert all(part in page for part in ("Bits for each column", "told apart", "lies between", "most novel"))
-    table.head(3).assign(weight=[5, 500, 5]).to_csv("new.csv", index=False)
-    assert "1 are marked as novel" in run("predict out new.csv --out p.csv")
-    assert pd.read_csv("p.csv")["novel"].tolist() == [False, True, False]
-
-
-def test_ceb_reports_the_rate_within_a_class_and_predict_gives_each_rows():
-    shop(200).to_csv("shop.csv", index=False)
-    run("fit ceb shop.csv --target kind --epochs 50 --out out")
-    assert (metrics()["accuracy"], metrics()["rate"]["quantity"]) == (1, "I(X;Z|Y)")
-    run("predict out shop.csv --out p.csv")
-    assert pd.read_csv("p.csv")["rate"].mean() > metrics()["rate"]["value"]
-
-
-def test_a_forgotten_column_is_no_feature_and_its_probes_are_reported():
-    shop(200).to_csv("shop.csv", index=False)
-    run("fit vib shop.csv --target price --forget colour --epochs 3 --out out")
-    assert metrics()["group_chance"] == pytest.approx(1 / 3)
-    assert {"group_linear", "group_trees"} <= set(metrics()["control"])
-    shop(5).drop(columns="colour").to_csv("new.csv", index=False)
-    run("predict out new.csv --out p.csv")
-    run("fit vib shop.csv --target kind --forget price --out other", fails="put a number into bins")
-
-
-def test_three_views_may_have_blank_rows():
-    for number in range(3):
-        view = pd.DataFrame(blobs(90, number)[0].numpy(), columns=list("abcd"))
-        view.iloc[number + 1 : 80 : 7] = np.nan
-        view.to_csv(f"{number}.csv", index=False)
-    assert "blank in one view or more" in run("fit mib 0.csv 1.csv 2.csv --epochs 25 --out out")
-    assert metrics()["matching_auc"] > 0.7
-    run("embed out 2.csv --view 2 --out z.csv")
-    assert len(pd.read_csv("z.csv")) == 90

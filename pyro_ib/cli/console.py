@@ -1,0 +1,29 @@
+"""What the command prints."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(line, flush=True)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End with one line for bad input, and print warnings without their source."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
+        try:
+            yield
+        except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+            typer.echo(f"error: {' '.join(str(error).splitlines()) or 'out of memory'}", err=True)
+            raise typer.Exit(1) from error
+
+
+def example(*commands: str) -> str:
+    """Return the end of a command's help. Click leaves the lines after a backspace as they are."""
+    return "\b\nExample:\n" + "\n".join(f"  pyro-ib {command}" for command in commands)

@@ -1,0 +1,17 @@
+"""The options of ``fit dgi``."""
+
+from dataclasses import dataclass
+
+from pyro_ib.cli.options import GraphJob
+
+
+@dataclass(kw_only=True)
+class DGIJob(GraphJob):
+    """Deep Graph Infomax: embed a graph's nodes.
+
+    A --target of classes only scores the result.
+    """
+
+    task_class = "pyro_ib.cli.tasks.dgi:DGITask"
+    example = "--nodes papers.csv --edges citations.csv"
+    unused = ("task",)
