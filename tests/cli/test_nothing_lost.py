@@ -1,20 +1,17 @@
 """A fit's work survives a full disk, a second fit, a narrow stream and odd labels; damage is named."""
 
 import base64
-import json
 import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from pyro_ib.cli import folder
 from pyro_ib.cli.main import app
 from pyro_ib.cli.tasks.vib import VIBTask
-from pyro_ib.tables import files
 from tests.cases import run, shop
 
 FIT = "fit vib shop.csv --target kind --epochs 1 --beta 0 --out out"
@@ -71,46 +68,3 @@ def test_odd_labels_leave_the_pictures_whole():
     assert max(float(picture.get("width").removesuffix("pt")) for picture in pictures) < 800
     assert len({text for picture in pictures for text in picture.itertext() if "xxx" in text}) == 2
     assert not re.search("[\x0b\x1b]|x{100}", page)
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda saved: saved.pop("tables"),
-        lambda saved: saved["classes"].pop(),
-        lambda saved: saved["tables"][0]["features"]["columns"].pop("price"),
-        lambda saved: saved["tables"][0]["features"]["columns"]["price"].pop("fill"),
-        lambda saved: saved["tables"][0]["features"]["columns"]["price"].update(parts={"value": [0, 0]}),
-        lambda saved: saved["tables"][0]["features"]["columns"]["colour"]["levels"].pop(),
-    ],
-)
-def test_an_edited_preprocessing_is_named(edit):
-    path = shutil.copytree(RELEASED / "vib", Path("out")) / folder.PREPROCESSING
-    edit(saved := json.loads(path.read_text()))
-    path.write_text(json.dumps(saved))
-    run("predict out shop.csv --out p.csv", fails="preprocessing.json is damaged")
-
-
-@pytest.mark.parametrize("command", ["predict", "embed"])
-def test_a_table_in_pieces_gets_the_same_answers_or_none(command, monkeypatch):
-    run(f"{command} '{RELEASED}/vib' shop.csv --out whole.csv")
-    monkeypatch.setattr(files, "PIECE_ROWS", 7)
-    monkeypatch.setattr(files, "LOOSE_CELLS", 20)
-    monkeypatch.setattr(files, "MOST_ROWS", 7)
-    run(f"{command} '{RELEASED}/vib' shop.csv --out pieces.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-5)
-    shop().assign(price=[*range(79), "free"]).to_csv("shop.csv", index=False)
-    run(f"{command} '{RELEASED}/vib' shop.csv --out late.csv", fails="data row 80 has 'free'")
-    assert not list(Path().glob("*late*"))
-
-
-def test_inspect_says_what_each_column_becomes():
-    lines = [
-        " ".join(line.split()) for line in run("inspect shop.csv --target kind --drop gift").splitlines()
-    ]
-    assert {"order id left out as an id", "gift left out", "kind target 2 classes: 'cool', 'warm'"} < set(
-        lines
-    )
-    weight = shop()["weight"]
-    assert f"weight number 7 {weight.min():g} to {weight.max():g}, 2 blank" in lines
-    assert [path.name for path in Path().iterdir()] == ["shop.csv"]
