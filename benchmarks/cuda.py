@@ -85,7 +85,7 @@ def agreement(device: str) -> pd.DataFrame:
 def fall(name: str, device: str, **way: Any) -> float:
     """Return how far the distortion falls. Even this short a run is recorded, unless ``way`` says no."""
     pair, data = copy.deepcopy(cases()[name])
-    with warnings.catch_warnings(), mock.patch("pyro_ib.inference.defaults.WORTH_RECORDING", 0):
+    with warnings.catch_warnings(), mock.patch("pyro_ib.inference.replay.WORTH_RECORDING", 0):
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "the step is replayed without a CUDA graph")
         history = ib.fit(

@@ -4,10 +4,10 @@ A policy keeps β in a tensor on the device, and moves it after each step withou
 """
 
 import math
-from typing import Any
+from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable
@@ -22,19 +22,23 @@ class BetaPolicy(Buildable):
     def _start_at(self, beta: float) -> None:
         self.register_buffer("value", _state(beta))
 
-    def _follow(self, device: torch.device) -> None:
+    def follow(self, device: torch.device) -> None:
         """Move to where the rate is."""
         self._apply(lambda state: fitting(state, device))
 
-    def _plan(self, steps: int) -> None:
+    def plan(self, steps: int) -> None:
         """Learn how long the run is."""
 
-    def _update(self, rate: Tensor) -> None:
+    def advance(self, rate: Tensor) -> None:
         """Move on, after a step that measured ``rate``."""
 
-    def _settled(self) -> bool:
+    def settled(self) -> bool:
         """Whether the last step had the final β, so that epochs from now on can be compared."""
         return True
+
+
+Beta = float | BetaPolicy | Mapping[str, float | BetaPolicy]
+"""One β for all the rates of the rows, or one for each rate by its name."""
 
 
 class Constant(BetaPolicy):
@@ -100,7 +104,7 @@ class Anneal(BetaPolicy):
         self._start_at(self.start)
         self.register_buffer("step", _state(0.0))
 
-    def _plan(self, steps: int) -> None:
+    def plan(self, steps: int) -> None:
         self.steps = self.arguments["steps"] or steps
 
     def _progress(self, step: Tensor) -> Tensor:
@@ -109,7 +113,7 @@ class Anneal(BetaPolicy):
         begin, finish = self.during
         return ((step / max(self.steps - 1, 1) - begin) / (finish - begin)).clamp(0, 1)
 
-    def _update(self, rate: Tensor) -> None:
+    def advance(self, rate: Tensor) -> None:
         self.step += 1
         done = self._progress(self.step)
         if self.shape == "geometric":
@@ -118,7 +122,7 @@ class Anneal(BetaPolicy):
             done = 1 - (1 - done) ** 3 if self.shape == "cubic" else done
             self.value.copy_(self.start + (self.end - self.start) * done)
 
-    def _settled(self) -> bool:
+    def settled(self) -> bool:
         return bool(self._progress(self.step - 1) == 1)
 
 
@@ -171,12 +175,12 @@ class DualAscent(BetaPolicy):
         self.step_size = None if step_size is None else checks.number("step_size", step_size, positive=True)
         self._start_at(checks.number("beta", start))
 
-    def _update(self, rate: Tensor) -> None:
+    def advance(self, rate: Tensor) -> None:
         step_size = self.step_size or 0.02 * (self.value + 1e-3) / rate.clamp(min=self.max_rate)
         moved = (self.value + step_size * (rate - self.max_rate)).clamp(min=0)
         self.value.copy_(moved.where(rate.isfinite(), self.value))
 
-    def _settled(self) -> bool:
+    def settled(self) -> bool:
         return False
 
 
@@ -187,40 +191,49 @@ class Budget(DualAscent):
     growing meanwhile, and then overshoot.
     """
 
+    GLIDE = 0.6
+    """The share of the run after which the target is the budget."""
+    SMOOTHING = 0.3
+    PROPORTIONAL_GAIN = 5
+    OFFSET = 1e-5
+    """Lets β reach 0, and leave it."""
+    LARGEST = 2
+
     memory: Tensor
+    """The step, the first rate's log ratio to the budget, and the smoothed excess over the target."""
 
     def __init__(self, max_rate: float) -> None:
         super().__init__(max_rate)
         self.register_buffer("memory", _state([0.0] * 3))
         self.steps = 1500
 
-    def _plan(self, steps: int) -> None:
+    def plan(self, steps: int) -> None:
         self.steps = steps
 
-    def _update(self, rate: Tensor) -> None:
-        step, first, before = self.memory
+    def advance(self, rate: Tensor) -> None:
+        step, first_gap, last_excess = self.memory
         gap = (widened(rate) / self.max_rate).clamp(1e-3, 1e6).log().nan_to_num()
-        first = first.where(step > 0, gap.clamp(min=0))
-        target = first * (1 - step / (0.6 * self.steps)).clamp(min=0) ** 2
-        excess = before.lerp((gap - target).clamp(-1, 1), 0.3)
-        pace = min(max(0.02, 60 / self.steps), 0.3)
-        growth = (pace * excess + 5 * (excess - before)).exp()
-        self.value.copy_(((self.value + 1e-5) * growth - 1e-5).clamp(0, 2))
-        self.memory.copy_(torch.stack([step + 1, first, excess]))
+        first_gap = first_gap.where(step > 0, gap.clamp(min=0))
+        target_gap = first_gap * (1 - step / (self.GLIDE * self.steps)).clamp(min=0) ** 2
+        excess = last_excess.lerp((gap - target_gap).clamp(-1, 1), self.SMOOTHING)
+        integral_gain = min(max(0.02, 60 / self.steps), 0.3)  # A short run has to get there sooner.
+        growth = (integral_gain * excess + self.PROPORTIONAL_GAIN * (excess - last_excess)).exp()
+        self.value.copy_(((self.value + self.OFFSET) * growth - self.OFFSET).clamp(0, self.LARGEST))
+        self.memory.copy_(torch.stack([step + 1, first_gap, excess]))
 
 
-def _state(values: Any) -> Tensor:
+def _state(values: float | list[float]) -> Tensor:
     return fitting(torch.tensor(values, dtype=torch.float64, device="cpu"), torch.get_default_device())
 
 
-def reaching(default: Any, beta: float) -> Any:
+def reaching(default: Beta | None, beta: float) -> float | BetaPolicy:
     """Return a way to arrive at ``beta`` that follows the schedule, if any, of a pair's default."""
-    policy = next(iter(default.values()), None) if isinstance(default, dict) else default
+    policy = next(iter(default.values()), None) if isinstance(default, Mapping) else default
     if isinstance(policy, Anneal) and beta > policy.start:
         return Anneal(**{**policy.arguments, "end": beta})
     return beta
 
 
-def as_policy(beta: float | nn.Module) -> BetaPolicy:
+def as_policy(beta: float | BetaPolicy) -> BetaPolicy:
     """Return a policy as it is, and a number as a constant."""
-    return beta if isinstance(beta, BetaPolicy) else Constant(beta)  # type: ignore[arg-type]
+    return beta if isinstance(beta, BetaPolicy) else Constant(beta)

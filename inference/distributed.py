@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import socket
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -23,10 +24,12 @@ class Processes:
         if not dist.is_available() or not (dist.is_initialized() or "TORCHELASTIC_RUN_ID" in os.environ):
             return cls(), device
         if device.type == "cuda":
-            torch.cuda.set_device(device := own_card(device, named, torch.cuda.device_count()))
+            torch.cuda.set_device(device := own_gpu(device, named, torch.cuda.device_count()))
         if not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        if device.type == "cuda" and dist.get_backend() == "nccl":
+            require_own_gpus(_gpus_of_all_ranks(device))
         return cls(dist.get_rank(), dist.get_world_size()), device
 
     def agreed(self, value: T) -> T:
@@ -70,12 +73,31 @@ class Processes:
         )
 
 
-def own_card(device: torch.device, named: bool, cards: int) -> torch.device:
-    """Return the rank's card. A bare ``.cuda()`` puts a pair on card 0 in every rank, which is no choice."""
+def own_gpu(device: torch.device, named: bool, gpus: int) -> torch.device:
+    """Return the rank's GPU. A bare ``.cuda()`` puts a pair on GPU 0 in every rank, which is no choice."""
     chosen = device.index is not None and (named or device.index > 0)
     if chosen or "LOCAL_RANK" not in os.environ:
         return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % cards)
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus)
+
+
+def _gpus_of_all_ranks(device: torch.device) -> list[str]:
+    """Ask over gloo, since NCCL is what would fail."""
+    own = f"{socket.gethostname()} {torch.cuda.get_device_properties(device).uuid}"
+    everyone = [""] * dist.get_world_size()
+    group = dist.new_group(backend="gloo")
+    dist.all_gather_object(everyone, own, group)
+    dist.destroy_process_group(group)
+    return everyone
+
+
+def require_own_gpus(gpus: list[str]) -> None:
+    """Raise if two ranks name one GPU."""
+    for rank, gpu in enumerate(gpus):
+        if (first := gpus.index(gpu)) != rank:
+            raise ValueError(
+                f"ranks {first} and {rank} share a GPU, which NCCL refuses; start one process for each GPU"
+            )
 
 
 ALONE = Processes()

@@ -6,14 +6,14 @@ r"""The objective of every method: distortion plus β-weighted rates, in nats pe
 The terms are read off the Pyro traces. Sites say the rest in their ``infer`` dict: ``"rate"`` is
 the name k of the rate that a guide site belongs to (by default the site's own name), and
 ``"per"`` is its denominator n (by default the number of rows). A latent site under ``mask=False``
-belongs to no rate. An observed site may add ``"figures"``, a dict of scalars that are logged and
-play no part in the loss.
+belongs to no rate, and a ``pyro.factor`` in the guide is a rate of its own. An observed site may add
+``"figures"``, a dict of scalars that are logged and play no part in the loss.
 """
 
 import copy
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import pyro
 import torch
@@ -24,14 +24,14 @@ from pyro.infer.util import MultiFrameTensor
 from pyro.util import check_site_shape
 from torch import Tensor
 
-from pyro_ib.core.costs import costs, needs_score, require_drawn
+from pyro_ib.core.costs import Cost, costs, needs_score, require_drawn
 from pyro_ib.core.enumeration import expectation, require_parallel
 from pyro_ib.core.sites import Site, Sites, enumerated, traced
-from pyro_ib.inference.beta import BetaPolicy, Constant, as_policy
-from pyro_ib.inference.portions import Counting, Portion
+from pyro_ib.core.structure import PyroProgram
+from pyro_ib.inference.beta import Beta, BetaPolicy, Constant, as_policy
+from pyro_ib.inference.weighting import LossWeights, Weighting
 from pyro_ib.utils import checks
-
-Beta = float | BetaPolicy | Mapping[str, float | BetaPolicy]
+from pyro_ib.utils.inputs import Inputs, rows_in
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Terms:
 
     loss: Tensor
     distortion: Tensor
+    weighted_rates: Tensor
+    """The loss less the distortion."""
     rates: dict[str, Tensor]
     """Each named rate, before β."""
     betas: dict[str, Tensor]
@@ -48,6 +50,45 @@ class Terms:
     observed: Tensor | float
     """The number of items that the distortion is a mean over."""
     figures: dict[str, Tensor]
+
+
+class _Share(NamedTuple):
+    """A site's part of the loss, for each place in its plates, before β."""
+
+    cost: Cost
+    values: Tensor
+
+
+class _ScoredRun(NamedTuple):
+    """A run whose guide has ``sites`` without ``rsample``, which need the score-function estimator."""
+
+    sites: list[Site]
+    shares: list[_Share]
+
+
+@dataclass
+class _Sums:
+    """The costs of the runs so far, as means over their items."""
+
+    distortion: Tensor | None = None
+    rates: dict[str, Tensor] = field(default_factory=dict)
+    sites: dict[str, Tensor] = field(default_factory=dict)
+    row_rates: list[str] = field(default_factory=list)
+    observed: Tensor | float = 0.0
+    figures: dict[str, Tensor] = field(default_factory=dict)
+    scored: list[_ScoredRun] = field(default_factory=list)
+
+    def add(self, cost: Cost, mean: Tensor, items: Tensor | float, is_global: bool) -> None:
+        if cost.rate is None:
+            self.distortion = _plus(self.distortion, mean)
+            self.figures.update(cost.site["infer"].get("figures", {}))
+            if not is_global:
+                self.observed = _plus(self.observed, items)
+            return
+        self.rates[cost.rate] = _plus(self.rates.get(cost.rate), mean)
+        self.sites[cost.name] = _plus(self.sites.get(cost.name), mean)
+        if not is_global and cost.rate not in self.row_rates:
+            self.row_rates.append(cost.rate)
 
 
 class BetaELBO(ELBO):
@@ -90,8 +131,9 @@ class BetaELBO(ELBO):
         self._enumerates: bool | None = None
         self._shared = None if isinstance(beta, Mapping) else as_policy(beta)
         self._named = list(beta) if isinstance(beta, Mapping) else []
-        self._policies: dict[str, BetaPolicy] = {}
-        self._local: list[str] = []
+        self.policies: dict[str, BetaPolicy] = {}
+        """The policy of each rate seen so far."""
+        self.row_rates: list[str] = []
         """The rates that are not global."""
         for name, each in beta.items() if isinstance(beta, Mapping) else ():
             self._adopt(name, as_policy(each))
@@ -99,9 +141,9 @@ class BetaELBO(ELBO):
     @property
     def betas(self) -> dict[str, float]:
         """The β that each rate seen so far will have at the next step."""
-        return {name: policy.value.item() for name, policy in self._policies.items()}
+        return {name: policy.value.item() for name, policy in self.policies.items()}
 
-    def terms(self, model: Callable[..., Any], guide: Callable[..., Any], *args: Any, **kwargs: Any) -> Terms:
+    def terms(self, model: PyroProgram, guide: PyroProgram, *args: Any, **kwargs: Any) -> Terms:
         """Evaluate the objective and its parts, with gradients. β does not move.
 
         Args:
@@ -110,9 +152,11 @@ class BetaELBO(ELBO):
             args: What both are called with.
             kwargs: The same, by name.
         """
-        return self._terms(model, guide, args, kwargs, Portion())
+        return self.weighted_terms(model, guide, args, kwargs, LossWeights())
 
-    def differentiable_loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def differentiable_loss(
+        self, model: PyroProgram, guide: PyroProgram, *args: Any, **kwargs: Any
+    ) -> Tensor:
         """Return the loss for a torch optimiser. With gradients on, this counts as a step for β.
 
         Args:
@@ -123,10 +167,10 @@ class BetaELBO(ELBO):
         """
         terms = self.terms(model, guide, *args, **kwargs)
         if torch.is_grad_enabled():
-            self._advance(terms)
+            self.advance(terms)
         return terms.loss
 
-    def loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
+    def loss(self, model: PyroProgram, guide: PyroProgram, *args: Any, **kwargs: Any) -> float:
         """Return the loss, for ``SVI.evaluate_loss``.
 
         Args:
@@ -138,7 +182,7 @@ class BetaELBO(ELBO):
         with torch.no_grad():
             return self.terms(model, guide, *args, **kwargs).loss.item()
 
-    def loss_and_grads(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
+    def loss_and_grads(self, model: PyroProgram, guide: PyroProgram, *args: Any, **kwargs: Any) -> float:
         """Return the loss and accumulate its gradients, for ``SVI.step``.
 
         Args:
@@ -154,63 +198,77 @@ class BetaELBO(ELBO):
             loss.backward()
         return loss.item()
 
-    def _terms(self, model: Any, guide: Any, args: Any, kwargs: Any, portion: Portion) -> Terms:
-        totals: dict[str | None, Tensor] = {}
-        sites: dict[str, Tensor] = {}
-        figures: dict[str, Tensor] = {}
-        local: dict[str, None] = {}
-        observed: Any = 0.0
-        scores = []
+    def advance(self, terms: Terms) -> None:
+        """Move each β on, as after a step.
+
+        Args:
+            terms: What ``terms`` gave for that step.
+        """
+        for name, rate in terms.rates.items():
+            self.policies[name].advance(rate.detach())
+
+    def weighted_terms(
+        self,
+        model: PyroProgram,
+        guide: PyroProgram,
+        args: Inputs,
+        kwargs: dict[str, Any],
+        weights: LossWeights,
+    ) -> Terms:
+        """Evaluate ``terms`` for a batch of a larger data set, whose rows and classes may have weights."""
+        sums = _Sums()
         for model_sites, guide_sites in self._get_traces(model, guide, args, kwargs):
             require_drawn(model_sites, guide_sites, (*args, *kwargs.values()))
-            counting, observed, shares = Counting(model_sites, args, portion), 0.0, []
-            blind = [site for site in guide_sites.values() if needs_score(site)]
-            for name, rate, values, site in costs(model_sites, guide_sites, exact=not blind):
-                items = counting.items(site)
-                values = counting.weighted(self._scaled(values, site, guide_sites), site, guide_sites)
-                divisor = (
-                    items.clamp(min=1) if isinstance(items, Tensor) else items or 1
-                ) * self.num_particles
-                share = values.sum() / divisor
-                totals[rate] = totals[rate] + share if rate in totals else share
-                shares += [(rate, site, values.detach() / divisor)] if blind else []
-                if rate is None:
-                    figures.update(site["infer"].get("figures", {}))
-                    observed = observed if counting.is_global(site) else observed + items
-                else:
-                    sites[name] = sites[name] + share if name in sites else share
-                    local |= {} if counting.is_global(site) else {rate: None}
-            scores += [(blind, shares, guide_sites)] if blind else []
-        if not totals:
+            self._add_run(sums, model_sites, guide_sites, Weighting(model_sites, rows_in(args), weights))
+        if sums.distortion is None and not sums.rates:
             raise ValueError("the model and guide hold no sample site to take a loss from")
-        rates = {name: total for name, total in totals.items() if name is not None}
-        distortion = totals[None] if None in totals else torch.zeros_like(next(iter(rates.values())))
-        self._local, loss = list(local), distortion
-        betas = self._betas_for(rates)
-        for name, total in rates.items():
-            loss = loss + _times(betas[name], total)
-        for blind, shares, guide_sites in scores:
-            loss = loss + _score_term(blind, shares, betas, guide_sites)
-        return Terms(loss, distortion, rates, betas, sites, observed, figures)
 
-    def _advance(self, terms: Terms) -> None:
-        for name, rate in terms.rates.items():
-            self._policies[name]._update(rate.detach())
+        self.row_rates = sums.row_rates
+        betas = self._betas_for(sums.rates)
+        penalties = [_times(betas[name], rate) for name, rate in sums.rates.items()]
+        penalties += [_score_term(run, betas) for run in sums.scored]
+        distortion = torch.zeros_like(penalties[0]) if sums.distortion is None else sums.distortion
+        weighted_rates = sum(penalties[1:], penalties[0]) if penalties else torch.zeros_like(distortion)
+        return Terms(
+            loss=distortion + weighted_rates,
+            distortion=distortion,
+            weighted_rates=weighted_rates,
+            rates=sums.rates,
+            betas=betas,
+            sites=sums.sites,
+            observed=sums.observed,
+            figures=sums.figures,
+        )
+
+    def _add_run(self, sums: _Sums, model: Sites, guide: Sites, weighting: Weighting) -> None:
+        scored = _ScoredRun(_without_rsample(guide), [])
+        sums.observed = 0.0  # Every particle's run has the same items.
+        for cost in costs(model, guide, exact=not scored.sites):
+            values = weighting.weighted(self._scaled(cost.values, cost.site, guide), cost.site, guide)
+            items = weighting.items(cost.site)
+            divisor = items.clamp(min=1) if isinstance(items, Tensor) else items or 1
+            if self.num_particles > 1:
+                divisor = divisor * self.num_particles
+            sums.add(cost, values.sum() / divisor, items, weighting.is_global(cost.site))
+            if scored.sites:
+                scored.shares.append(_Share(cost, values.detach() / divisor))
+        if scored.sites:
+            sums.scored.append(scored)
 
     def _adopt(self, name: str, policy: BetaPolicy) -> None:
         # A policy follows one rate, so a second rate gets a copy.
-        self._policies[name] = copy.deepcopy(policy) if policy in self._policies.values() else policy
+        self.policies[name] = copy.deepcopy(policy) if policy in self.policies.values() else policy
 
     def _betas_for(self, rates: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        if self._shared is None and not set(self._local) <= set(self._named) <= rates.keys():
+        if self._shared is None and not set(self.row_rates) <= set(self._named) <= rates.keys():
             raise ValueError(f"beta names the rates {self._named}, but the guide has {list(rates)}")
         betas = {}
         for name, rate in rates.items():
-            if name not in self._policies:
-                self._adopt(name, self._shared if self._shared and name in self._local else Constant(1.0))
-            policy = self._policies[name]
+            if name not in self.policies:
+                self._adopt(name, self._shared if self._shared and name in self.row_rates else Constant(1.0))
+            policy = self.policies[name]
             if policy.value.device != rate.device:
-                policy._follow(rate.device)
+                policy.follow(rate.device)
             betas[name] = policy.value.to(rate.dtype, copy=True)
         return betas
 
@@ -221,12 +279,16 @@ class BetaELBO(ELBO):
             check_site_shape({**site, "log_prob": values}, self.max_plate_nesting)
         return scale_and_mask(values, site["scale"], site["mask"])
 
-    def _guess_max_plate_nesting(self, model: Any, guide: Any, args: Any, kwargs: Any) -> None:
+    def _guess_max_plate_nesting(
+        self, model: PyroProgram, guide: PyroProgram, args: Inputs, kwargs: dict[str, Any]
+    ) -> None:
         # Pyro's checks here read values back from the device; shapes are checked at each step instead.
         with pyro.validation_enabled(False), torch.no_grad():
             super()._guess_max_plate_nesting(model, guide, args, kwargs)
 
-    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Sites, Sites]:
+    def _get_trace(
+        self, model: PyroProgram, guide: PyroProgram, args: Inputs, kwargs: dict[str, Any]
+    ) -> tuple[Sites, Sites]:
         if self._enumerates:
             first = -1 - int(self.max_plate_nesting)
             both = traced(poutine.enum(model), poutine.enum(guide, first), *args, **kwargs)
@@ -249,18 +311,32 @@ def _times(beta: Tensor, rate: Tensor) -> Tensor:
     return beta * rate.where(beta > 0, 0)
 
 
-def _score_term(blind: list[Site], shares: list[Any], betas: dict[str, Tensor], guide: Sites) -> Tensor:
-    """Return a zero whose gradient is the score-function estimate, with each row blamed for its own cost."""
-    if summed := [name for name, site in guide.items() if enumerated(site)]:
+def _plus(total: Tensor | float | None, value: Any) -> Any:
+    """Add to a sum. The first term starts it, which saves the step an operation."""
+    empty = not isinstance(total, Tensor) and not total
+    return value if empty else total + value
+
+
+def _without_rsample(guide: Sites) -> list[Site]:
+    sites = [site for site in guide.values() if needs_score(site)]
+    summed = [name for name, site in guide.items() if enumerated(site)]
+    if sites and summed:
         raise ValueError(
-            f"the guide enumerates {summed[0]!r} and samples {blind[0]['name']!r}, which has no rsample; "
+            f"the guide enumerates {summed[0]!r} and samples {sites[0]['name']!r}, which has no rsample; "
             "enumerate both, or neither"
         )
+    return sites
+
+
+def _score_term(run: _ScoredRun, betas: Mapping[str, Tensor]) -> Tensor:
+    """Return a zero whose gradient is the score-function estimate, with each row blamed for its own cost."""
     blame = MultiFrameTensor()
-    for rate, site, values in shares:
-        blame.add((site["cond_indep_stack"], values if rate is None else _times(betas[rate], values)))
-    total: Any = 0.0
-    for site in blind:
-        parts = site["fn"].score_parts(site["value"]).scale_and_mask(mask=site["mask"])
-        total = total + (parts.score_function * blame.sum_to(site["cond_indep_stack"])).sum()
-    return total - total.detach()
+    for cost, values in run.shares:
+        weighted = values if cost.rate is None else _times(betas[cost.rate], values)
+        blame.add((cost.site["cond_indep_stack"], weighted))
+    surrogates = []
+    for site in run.sites:
+        log_q = site["fn"].score_parts(site["value"]).scale_and_mask(mask=site["mask"]).score_function
+        surrogates.append((log_q * blame.sum_to(site["cond_indep_stack"])).sum())
+    surrogate = torch.stack(surrogates).sum()
+    return surrogate - surrogate.detach()

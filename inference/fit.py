@@ -1,35 +1,36 @@
-"""``fit``: check the arguments, fill in the pair's defaults, and run."""
+"""``fit``: settle the settings, make the batches and the objective, and run the trainer."""
 
-import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from torch import nn
 
 from pyro_ib.core.pair import Pair, require_pair
-from pyro_ib.inference.batches import Batches, Loaded
+from pyro_ib.core.recipe import Recipe
+from pyro_ib.inference import learning_rates, modes, settings
+from pyro_ib.inference.beta import Beta
 from pyro_ib.inference.checkpoint import Checkpoint
-from pyro_ib.inference.defaults import mode_for, objective_for, recipe_for, run_length
 from pyro_ib.inference.distributed import ALONE, Processes
-from pyro_ib.inference.elbo import Beta
-from pyro_ib.inference.epochs import Run
-from pyro_ib.inference.modes import in_bfloat16
-from pyro_ib.inference.sources import batches_for
-from pyro_ib.inference.trainer import Trainer, parameter_groups
-from pyro_ib.utils import checks, screening
-from pyro_ib.utils.buildable import describe
-from pyro_ib.utils.inputs import Inputs, rows_in, spec_of
+from pyro_ib.inference.history import Row
+from pyro_ib.inference.objective import Objective, require_labels, warn_of_unused_beta
+from pyro_ib.inference.replay import chosen_mode
+from pyro_ib.inference.sources import Given, TrainingData, training_data
+from pyro_ib.inference.trainer import Trainer
+from pyro_ib.inference.weighting import ClassWeight
+from pyro_ib.utils import checks
+from pyro_ib.utils.inputs import spec_of
 from pyro_ib.utils.rng import repeatable, seeded
 
 CPU = torch.device("cpu")
 REVIEW_AFTER = 20
 """A run of fewer steps is a trial, and its result is not judged."""
+OVER_BUDGET = 1.25
+"""A rate is reported if it ends at more than this many times its budget."""
 
 
 def fit(
@@ -44,11 +45,13 @@ def fit(
     compile: bool = False,
     progress: bool = True,
     *,
+    groups: Any = None,
+    ordered: bool | None = None,
     learning_rate: float | None = None,
     encoder_learning_rate: float | None = None,
     sample_weight: Any = None,
     validation_weight: Any = None,
-    class_weight: Any = None,
+    class_weight: ClassWeight | None = None,
     particles: int | None = None,
     patience: int | None = None,
     average: float | None = None,
@@ -58,7 +61,7 @@ def fit(
     deterministic: bool = False,
     distributed: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
-    callback: Callable[[dict[str, float]], Any] | None = None,
+    callback: Callable[[Row], object] | None = None,
 ) -> pd.DataFrame:
     """Train ``pair`` in place under ``BetaELBO``, and leave it in evaluation mode.
 
@@ -81,8 +84,12 @@ def fit(
         compile: Whether to record the step as one graph and compile it. Your own modules must then do the
             same operations on every batch, and take their randomness from torch.
         progress: Whether to show a progress bar.
+        groups: A label for each row, such as its patient. A share that is held out takes whole groups.
+        ordered: Whether the rows are in time order, so that a share is held out from the end, after a gap.
+            By default they count as ordered if they depend on their neighbours.
         learning_rate: Adam's peak rate.
-        encoder_learning_rate: That of your own encoder, such as a pretrained one, or else of the whole guide.
+        encoder_learning_rate: That of your own encoder, or else of the whole guide. If neither rate is
+            given, a pretrained encoder gets one that is small enough to keep what it has learnt.
         sample_weight: How many rows each row counts as, in its distortion and in its rate.
         validation_weight: The same for the rows of ``validation``.
         class_weight: A factor on each row's weight by its class: a list, a dict, or ``"balanced"``.
@@ -101,7 +108,8 @@ def fit(
         callback: Called with each epoch's row of the history. What it changes in the pair takes effect.
 
     Returns:
-        A row for each epoch. Its ``attrs`` hold ``seed``, ``kept_epoch`` and ``stopped``.
+        A row for each epoch. Its ``attrs`` hold ``seed``, ``kept_epoch`` and ``stopped``, and ``split`` if a
+        share was held out.
 
     Raises:
         FloatingPointError: If the loss or a gradient is not finite. That step is never applied.
@@ -115,115 +123,155 @@ def fit(
         ['epoch', 'loss', 'distortion', 'rate', 'beta']
     """
     require_pair(pair)
-    named = device is not None
-    device = checks.device(device) if device is not None else pair.device
+    place = pair.device if device is None else checks.device(device)
+    processes, place = Processes.joined(place, device is not None) if distributed else (ALONE, place)
     folder = None if checkpoint is None else Path(checkpoint)
-    processes, device = Processes.joined(device, named) if distributed else (ALONE, device)
-    saved = processes.agreed(None if folder is None or processes.rank else Checkpoint.read(folder))
-    recipe = recipe_for(
-        pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
-    )
-    stacks = any(isinstance(each, nn.Sequential) for each in getattr(pair.guide, "modules", list)())
-    if bfloat16 and (pair.dtype != torch.float32 or not stacks):
+    saved = _saved_run(folder, processes)
+    seed = _seed(seed, saved, processes)
+    if bfloat16 and (pair.dtype != torch.float32 or not modes.stacks_in(pair.guide)):
         raise ValueError(
             "bfloat16 needs a float32 pair whose encoder has an nn.Sequential; graph layers have none"
         )
-    if seed is None:
-        seed = (
-            saved.settings["seed"] if saved else processes.agreed(int(torch.randint(2**31, (), device="cpu")))
-        )
-    seed = checks.count("seed", seed, least=0)
+    recipe = settings.recipe_for(
+        pair, beta, batch_size=batch_size, learning_rate=learning_rate, particles=particles, average=average
+    )
 
+    # The data. A run that began with no validation rows goes on with none.
+    may_hold_out = epochs is None and (saved is None or saved.settings["validation"] is not None)
+    given = Given(
+        data,
+        validation,
+        default_share=recipe.validation if may_hold_out else None,
+        groups=groups,
+        ordered=ordered,
+        sample_weight=sample_weight,
+        validation_weight=validation_weight,
+        batch_size=batch_size,
+        fanout=fanout,
+    )
     with seeded(CPU, seed):
-        weights = sample_weight, validation_weight
-        train, held_out = batches_for(pair, data, validation, weights, batch_size, fanout, device)
-        sample = train.sample()
-    if isinstance(train, Loaded) and rows_in(sample):
-        with screening.of_a_loader():
-            pair.screened(sample, training=True)
-    recipe, epochs = run_length(recipe, train, epochs, held_out is not None)
-    if patience is None:
-        patience = recipe.until_flat or max(10, math.ceil(recipe.patience * epochs))
-    elif not recipe.monitor or (held_out is None and not recipe.until_flat):
-        checks.unused("unless validation data chooses the epoch", patience=True)
+        rows = training_data(pair, given, place)
+    plan = settings.plan_for(recipe, rows, epochs, patience, seed)
 
-    pair.to(device)
-    pair.check_fit(recipe, *sample)
-    elbo, portion = objective_for(pair, recipe, beta, train, held_out, sample, class_weight)
-    groups = parameter_groups(pair, sample, recipe, encoder_learning_rate)
-    steps = epochs * len(train)
-    for policy in elbo._policies.values():
-        policy._plan(steps)
-    settings = {
-        **{name: value for name, value in vars(recipe).items() if name not in ("steps", "monitor")},
-        "batch_size": recipe.batch_size if rows_in(sample) else None,
-        "beta": {name: describe(policy) for name, policy in elbo._policies.items()},
-        "model": [describe(pair), [[*p.shape, str(p.dtype), p.requires_grad] for p in pair.parameters()]],
-        "epochs": epochs,
-        "patience": checks.count("patience", patience),
-        "seed": seed,
+    # The objective, and the parameters that it trains.
+    pair.to(place)
+    pair.check_fit(plan.recipe, *rows.sample)
+    require_labels(pair, rows.train, "training")
+    if rows.validation is not None:
+        require_labels(pair, rows.validation, "validation")
+    objective = Objective(pair, plan.recipe, rows.train, rows.sample, class_weight, processes)
+    warn_of_unused_beta(objective.elbo, beta)
+    for policy in objective.elbo.policies.values():
+        policy.plan(plan.steps)
+    encoder_rate = fine_tuning = None
+    if encoder_learning_rate is not None:
+        encoder_rate = learning_rates.given_rate(pair, encoder_learning_rate)
+    elif learning_rate is None:
+        encoder_rate = fine_tuning = _fine_tuning(pair, plan.recipe, saved)
+    parameter_groups = learning_rates.parameter_groups(pair, rows.sample, plan.recipe, encoder_rate)
+
+    # What a checkpoint, and every other process, must agree with.
+    described = settings.described(objective, plan, rows)
+    described |= {
         "encoder_learning_rate": encoder_learning_rate,
-        "class_weight": portion.by_class and portion.by_class[1].tolist(),
+        "fine_tuning": fine_tuning,
+        "bfloat16": bfloat16,
     }
     if folder is not None or processes.size > 1:
-        settings |= {"data": train.identity(), "validation": held_out and held_out.identity()}
-    processes.require_same(settings)
+        described |= rows.identity()
+    processes.require_same(described)
     if folder is not None:
-        loaders = [each.contents() if isinstance(each, Loaded) else None for each in (train, held_out)]
-        settings |= {"bfloat16": bfloat16, "data in the DataLoader": loaders}
-    if saved and folder:
-        saved.require(settings, folder)
-    if processes.rank:
-        folder, progress = None, False
-    if folder is not None:
+        described |= rows.contents()
+        if saved:
+            saved.require(described, folder)
         folder.mkdir(parents=True, exist_ok=True)
+
+    # Nothing can be refused from here on, so the pair may change.
     if not pair.trained:
-        with seeded(device, seed, 0), repeatable(deterministic):
+        with seeded(place, seed, 0), repeatable(deterministic):
             pair.redraw()
-            pair.adapt(*sample)
+            pair.adapt(*rows.sample)
     pair.trained = True
-    pair.input_spec, train.processes = spec_of(sample), processes
+    pair.fitted_rows = pair.fitted_rows.including(rows.all_in_memory)
+    pair.input_spec = spec_of(rows.sample)
+    rows.train.processes = processes
     processes.copy_first(pair)
 
-    mode = mode_for(pair, train, sample, steps, compile, replay)
-    run = Run(Trainer(pair, elbo, portion, recipe, steps, groups, mode, processes), train, held_out, settings)
+    mode = chosen_mode(pair, rows.sample, rows.keeps_shape, plan.steps, compile, replay)
+    trainer = Trainer(objective, rows, plan, parameter_groups, mode)
     if saved:
-        run.resume(saved)
+        trainer.state.restore(saved)
+    precision = modes.in_bfloat16(pair.guide) if bfloat16 else nullcontext()
     try:
-        precision = in_bfloat16(pair) if bfloat16 else nullcontext()
-        with pair.running(), torch.enable_grad(), precision, repeatable(deterministic):
-            run.go(progress, folder, callback)
-    except KeyboardInterrupt:
-        pass
+        with suppress(KeyboardInterrupt), precision, repeatable(deterministic):
+            for row in trainer.epochs(progress and processes.rank == 0):
+                if folder is not None and processes.rank == 0:
+                    trainer.state.to_checkpoint(described).write(folder)
+                if callback is not None:
+                    callback(dict(row))
+                    trainer.take_up_pair()
     finally:
-        kept = run.keep_best()
-    history = pd.DataFrame(run.rows)
-    with seeded(CPU, seed):
-        _remember(pair, sample, held_out)
-    history.attrs.update(seed=seed, kept_epoch=kept, stopped=run.finished() or "interrupted")
-    if not run.finished():
-        which = f"the best state, of epoch {kept}" if run.best else "its latest weights"
-        warnings.warn(
-            f"fit was interrupted after {len(history)} epochs; the pair holds {which}", stacklevel=2
-        )
-    elif run.trainer.step >= REVIEW_AFTER:
+        kept_epoch = trainer.finish()
+    return _concluded(trainer, rows, kept_epoch)
+
+
+def _saved_run(folder: Path | None, processes: Processes) -> Checkpoint | None:
+    """Return the checkpoint to resume from. The first process alone reads it."""
+    if folder is None:
+        return None
+    saved = processes.agreed(Checkpoint.read(folder) if processes.rank == 0 else None)
+    if saved:
+        saved.require_resumable(folder)
+    return saved
+
+
+def _seed(given: int | None, saved: Checkpoint | None, processes: Processes) -> int:
+    if given is not None:
+        return checks.count("seed", given, least=0)
+    if saved:
+        return saved.settings["seed"]
+    return processes.agreed(int(torch.randint(2**31, (), device="cpu")))
+
+
+def _fine_tuning(pair: Pair, recipe: Recipe, saved: Checkpoint | None) -> learning_rates.EncoderRate | None:
+    """The weights that decide this move, so a resumed run keeps what it began with."""
+    if saved is None:
+        return learning_rates.fine_tuning_rate(pair, recipe)
+    stored = saved.settings["fine_tuning"]
+    return None if stored is None else learning_rates.EncoderRate(*stored)
+
+
+def _concluded(trainer: Trainer, rows: TrainingData, kept_epoch: int) -> pd.DataFrame:
+    """Prepare ``novelty``, warn of what went wrong, and return the history."""
+    pair, state = trainer.pair, trainer.state
+    if pair.can_remember(rows.sample):
+        pair.remember(rows.sample, rows.validation_sample)
+    history = pd.DataFrame(state.history)
+    history.attrs.update(
+        seed=trainer.plan.seed, kept_epoch=kept_epoch, stopped=trainer.stopped() or "interrupted"
+    )
+    if rows.split is not None:
+        history.attrs["split"] = rows.split.reason
+
+    if not trainer.stopped():
+        held = f"the best state, of epoch {kept_epoch}" if state.best else "its latest weights"
+        warnings.warn(f"fit was interrupted after {len(history)} epochs; the pair holds {held}", stacklevel=3)
+    elif state.step >= REVIEW_AFTER:
+        kept = state.history[kept_epoch - 1]
+        _review_budget(pair, kept, trainer.objective.elbo.row_rates)
         with pair.evaluating():
-            _review(pair, run.rows[kept - 1], elbo._local, held_out.sample() if held_out else sample)
+            pair.review(kept, *rows.judged_sample)
     return history
 
 
-def _remember(pair: Pair, sample: Inputs, held_out: Batches | None) -> None:
-    if pair.can_remember(sample):
-        pair.remember(sample, held_out.sample() if held_out else None)
-
-
-def _review(pair: Pair, row: Mapping[str, float], rates: list[str], sample: Inputs) -> None:
-    if pair.max_rate is not None and len(rates) == 1:
-        rate = row.get("rate_without_dropout", row.get("rate", row.get(f"rate_{rates[0]}", 0.0)))
-        if pair.beta[rates[0]] > 0 and rate > 1.25 * pair.max_rate:
-            warnings.warn(
-                f"the rate ended at {rate:.3g} nats, over its budget of {pair.max_rate:g}; "
-                "train for longer, or leave beta to its default",
-                stacklevel=3,
-            )
-    pair.review(row, *sample)
+def _review_budget(pair: Pair, row: Row, rates: list[str]) -> None:
+    if pair.max_rate is None or len(rates) != 1:
+        return
+    (name,) = rates
+    rate = next(row[column] for column in ("rate_without_dropout", "rate", f"rate_{name}") if column in row)
+    if pair.beta[name] > 0 and rate > OVER_BUDGET * pair.max_rate:
+        warnings.warn(
+            f"the rate ended at {rate:.3g} nats, over its budget of {pair.max_rate:g}; "
+            "train for longer, or leave beta to its default",
+            stacklevel=4,
+        )

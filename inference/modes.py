@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,27 +26,31 @@ def start_training(pair: nn.Module) -> None:
         module.eval()
 
 
-def with_statistics(pair: nn.Module) -> list[nn.Module]:
+def batch_norms(pair: nn.Module) -> list[nn.Module]:
     """Return the layers that normalise by their batch."""
     return [each for each in pair.modules() if isinstance(each, _NormBase)]
 
 
-def has_dropout(guide: Any) -> bool:
-    """Whether a layer drops entries in training. PyG's layers, and ours on graphs, hold the chance itself."""
+def has_dropout(guide: object) -> bool:
+    """Whether a layer drops entries in training. PyG's layers, and ours on graphs, hold the probability."""
     modules = guide.modules() if isinstance(guide, nn.Module) else ()
-    chances = (m.p if isinstance(m, _DropoutNd) else getattr(m, "dropout", None) for m in modules)
-    return any(isinstance(chance, float) and chance > 0 for chance in chances)
+    probabilities = (m.p if isinstance(m, _DropoutNd) else getattr(m, "dropout", None) for m in modules)
+    return any(isinstance(each, float) and each > 0 for each in probabilities)
+
+
+def stacks_in(guide: object) -> list[nn.Sequential]:
+    """Return the stacks of layers that bfloat16 applies to."""
+    modules = guide.modules() if isinstance(guide, nn.Module) else ()
+    return [module for module in modules if isinstance(module, nn.Sequential)]
 
 
 @contextmanager
-def in_bfloat16(pair: Any) -> Iterator[None]:
+def in_bfloat16(guide: object) -> Iterator[None]:
     """Run the guide's stacks of layers in bfloat16. Their heads, and so every KL, stay in float32."""
-    stacks = [
-        module for module in getattr(pair.guide, "modules", list)() if isinstance(module, nn.Sequential)
-    ]
+    stacks = stacks_in(guide)
 
-    def lowered(forward: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
-        def run(x: Tensor) -> Any:
+    def lowered(forward: Callable[[Tensor], object]) -> Callable[[Tensor], object]:
+        def run(x: Tensor) -> object:
             with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
                 output = forward(x)
             return output.float() if isinstance(output, Tensor) else output

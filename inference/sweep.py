@@ -17,11 +17,10 @@ from tqdm import tqdm
 
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.inference.beta import reaching
-from pyro_ib.inference.elbo import BetaELBO
 from pyro_ib.inference.fit import fit
 from pyro_ib.inference.jobs import each_fit, job_count
-from pyro_ib.inference.portions import Portion
-from pyro_ib.inference.sources import split
+from pyro_ib.inference.objective import row_rates
+from pyro_ib.inference.splits import split_rows
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import rows_in, select
@@ -210,12 +209,7 @@ def _default_betas(pair: Pair, data: Any) -> dict[str, Any]:
     """Name the rates of the rows, which ``fit`` asks of a dict, unless the recipe does so itself."""
     if isinstance(default := pair.recipe.beta, Mapping):
         return {}
-    inputs, elbo = pair.checked(data), BetaELBO()
-    structure = pair.structure(inputs)
-    few = pair.on_device(inputs if structure.tied else select(inputs, slice(3)))
-    with pair.evaluating():
-        elbo._terms(pair.model, pair.guide, few, {}, Portion(structure))
-    return dict.fromkeys(elbo._local, 1.0 if default is None else default)
+    return dict.fromkeys(row_rates(pair, pair.checked(data)), 1.0 if default is None else default)
 
 
 def _split(pair: Pair, data: Any, validation: Any, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -229,8 +223,11 @@ def _split(pair: Pair, data: Any, validation: Any, options: dict[str, Any]) -> t
         return data, None
     if loader or validation is None:
         raise ValueError("a sweep needs validation data, or arrays and a share of them to hold out")
-    order = torch.randperm(rows_in(inputs), generator=torch.Generator().manual_seed(0), device="cpu")
+    split = split_rows(inputs, validation, seed=0)
     if options.get("sample_weight") is not None:
-        weights = checks.weights("sample_weight", options["sample_weight"], len(order), "row")
-        options["sample_weight"], options["validation_weight"] = split(weights, validation, order)
-    return split(inputs, validation, order)
+        weights = checks.weights("sample_weight", options["sample_weight"], rows_in(inputs), "row")
+        options["sample_weight"], options["validation_weight"] = (
+            weights[split.training],
+            weights[split.validation],
+        )
+    return select(inputs, split.training), select(inputs, split.validation)

@@ -149,8 +149,8 @@ CASES = {
         lambda: ib.MIB(4, 2, hidden=(8,)), lambda: (blobs()[0], blobs()[0][:, :2]), "z1", *UNLABELLED
     ),
     "mib-three": Case(
-        lambda: ib.MIB(4, 4, 4, hidden=(8,)),
-        lambda: tuple(blobs(seed=n)[0] for n in range(3)),
+        lambda: ib.MIB(4, 3, 2, hidden=(8,)),
+        lambda: tuple(blobs(seed=n)[0][:, : 4 - n] for n in range(3)),
         "z1",
         *UNLABELLED,
     ),

@@ -16,7 +16,7 @@ from torch import nn
 from torch_geometric.data import Batch
 
 import pyro_ib as ib
-from pyro_ib.inference import defaults
+from pyro_ib.inference import replay
 from pyro_ib.utils import precision
 from pyro_ib.utils.inputs import moved
 from tests import stand_in
@@ -102,13 +102,13 @@ def calls(name, pair, inputs):
         "doubted_edges",
         "feature_information",
     ):
-        if hasattr(pair, call) and (inputs or call != "posterior"):
+        if hasattr(pair, call) and (pair.predicts or call != "predict") and (inputs or call != "posterior"):
             yield call, lambda call=call: getattr(pair, call)(*first)
     if name.startswith("dgi"):
         yield "encode, smoothed", lambda: pair.encode(*first, 2, restart=0.2, whiten=True)
     if coded:
         yield "rates", lambda: pair.rates(inputs if name.startswith("mib") else inputs[0], 2)
-        yield "bounds", lambda: pair.bounds(*(inputs if name.startswith("mib") else inputs[:2]))
+        yield "bounds", lambda: pair.bounds(*([inputs] if name.startswith("mib") else inputs[:2]))
         yield "plot_codes", lambda: ib.plots.plot_codes(pair, data)
     if inputs and not on_graph:
         yield "novelty", lambda: pair.novelty(inputs[0])
@@ -153,7 +153,7 @@ def waits_grow_with_epochs_alone(pair, data, replayed=False):
     counts = []
     for batch_size in (60, 30 if len(pair.checked(data)[0]) == 60 else 6):
         seen = []
-        with mock.patch.object(defaults, "WORTH_RECORDING", 0 if replayed else 400):
+        with mock.patch.object(replay, "WORTH_RECORDING", 0 if replayed else 400):
             fit(
                 pair,
                 data,

@@ -108,6 +108,7 @@ def checkpointed(name, folder, stop=None):
             raise SystemExit
 
     build, data = PAIRS[name]
+    torch.manual_seed(0)  # fit does not draw the first weights of a user's modules.
     pair = build()
     with contextlib.suppress(SystemExit):
         return pair, fit(pair, data, epochs=4, checkpoint=folder, callback=callback)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from pyro_ib.inference.distributed import own_card
+from pyro_ib.inference.distributed import own_gpu, require_own_gpus
 
 
 def python(*arguments):
@@ -38,9 +38,15 @@ def test_the_stand_in_refuses_what_a_gpu_would(misuse, message):
 
 
 @pytest.mark.parametrize(
-    ("device", "named", "card"),
+    ("device", "named", "gpu"),
     [("cuda:0", False, 2), ("cuda", True, 2), ("cuda:0", True, 0), ("cuda:1", False, 1)],
 )
-def test_each_rank_takes_its_own_card_unless_one_was_chosen(device, named, card, monkeypatch):
+def test_each_rank_takes_its_own_gpu_unless_one_was_chosen(device, named, gpu, monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "2")
-    assert own_card(torch.device(device), named, 4) == torch.device("cuda", card)
+    assert own_gpu(torch.device(device), named, 4) == torch.device("cuda", gpu)
+
+
+def test_two_ranks_on_one_gpu_are_named():
+    require_own_gpus(["left a", "left b", "right a"])
+    with pytest.raises(ValueError, match="ranks 0 and 2 share a GPU, which NCCL refuses"):
+        require_own_gpus(["left a", "left b", "left a"])

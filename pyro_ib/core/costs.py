@@ -7,7 +7,7 @@ from pyro.distributions.util import scale_and_mask
 from torch import Tensor
 
 from pyro_ib.core.enumeration import marginals
-from pyro_ib.core.sites import Site, enumerated, is_point
+from pyro_ib.core.sites import Site, enumerated, is_factor, is_point
 from pyro_ib.information.bounds import divergence
 from pyro_ib.utils import checks
 
@@ -43,13 +43,13 @@ def rates(
     exact = exact and [name for name in model if name in guide] == [name for name in guide if name in model]
     joint = _joint_names(guide)
     for name, site in guide.items():
-        if site["is_observed"]:
+        if site["is_observed"] and not is_factor(site):
             raise ValueError(
-                f"the guide observes {name!r}; observations and factors belong in the model, "
+                f"the guide observes {name!r}; observations belong in the model, "
                 "so in place of a guide that runs the model, such as AutoNormalMessenger, take AutoNormal"
             )
         owner, rate = joint.get(name, (name, name))
-        rate, law, value = site["infer"].get("rate", rate), site["fn"], site["value"]
+        rate, posterior, value = site["infer"].get("rate", rate), site["fn"], site["value"]
         if name not in model and site["infer"].get("is_auxiliary"):
             yield Cost(owner, rate, _log_q(site), site)
             continue
@@ -65,7 +65,7 @@ def rates(
         else:
             # Pyro's KL from a point leaves out the Jacobian that an AutoGuide puts there.
             if exact and not is_point(site):
-                values = divergence(law, prior["fn"], value)
+                values = divergence(posterior, prior["fn"], value)
             else:
                 values = _log_q(site) - prior["fn"].log_prob(value)
             yield Cost(name, rate, values, prior if site["mask"] is None else {**prior, "mask": site["mask"]})

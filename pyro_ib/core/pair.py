@@ -10,6 +10,7 @@ from functools import partial
 from numbers import Number
 from typing import Any, Self
 
+import pandas as pd
 import pyro
 import torch
 from pyro.distributions import TorchDistribution, TransformedDistribution
@@ -29,6 +30,7 @@ from pyro_ib.core.program import Program, announce
 from pyro_ib.core.recipe import ParameterGroup, Recipe
 from pyro_ib.core.structure import PyroProgram, Structure, StructureReader
 from pyro_ib.information.bounds import Bounds
+from pyro_ib.information.fitted_rows import FittedRows
 from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable
@@ -36,6 +38,7 @@ from pyro_ib.utils.inputs import Inputs, InputSpec, Sampler, mapped, moved, rows
 from pyro_ib.utils.modules import evaluated
 from pyro_ib.utils.rng import seeded
 from pyro_ib.utils.screening import aligned
+from pyro_ib.utils.sparse import SparseTable
 from pyro_ib.utils.threads import alone
 
 ENCODE_DRAWS = 256
@@ -150,6 +153,10 @@ class Pair(Buildable):
         """The names of the columns that the pair was fitted to, for each argument that was a DataFrame."""
         self.novelty_reference: Usual | None = None
         """What the training rows are like."""
+        self.fitted_rows = FittedRows()
+        """Recognises the data that the pair was trained on, without holding a row of it."""
+        self.history: pd.DataFrame | None = None
+        """The epochs of the run, for a pair that ``load`` took from a checkpoint."""
         self._trained = False
         self._input_spec: InputSpec | None = None
         self._initial_weights: InitialWeights | None = None
@@ -330,7 +337,9 @@ class Pair(Buildable):
         """Return the ``novelty`` of inputs that are checked already."""
         if self.novelty_reference is None:
             raise ValueError(f"novelty needs ib.fit, or pair.remember(training rows), first; {NOVELTY_NEEDS}")
-        return self.novelty_reference.novelty(self.novelty_features(inputs)).to(self.like)
+        starts = range(0, rows_in(inputs), REMEMBERED)
+        parts = (self.novelty_features(select(inputs, slice(start, start + REMEMBERED))) for start in starts)
+        return torch.cat([self.novelty_reference.novelty(part) for part in parts]).to(self.like)
 
     def remember(self, data: Any, validation: Any = None) -> None:
         """Take note of what usual rows are like, so that ``novelty`` has something to compare with.
@@ -357,7 +366,7 @@ class Pair(Buildable):
 
     def novelty_features(self, inputs: Inputs) -> Traits:
         """Return what ``novelty`` looks at: the rows, their codes, and their classes' probabilities."""
-        x = inputs[0]
+        x = inputs[0].to(self.device) if isinstance(inputs[0], SparseTable) else inputs[0]
         rows = x.to_dense() if isinstance(x, Tensor) and x.is_floating_point() else None
         with self.evaluating():
             first = self.first_batch(self.completed(inputs, Pass.encoded))
@@ -540,7 +549,10 @@ class Pair(Buildable):
         return data
 
     def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
-        """Hook: return a graph with the labels of ``nodes``, by default those of its validation nodes."""
+        """Hook: return a graph with the labels of ``nodes``, by default those of its validation nodes.
+
+        That is ``()`` if the graph names none, and ``None`` for a pair whose data never does.
+        """
         return None
 
     def sampler(

@@ -31,6 +31,7 @@ from pyro_ib.core.sites import (
     sized,
 )
 from pyro_ib.core.structure import Structure
+from pyro_ib.information.fitted_rows import FittedRows
 from pyro_ib.utils.inputs import Inputs, rows_in
 
 CHAINS = "identifiable"
@@ -51,6 +52,7 @@ class Traceable(Protocol):
     code: str | None
     target: str | None
     vectorize: bool
+    fitted_rows: FittedRows
 
     @property
     def device(self) -> torch.device: ...
@@ -190,7 +192,8 @@ class Pass:
 
     def _is_target(self, site: Site) -> bool:
         latent = site["name"] in self.guide or enumerated(site)
-        return not (latent or is_factor(site) or site["infer"].get("hidden"))
+        # poutine.reparam leaves the site that it rewrites as an observed point.
+        return not (latent or is_factor(site) or is_point(site) or site["infer"].get("hidden"))
 
     @property
     def target(self) -> Site | None:
@@ -328,7 +331,7 @@ class Pass:
         found = []
         for cost in costs.rates(model, self.guide, summed, exact):
             site = cost.site
-            if site["infer"].get("hidden"):
+            if site["infer"].get("hidden") or is_factor(site):  # A penalty is no part of a row's rate.
                 continue
             if self.structure.frame(site):
                 scale = 1.0 if isinstance(site["scale"], Tensor) else site["scale"]

@@ -11,6 +11,7 @@ from pyro_ib.core.draws import Draws
 from pyro_ib.core.passes import Pass, Traceable, Variable
 from pyro_ib.core.sites import base
 from pyro_ib.utils.inputs import Inputs, rows_in
+from pyro_ib.utils.modules import differentiable_rnns
 
 
 class Predictor(nn.Module):
@@ -40,7 +41,8 @@ class Predictor(nn.Module):
             shared=True,
             blind=True,
         )
-        with self.pair.evaluating(self.seed, gradients=torch.is_grad_enabled()):
+        gradients = torch.is_grad_enabled()
+        with self.pair.evaluating(self.seed, gradients=gradients), differentiable_rnns(self):
             passes = list(source)
             logs = [_log_probabilities(run) for run in passes]
             if all(logs):

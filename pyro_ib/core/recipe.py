@@ -41,6 +41,8 @@ class Recipe:
         wait_for_beta: Whether an epoch can be the best only once β has reached its final value.
         validations: If given, validation and ``path_point`` run at most this often in a fit, in place of
             ``validate_every``.
+        validation: The share of the rows that ``fit`` holds out to choose the epoch, if it is given arrays
+            with neither ``epochs`` nor ``validation``, and that share is at least 10 rows.
 
     Example:
         >>> from dataclasses import replace
@@ -65,6 +67,7 @@ class Recipe:
     validate_every: int = 1
     wait_for_beta: bool = True
     validations: int | None = None
+    validation: float | None = None
 
     def __post_init__(self) -> None:
         ends = self.epochs if isinstance(self.epochs, tuple | list) else [self.epochs] * 2
@@ -77,6 +80,8 @@ class Recipe:
         }
         for name in ("batch_size", "particles", "until_flat", "validate_every", "validations"):
             checked[name] = None if getattr(self, name) is None else checks.count(name, getattr(self, name))
+        if self.validation is not None:
+            checks.number("validation", self.validation, positive=True, below=1)
         vars(self).update(checked)
 
     def length(self, batches: int) -> int:

@@ -95,11 +95,11 @@ def sized(frame: Frame) -> Frame:
     return frame
 
 
-def base(law: Any) -> Any:
-    """Return a law without its masks and its declared event dimensions."""
-    while isinstance(law, Independent | MaskedDistribution):
-        law = law.base_dist
-    return law
+def base(distribution: Any) -> Any:
+    """Return a distribution without its masks and its declared event dimensions."""
+    while isinstance(distribution, Independent | MaskedDistribution):
+        distribution = distribution.base_dist
+    return distribution
 
 
 def is_point(site: Site) -> bool:
@@ -116,12 +116,16 @@ def enumerated(site: Site) -> bool:
 
 
 def known(site: Site) -> Tensor:
-    """Return which entries of an observed site's value count, by the masks of the site and of its law."""
-    law, mask, events = site["fn"], site["mask"], site["fn"].event_dim
+    """Return which entries of an observed site's value count, by its mask and its distribution's."""
+    distribution, mask, events = site["fn"], site["mask"], site["fn"].event_dim
     masks = [] if mask is None else [(mask, events)]
-    while isinstance(law, Independent | MaskedDistribution):
-        masks += [(law._mask, law.event_dim)] if isinstance(law, MaskedDistribution) else []
-        law = law.base_dist
+    while isinstance(distribution, Independent | MaskedDistribution):
+        masks += (
+            [(distribution._mask, distribution.event_dim)]
+            if isinstance(distribution, MaskedDistribution)
+            else []
+        )
+        distribution = distribution.base_dist
     found = torch.ones_like(site["value"], dtype=torch.bool)
     for mask, events in masks:
         found = found & (mask[(..., *[None] * events)] if isinstance(mask, Tensor) else mask)

@@ -282,7 +282,7 @@ def loss_terms(pair: Discriminator, real: Any, generated: Any) -> Terms:
     with pyro.validation_enabled(False):
         terms = elbo.terms(pair.model, pair.guide, x, y)
     if torch.is_grad_enabled():
-        elbo._advance(terms)
+        elbo.advance(terms)
     return terms
 
 

@@ -12,30 +12,37 @@ import pkgutil
 import re
 import warnings
 from base64 import b64decode, b64encode
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from pyro_ib import methods, storage
 from pyro_ib.core.autoguides import unbuilt
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.core.recipe import Recipe
 from pyro_ib.inference.beta import Anneal
+from pyro_ib.inference.checkpoint import Checkpoint
+from pyro_ib.inference.state import WeightAverage
+from pyro_ib.information.fitted_rows import FittedRows
 from pyro_ib.information.novelty import Usual
-from pyro_ib.storage.format1.pairs import upgraded
+from pyro_ib.storage.format1.pairs import MANIFEST_DEFAULTS, upgraded
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable, describe
 from pyro_ib.utils.files import pack, write_atomically
-from pyro_ib.utils.inputs import constants
+from pyro_ib.utils.inputs import InputSpec, constants
 from pyro_ib.utils.rng import seeded
 from pyro_ib.version import __version__
 
 FORMAT = 2
 MANIFEST = "model.json"
+LONGEST_REASON = 300
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
@@ -92,6 +99,7 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
         "trained": pair.trained,
         "inputs": pair.input_spec,
         "columns": pair.column_names,
+        "fitted_rows": pair.fitted_rows.as_json(),
         "dtype": dtype,
         "beta": pair.beta,
         "weights_sha256": checksum,
@@ -108,8 +116,11 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
 def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **modules: Any) -> Any:
     """Build the pair that ``save`` wrote to a folder.
 
+    The folder of a checkpoint opens too, as the pair that its run had reached. ``pair.history`` then holds
+    the epochs so far.
+
     Args:
-        folder: The folder that was given to ``save``.
+        folder: The folder that was given to ``save``, or to ``fit`` as its ``checkpoint``.
         device: Where to put the pair, such as ``"cpu"`` or ``"cuda"``.
         **modules: A new instance of each module of your own that the pair was built with, under the same
             argument name, as in ``load(folder, encoder=MyEncoder())``. It gets the saved weights. A ``Pair``
@@ -134,50 +145,129 @@ def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu", **m
         True
     """
     folder, device = Path(folder), checks.device(device)
-    manifest = _read_manifest(folder)
+    if (folder / MANIFEST).exists() or not (checkpoint := Checkpoint.read(folder)):
+        saved = _saved_model(folder)
+    else:
+        saved = _model_in(checkpoint)
+    _require_modules(saved.description, modules)
     try:
-        subclass = "user_module" in manifest["pair"]
-        arguments = {"pair": manifest["pair"]} if subclass else manifest["pair"]["arguments"]
-        own = {
-            k: v["user_module"] for k, v in arguments.items() if isinstance(v, dict) and "user_module" in v
-        }
-        checksum, dtype, beta = manifest["weights_sha256"], DTYPES[manifest["dtype"]], dict(manifest["beta"])
-        path = _weights_file(folder, checksum)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise _damaged(folder, f"{MANIFEST} has a missing or wrong entry ({error})") from error
-    if own.keys() != modules.keys():
-        call = "".join(f", {name}={kind}(...)" for name, kind in own.items())
-        raise ValueError(f"this model has {len(own)} modules of your own, so call load(folder{call})")
-    if not path.is_file():
-        raise _damaged(folder, f"its weights file {path.name} is missing")
-    if hashlib.sha256(path.read_bytes()).hexdigest() != checksum:
-        raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
-    try:
-        description, tensors = manifest["pair"], safetensors.torch.load_file(path)
-        if manifest["format_version"] == 1:
-            description, tensors = upgraded(description, tensors)
-        with (
-            seeded(torch.device("cpu"), 0),
-            warnings.catch_warnings(action="ignore", category=checks.IgnoredArgumentWarning),
-        ):
-            pair = (modules["pair"] if subclass else _build(description, modules)).to(dtype)
-        require_pair(pair)
-        pair.input_spec = manifest.get("inputs")
-        pair.column_names = {int(place): list(names) for place, names in manifest.get("columns", {}).items()}
-        if unbuilt(pair) and pair.input_spec is not None:
-            pair.structure(constants(pair.input_spec, fill=0))
-        pair.load_state_dict(tensors)
-        with safetensors.safe_open(path, "pt") as file:
-            if usual := (file.metadata() or {}).get("usual"):
-                pair.novelty_reference = Usual(safetensors.torch.load(b64decode(usual)))
+        pair = _rebuilt(saved, modules)
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:300]
+        reason = " ".join(str(error).split())[:LONGEST_REASON]
         if modules:
             raise ValueError(f"the modules given do not fit the model saved in {folder}: {reason}") from error
         raise _damaged(folder, f"{MANIFEST} does not describe its weights ({reason})") from error
-    pair.beta, pair._initial_weights = beta, None
-    pair.trained = bool(manifest.get("trained", True))
     return pair.to(device).eval()
+
+
+@dataclass(frozen=True)
+class _Saved:
+    """A pair as a file holds it, in today's format."""
+
+    description: dict[str, Any]
+    tensors: dict[str, Tensor]
+    dtype: torch.dtype
+    trained: bool
+    beta: dict[str, float]
+    input_spec: InputSpec | None
+    column_names: dict[str, list[Any]]
+    fitted_rows: list[dict[str, object]]
+    novelty: dict[str, Tensor] | None = None
+    history: list[dict[str, float]] | None = None
+    average: dict[str, Tensor] | None = None
+
+
+def _saved_model(folder: Path) -> _Saved:
+    manifest = _read_manifest(folder)
+    try:
+        path = _weights_file(folder, manifest["weights_sha256"])
+        dtype, beta = DTYPES[manifest["dtype"]], dict(manifest["beta"])
+        description = dict(manifest["pair"])
+        if "user_module" not in description:
+            description["arguments"] = dict(description["arguments"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise _damaged(folder, f"{MANIFEST} has a missing or wrong entry ({error})") from error
+    if not path.is_file():
+        raise _damaged(folder, f"its weights file {path.name} is missing")
+    if hashlib.sha256(path.read_bytes()).hexdigest() != manifest["weights_sha256"]:
+        raise _damaged(folder, f"its weights file {path.name} does not match its checksum")
+
+    tensors = safetensors.torch.load_file(path)
+    with safetensors.safe_open(path, "pt") as file:
+        novelty = (file.metadata() or {}).get("usual")
+    if manifest["format_version"] == 1:
+        manifest = MANIFEST_DEFAULTS | manifest
+        description, tensors = upgraded(description, tensors)
+    return _Saved(
+        description,
+        tensors,
+        dtype,
+        trained=bool(manifest.get("trained")),
+        beta=beta,
+        input_spec=manifest.get("inputs"),
+        column_names=manifest.get("columns") or {},
+        fitted_rows=manifest.get("fitted_rows") or [],
+        novelty=safetensors.torch.load(b64decode(novelty)) if novelty else None,
+    )
+
+
+def _model_in(checkpoint: Checkpoint) -> _Saved:
+    """Return the pair as ``fit`` would have left it, had the run ended at the checkpoint."""
+    progress, sections = checkpoint.progress, checkpoint.sections
+    best = progress["best"]
+    tensors = sections["best" if best else "pair"]
+    doubles = all(each.dtype != torch.float32 for each in tensors.values())
+    return _Saved(
+        checkpoint.settings["pair"],
+        tensors,
+        torch.float64 if doubles else torch.float32,
+        trained=True,
+        beta=best[2] if best else progress["beta"],
+        input_spec=progress["inputs"],
+        column_names=progress["columns"],
+        fitted_rows=progress["fitted_rows"],
+        history=progress["rows"],
+        average=None if best else sections["average"],
+    )
+
+
+def _require_modules(description: dict[str, Any], modules: dict[str, Any]) -> None:
+    """Raise unless the user has passed exactly the modules whose code the file cannot hold."""
+    arguments = {"pair": description} if "user_module" in description else description["arguments"]
+    own = {
+        name: value["user_module"]
+        for name, value in arguments.items()
+        if isinstance(value, dict) and "user_module" in value
+    }
+    if own.keys() != modules.keys():
+        call = "".join(f", {name}={kind}(...)" for name, kind in own.items())
+        raise ValueError(f"this model has {len(own)} modules of your own, so call load(folder{call})")
+
+
+def _rebuilt(saved: _Saved, modules: dict[str, Any]) -> Pair:
+    quiet = warnings.catch_warnings(action="ignore", category=checks.IgnoredArgumentWarning)
+    with seeded(torch.device("cpu"), 0), quiet:
+        subclass = "user_module" in saved.description
+        pair = modules["pair"] if subclass else _build(saved.description, modules)
+    require_pair(pair)
+    pair.to(saved.dtype)
+    pair.input_spec = saved.input_spec
+    pair.column_names = {int(place): list(names) for place, names in saved.column_names.items()}
+    if unbuilt(pair) and saved.input_spec is not None:
+        pair.structure(constants(saved.input_spec))
+    pair.load_state_dict(saved.tensors)
+    if saved.average:
+        average = WeightAverage(pair, memory=1)
+        average.load_state_dict(saved.average)
+        average.apply()
+    pair.trained = saved.trained
+    pair.beta = saved.beta
+    pair.fitted_rows = FittedRows.from_json(saved.fitted_rows)
+    if saved.novelty is not None:
+        pair.novelty_reference = Usual(saved.novelty)
+    if saved.history is not None:
+        pair.history = pd.DataFrame(saved.history)
+    return pair
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 
 
@@ -22,3 +23,15 @@ def evaluated(*modules: nn.Module) -> Iterator[None]:
 def own_tensors(module: nn.Module) -> list[Tensor]:
     """Return the parameters and buffers that belong to the module itself, and not to one inside it."""
     return [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+
+
+@contextmanager
+def differentiable_rnns(module: nn.Module) -> Iterator[None]:
+    """Switch cuDNN off if it would refuse the backward pass, as it does for an RNN in evaluation mode."""
+    before = torch.backends.cudnn.enabled
+    if any(isinstance(layer, nn.RNNBase) and not layer.training for layer in module.modules()):
+        torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before

@@ -9,18 +9,45 @@ import torch
 
 from pyro_ib.utils.threads import alone
 
+OWN_STREAM = ("cuda", "mps")
+
 
 @contextmanager
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
     """Draw, on the CPU and on ``device``, from the stream that ``key`` names."""
     seed = int(np.random.SeedSequence(key, spawn_key=[len(key)]).generate_state(1)[0])
-    gpus = [device] if device.type == "cuda" else []
-    with alone(), torch.random.fork_rng(gpus):
+    with alone(), rewound(device, stream_state(device)):
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
+        if device.type == "cuda":
+            with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
         yield
+
+
+def stream_state(device: torch.device) -> list[torch.Tensor]:
+    """Return where the CPU's random stream stands, and then that of ``device`` if it has its own."""
+    if device.type in OWN_STREAM:
+        return [torch.get_rng_state(), torch.get_device_module(device).get_rng_state(device)]
+    return [torch.get_rng_state()]
+
+
+@contextmanager
+def rewound(device: torch.device, state: list[torch.Tensor]) -> Iterator[None]:
+    """Draw from a ``stream_state`` for a while, and then put the streams back where they were."""
+    before = stream_state(device)
+    try:
+        _set_streams(device, state)
+        yield
+    finally:
+        _set_streams(device, before)
+
+
+def _set_streams(device: torch.device, state: list[torch.Tensor]) -> None:
+    torch.set_rng_state(state[0])
+    if device.type in OWN_STREAM:
+        torch.get_device_module(device).set_rng_state(state[1], device)
 
 
 @contextmanager

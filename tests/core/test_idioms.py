@@ -225,7 +225,7 @@ def test_a_recorded_step_with_global_latents_is_the_plain_one():
     histories = []
     for compile in (False, True):
         torch.manual_seed(0)
-        with mock.patch("pyro_ib.inference.gradients._compiled", lambda graph, _: graph.forward):
+        with mock.patch("pyro_ib.inference.replay._compiled", lambda graph, _: graph.forward):
             histories.append(fit(regression(), grouped(), epochs=3, batch_size=10, compile=compile))
     torch.testing.assert_close(*(torch.tensor(each.to_numpy()) for each in histories), rtol=1e-4, atol=1e-5)
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from pyro_ib.inference import gradients as steps
+from pyro_ib.inference import replay as steps
 from tests.cases import (
     ALL,
     CASES,
@@ -24,8 +24,14 @@ from tests.cases import (
 
 @pytest.mark.parametrize("name", ["vib", "dgi"])
 def test_the_comparison_notices_a_scaled_gradient(name, monkeypatch):
-    monkeypatch.setattr(steps, "_compiled", lambda graph, _: graph.forward)
-    monkeypatch.setattr(steps, "_laid_out", lambda gradient, _: 5 * gradient.contiguous())
+    def scaled(graph, _):
+        def run(*given):
+            *rest, last = graph.forward(*given)
+            return [*rest, 5 * last]
+
+        return run
+
+    monkeypatch.setattr(steps, "_compiled", scaled)
     with pytest.raises(AssertionError, match="not close"), warnings.catch_warnings(action="ignore"):
         both_ways(ALL[name], compile=True)
 
@@ -49,8 +55,8 @@ def test_a_compiled_step_is_the_plain_one(case):
 
 
 def test_a_long_fit_is_replayed_unless_told_not_to(monkeypatch):
-    recorded, original = [], steps.replayer
-    monkeypatch.setattr(steps, "replayer", lambda *given: recorded.append(1) or original(*given))
+    recorded, original = [], steps.Recording
+    monkeypatch.setattr(steps, "Recording", lambda *given: recorded.append(1) or original(*given))
     for options, count in (({"epochs": 19}, 0), ({"epochs": 20, "replay": False}, 0), ({"epochs": 20}, 1)):
         fit(small_vib(), blobs(), batch_size=3, **options)
         assert len(recorded) == count

@@ -115,7 +115,7 @@ CHANGES = [
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_a_callback_changes_reaches_a_replayed_step(change, monkeypatch):
     def run(worth, change):
-        monkeypatch.setattr("pyro_ib.inference.defaults.WORTH_RECORDING", worth)
+        monkeypatch.setattr("pyro_ib.inference.replay.WORTH_RECORDING", worth)
         torch.manual_seed(0)
         pair = small_vib(dropout=0.1)
         pair.model.requires_grad_(change is not CHANGES[3])

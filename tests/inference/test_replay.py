@@ -9,29 +9,38 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from pyro import distributions as dist
 from pyro import set_rng_seed
 from pyro.infer.autoguide import AutoNormal
 from pyro.nn import PyroModule, PyroSample
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import pyro_ib as ib
-from pyro_ib.inference import capture, defaults, recording, writers
-from pyro_ib.inference.adam import Adam
-from pyro_ib.inference.tape import Tape
-from tests.cases import ALL, Case, assert_same_state, blobs, both_ways, ceb, fit, small_vib, snapshot
+from pyro_ib.inference import capture, recording, replay
+from tests.cases import (
+    ALL,
+    Case,
+    blobs,
+    both_ways,
+    ceb,
+    fit,
+    one_line_error,
+    small_vib,
+    snapshot,
+)
 
 
 @pytest.fixture
 def replays(monkeypatch):
     """Let the shortest run be recorded, and count the replays of a pair's step."""
-    counted, call = [], Tape.__call__
-    monkeypatch.setattr(defaults, "WORTH_RECORDING", 0)
-    monkeypatch.setattr(
-        Tape, "__call__", lambda tape, *x: counted.extend([1] * bool(x[0].ndim)) or call(tape, *x)
-    )
+    counted = []
+
+    def counting(_, recorded):
+        return lambda *tensors: counted.append(1) or recorded.graph.forward(*tensors)
+
+    monkeypatch.setattr(replay, "WORTH_RECORDING", 0)
+    monkeypatch.setattr(replay.Replayed, "_runner", counting)
     return counted
 
 
@@ -65,19 +74,20 @@ TABLES = {
 @pytest.mark.parametrize("name", TABLES)
 def test_a_replayed_fit_is_the_plain_one(name, replays):
     both_ways(TABLES[name], replay=True)
-    assert len(replays) >= 24
+    assert len(replays) >= 23
 
 
 def test_global_latents_under_an_autoguide_are_replayed(replays):
     (x, _), states = blobs(), []
-    for replay in (True, False):
+    for asked in (True, False):
         torch.manual_seed(0)
-        fit(pair := regression(), (x, x[:, 0]), epochs=8, batch_size=20, replay=replay)
+        fit(pair := regression(), (x, x[:, 0]), epochs=8, batch_size=20, replay=asked)
         states.append(snapshot(pair))
     torch.testing.assert_close(*states)
-    assert len(replays) == 24
+    assert len(replays) == 22
 
 
+TALLY = torch.zeros(())
 STEPS, CLOCK, NOISE = [0], itertools.count(), np.random.default_rng(0)
 
 
@@ -171,12 +181,12 @@ def test_a_replay_ends_when_a_callback_changes_a_module(replays):
                 layer.p = 0.5
 
     states = []
-    for replay in (None, False):
+    for asked in (None, False):
         pair = small_vib(dropout=0.1)
-        fit(pair, blobs(), epochs=8, replay=replay, callback=raise_dropout)
+        fit(pair, blobs(), epochs=8, replay=asked, callback=raise_dropout)
         states.append(snapshot(pair))
     torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
-    assert len(replays) == 4
+    assert len(replays) == 2
 
 
 def test_reading_a_buffer_is_an_error_once_a_replay_is_asked_for():
@@ -195,112 +205,121 @@ def test_recording_does_not_move_what_a_step_writes_into(replays):
             return super().forward(x)
 
     fit(small_vib(encoder=(encoder := Counting())), blobs(), epochs=5, replay=True)
-    assert (encoder.steps.item(), len(replays)) == (5, 5)
+    assert (encoder.steps.item(), len(replays)) == (5, 3)
 
 
-def test_a_tape_that_disagrees_with_its_graph_is_not_used(replays, monkeypatch):
-    monkeypatch.setitem(writers.ARITHMETIC, torch.ops.aten.neg, np.abs)
-    both_ways(ALL["vib"], replay=True)
-    assert len(replays) == 2, "one check for each size of batch"
+class Checkpointed(nn.Linear):
+    def forward(self, x):
+        return checkpoint(lambda h: nn.functional.dropout(h).tanh(), super().forward(x), use_reentrant=False)
 
 
-OPERATIONS = [
-    lambda a, b: a + b,
-    lambda a, b: a - b.sum(),
-    lambda a, b: 1 - a * 1 + 0,
-    lambda a, b: a**2 / (b.abs() + 1),
-    lambda a, b: a.T.contiguous() @ b,
-    lambda a, b: a.clone().add_(b).relu_(),
-    lambda a, b: torch.zeros_like(a).index_add_(0, torch.tensor([1, 1, 0]), b),
-    lambda a, b: a.where(b > 0, 2.0),
-    lambda a, b: (a > 0).float() * (b <= 0.5),
-    lambda a, b: torch.cat([a[:1], b[1:]]),
-    lambda a, b: torch.stack([a[0], b[1], a[2]], -1),
-    lambda a, b: a.sort(0).values + b.max(1, keepdim=True).values,
-    lambda a, b: a + torch.randn_like(b) - torch.randn_like(b),
-    lambda a, b: a / (b > 0).sum().clamp(min=1),
-    lambda a, b: torch.add(a, b, alpha=3).tanh(),
-    lambda a, b: (a.double() * b).float(),
-    lambda a, b: b[0].expand(3, 3) * 1,
-]
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (
+            lambda: encoder_with(lambda _, x: x + torch.tensor([x[0, 0]])),
+            "reads a tensor's values with tensor",
+        ),
+        (lambda: encoder_with(lambda _, x: x + len(x[x > 0])), "values decide a shape"),
+        (lambda: small_vib(encoder=Checkpointed(4, 4)), "its replay gives other results"),
+    ],
+)
+def test_what_a_recording_cannot_hold_is_refused(build, cause):
+    with one_line_error(cause):
+        fit(build(), blobs(), epochs=3, replay=True)
 
 
-@given(st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 99), st.integers(0, 99)), max_size=12))
-def test_a_tape_computes_what_its_function_does_on_other_inputs(program):
-    owner = nn.Linear(3, 3).requires_grad_(False)
+def with_gradient_hook():
+    def halve(parameter):
+        parameter.grad[::2] = 0
 
-    def function(x):
-        values = [x, owner.weight, torch.ones(3, 3)]
-        for operation, first, second in program:
-            values.append(operation(values[first % len(values)], values[second % len(values)]).sin())
-        return [values[-1], values[len(values) // 2]]
-
-    tape = Tape(recording.recorded(function, [torch.rand(3, 3)], owner), [torch.rand(3, 3)])
-    for seed in range(3):
-        x, results = torch.randn(3, 3), []
-        owner.weight.normal_()
-        for run in (tape, function):
-            torch.manual_seed(seed)
-            results.append(run(x))
-        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+    encoder = nn.Linear(4, 4)
+    encoder.weight.register_post_accumulate_grad_hook(halve)
+    return small_vib(encoder=encoder)
 
 
-@pytest.mark.parametrize("extra", [{}, {"weight_decay": 0.1, "amsgrad": True}, {"betas": (0.0, 0.9)}])
-def test_our_adam_is_torchs(extra):
-    def steps(make):
+class Annealed(ib.VIB):
+    def anneal(self, progress):
+        self.guide.encoder.body[1].negative_slope = progress
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: small_vib(encoder=nn.Sequential(nn.Linear(4, 4), nn.RReLU())),
+        lambda: encoder_with(
+            lambda self, x: x * counts_in_an_attribute(self, 1 + self.count * self.training)
+        ),
+        lambda: Annealed(4, 3, encoder=nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU())),
+        with_gradient_hook,
+    ],
+    ids=["RReLU", "a counter", "anneal", "a gradient hook"],
+)
+def test_a_users_code_trains_alike_when_a_replay_is_asked_for(build):
+    states = []
+    for asked in (True, False):
         torch.manual_seed(0)
-        layers = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2).double()])
-        adam = make([{"params": list(layers.parameters()), "lr": 0.1, **extra}])
-        for step in range(6):
-            adam.zero_grad()
-            for layer in layers[: 1 + step % 2]:
-                layer(torch.randn(3, 2).to(layer.weight)).square().sum().backward()
-            adam.step()
-        return layers
-
-    theirs = steps(lambda groups: torch.optim.Adam(groups, fused=True))
-    assert_same_state(steps(lambda groups: Adam(groups, torch.zeros(()))), snapshot(theirs))
+        fit(pair := build(), blobs(), epochs=6, replay=asked)
+        states.append(snapshot(pair))
+    torch.testing.assert_close(*states)
 
 
-class Card:
-    """Stands in for ``torch.cuda``. As on a card, a replay runs on the very tensors that were captured."""
+class FakeCuda:
+    """Stands in for ``torch.cuda``. As on a GPU, a replay runs on the very tensors that were captured."""
 
-    def __init__(self, function, fails=False):
-        self.function, self.fails, self.capturing, self.uncaptured = function, fails, False, 0
+    def __init__(self, waits):
+        self.waits, self.mode, self.capturing, self.captures = waits, "default", False, 0
         self.wait_stream = lambda _: None
         self.device = self.stream = lambda _: nullcontext()
         self.Stream = self.current_stream = self.CUDAGraph = lambda: self
+        self.get_sync_debug_mode = lambda: self.mode
+
+    def set_sync_debug_mode(self, mode):
+        self.mode = mode
 
     @contextmanager
     def graph(self, *_, **__):
-        self.capturing = True
+        self.capturing, self.captures = True, self.captures + 1
         yield
         self.capturing = False
 
-    def step(self, *inputs):
+    def step(self, x):
+        if self.waits and self.mode == "warn":
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         if not self.capturing:
-            self.uncaptured += 1
-            return self.function(*inputs)
-        if self.fails:
-            self.capturing = False
-            raise RuntimeError("operation not permitted when stream is capturing")
-        self.inputs, self.output = inputs, torch.empty_like(inputs[0])
-        return self.output
+            return [x.exp()]
+        self.input, self.output = x, torch.empty_like(x)
+        return [self.output]
 
     def replay(self):
-        self.output.copy_(self.function(*self.inputs))
+        self.output.copy_(self.input.exp())
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_a_captured_step_sees_each_batch_or_says_that_it_is_not_captured(fails, monkeypatch):
-    card = Card(torch.exp, fails)
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_step_is_captured_unless_it_waits_for_the_gpu(waits, monkeypatch):
+    cuda, recorded = FakeCuda(waits), recording.Recording(lambda x: [x.exp()], [torch.zeros(3)], small_vib())
+    recorded.graph.forward = cuda.step
     with monkeypatch.context() as patch, warnings.catch_warnings(record=True, action="always") as said:
-        patch.setattr(torch, "cuda", card)
-        run = capture.captured(card.step, [torch.zeros(3)], torch.device("cpu"))
+        patch.setattr(torch, "cuda", cuda)
+        run = capture.captured(recorded, torch.device("cpu"))
     for batch in torch.randn(4, 3):
-        assert run(batch).equal(batch.exp())
-    assert card.uncaptured == capture.WARM_UPS + 4 * fails
-    assert ["without a CUDA graph" in str(each.message) for each in said] == [True] * fails
+        assert run(batch)[0].equal(batch.exp())
+    assert (cuda.captures, cuda.mode) == (0 if waits else 1, "default")
+    assert ["waits for the GPU" in str(each.message) for each in said] == [True] * waits
+
+
+@pytest.mark.parametrize(
+    ("function", "frozen"),
+    [
+        (lambda h: h * torch.rand(()), True),
+        (lambda h: h * TALLY.add_(1), True),
+        (lambda h: h * torch.rand_like(h).mul_(2), False),
+        (lambda h: h * torch.ones(()), False),
+    ],
+)
+def test_work_on_the_host_is_found_before_a_capture(function, frozen):
+    recorded = recording.Recording(lambda h: [function(h)], [torch.zeros(3, device="meta")], small_vib())
+    assert capture.works_on_host(recorded.graph) == frozen
 
 
 def test_deterministic_algorithms_are_on_for_the_fit_alone():

@@ -9,7 +9,7 @@ import torch
 
 import pyro_ib as ib
 from tests import release
-from tests.cases import FIXTURES, ceb
+from tests.cases import FIXTURES, ceb, one_line_error
 
 RELEASES = ("8e050f7", "b6523f1")
 PROMISES = {commit: json.loads((FIXTURES / commit / "promises.json").read_text()) for commit in RELEASES}
@@ -59,3 +59,20 @@ def test_a_runs_folder_gives_the_same_answers(commit, name, tmp_path, monkeypatc
     expected = pd.read_csv(f"{name}/answers.csv")
     found = pd.read_csv(tmp_path / "new.csv").loc[:5, list(expected)]
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("commit", "name"), stored("checkpoints"))
+def test_a_checkpoint_opens_as_a_model_with_its_history(commit, name):
+    pair = loaded(FIXTURES / commit / "checkpoints" / name)
+    assert pair.history["epoch"].tolist() == [1, 2]
+    assert pair.trained
+    assert set(pair.history) <= set(PROMISES[commit]["history"][name])
+
+
+@pytest.mark.parametrize(("commit", "name"), FIRST_GIB)
+def test_resuming_the_first_gib_is_refused_by_name_and_nothing_is_lost(commit, name, tmp_path):
+    shutil.copytree(FIXTURES / commit / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
+    before = (tmp_path / "checkpoint.safetensors").read_bytes()
+    with one_line_error("first release's GIB network.*ib.load opens"):
+        release.checkpointed(name, tmp_path)
+    assert (tmp_path / "checkpoint.safetensors").read_bytes() == before

@@ -80,7 +80,7 @@ def edit(old, new):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (edit('"format_version": 2', '"format_version": 2'), "version 3, newer .* upgrade"),
+        (edit('"format_version": 2', '"format_version": 3'), "version 3, newer .* upgrade"),
         (edit('"format_version": 2', '"format_version": "one"'), "damaged: its format version"),
         (edit('"latent": 2', '"latent": 3'), "damaged: model.json does not describe its weights"),
         (edit('"VIB"', '"os.system"'), "'os.system' is unknown"),

@@ -5,15 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from pyro_ib.storage.format1 import critics, graphs, rows, scaling, subgraph
+from pyro_ib.storage.format1 import critics, graphs, rows, subgraph
 from pyro_ib.storage.format1.stored import StoredPair
 
+MANIFEST_DEFAULTS = {"trained": True}
+"""What the first release left out of ``model.json``."""
 MIGRATIONS: tuple[Callable[[StoredPair], None], ...] = (
     rows.upgrade,
     critics.upgrade,
     graphs.upgrade,
     subgraph.upgrade,
-    scaling.upgrade,
 )
 
 
