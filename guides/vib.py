@@ -52,11 +52,10 @@ class ForgetfulGuide(RowGuide):
     def forward(self, x: Any, y: Any = None, group: Any = None) -> Tensor:
         r"""Draw :math:`z \sim q(z \mid x)` for each row and, if the groups are given, charge the penalty."""
         posterior = self.posterior(x)
-        if group is not None:
-            means = posterior.mean
-            group = checks.groups(group, len(means), self.num_groups).to(means.device)
-            penalty = self.forgetting * dependence(means, group, self.num_groups)
-            point = pyro.distributions.Delta(penalty.new_zeros(()), penalty, validate_args=False)
-            pyro.sample("group", point, infer={"per": 1, "hidden": True})
         with pyro.plate("rows", length(x), dim=-1):
+            if group is not None:
+                means = posterior.mean
+                group = checks.groups(group, len(means), self.num_groups).to(means.device)
+                penalty = self.forgetting * dependence(means, group, self.num_groups)
+                pyro.factor("group", penalty, has_rsample=True)
             return pyro.sample("z", posterior)

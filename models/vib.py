@@ -80,8 +80,6 @@ class ForgetfulModel(Program):
         else:
             group = checks.groups(group, rows, len(self.shifts)).to(self.shifts.device)
             prior = self.prior(group)
-            point = pyro.distributions.Delta(self.shifts.new_zeros(()), validate_args=False)
-            pyro.sample("group", point, infer={"per": 1, "hidden": True})
         with pyro.plate("rows", rows, dim=-1):
             z = pyro.sample("z", prior)
             return self.likelihood.observe(z + self.shift(group), y)  # The site "y".

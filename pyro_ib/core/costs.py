@@ -38,7 +38,8 @@ def rates(
     """Yield log q − log r of each of the guide's sites or, if ``exact``, its KL where that is valid.
 
     A KL at the draws of earlier sites is the right expectation if the prior depends on no site that the
-    guide draws later. Pyro's test of that serves here too: both draw their latents in one order.
+    guide draws later. Pyro's test of that serves here too: both draw their latents in one order. A factor in
+    the guide has no prior, and is a rate of its own name.
     """
     exact = exact and [name for name in model if name in guide] == [name for name in guide if name in model]
     joint = _joint_names(guide)

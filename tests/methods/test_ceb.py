@@ -1,6 +1,7 @@
 """Priors that see a class or a group."""
 
 import numpy as np
+import pyro
 import pytest
 import torch
 from torch.distributions import kl_divergence
@@ -65,3 +66,15 @@ def test_the_dependence_is_unbiased_and_sees_shapes_and_shrunken_directions():
     assert abs(mean(lambda z: z)) < 0.005
     assert mean(lambda z: z * (1 + group[:, None])) > 0.03
     assert mean(lambda z: torch.stack([z[:, 0], z[:, 0] + 0.01 * (z[:, 1] + group)], 1)) > 0.03
+
+
+def test_the_forgetting_penalty_is_a_rate_that_pyros_own_elbo_counts_alike():
+    pair, data = small_vib(num_groups=2), sites(60, 0)
+    torch.manual_seed(0)
+    terms = ib.BetaELBO(1.0, max_plate_nesting=1).terms(pair.model, pair.guide, *data)
+    torch.manual_seed(0)
+    stock = pyro.infer.TraceMeanField_ELBO().loss(pair.model, pair.guide, *data)
+    assert stock == pytest.approx(60 * terms.loss.item(), rel=1e-5)
+    torch.manual_seed(0)
+    penalty = 100 * dependence(pair.guide.posterior(data[0]).mean, data[2], 2)
+    torch.testing.assert_close(terms.rates["group"], penalty)
