@@ -72,7 +72,7 @@ def agreement(device: str) -> pd.DataFrame:
         weights = []
         for where in ("cpu", device):
             twin = copy.deepcopy(pair)
-            with CPUNoise(), mock.patch("pyro_ib.distributions.kernels.LEAST", 10**12):
+            with CPUNoise():
                 ib.fit(twin, data, epochs=2, seed=0, device=where, progress=False)
             weights.append(torch.nn.utils.parameters_to_vector(twin.parameters()).detach().cpu())
         torch.testing.assert_close(

@@ -1,5 +1,6 @@
 """``fit``: settle the settings, make the batches and the objective, and run the trainer."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -27,8 +28,8 @@ from pyro_ib.utils.inputs import spec_of
 from pyro_ib.utils.rng import repeatable, seeded
 
 CPU = torch.device("cpu")
-REVIEW_AFTER = 20
-"""A run of fewer steps is a trial, and its result is not judged."""
+TRIAL_STEPS = 20
+"""A run of fewer steps is a trial, which is neither rehearsed nor judged."""
 OVER_BUDGET = 1.25
 """A rate is reported if it ends at more than this many times its budget."""
 
@@ -122,6 +123,7 @@ def fit(
         >>> list(history.columns)
         ['epoch', 'loss', 'distortion', 'rate', 'beta']
     """
+    arguments = dict(locals())
     require_pair(pair)
     place = pair.device if device is None else checks.device(device)
     processes, place = Processes.joined(place, device is not None) if distributed else (ALONE, place)
@@ -188,9 +190,13 @@ def fit(
 
     # Nothing can be refused from here on, so the pair may change.
     if not pair.trained:
+        rehearses = rows.validation is None and not saved and plan.steps >= TRIAL_STEPS
+        rehearsed = _rehearsed(pair, data, arguments | {"seed": seed}) if rehearses else None
         with seeded(place, seed, 0), repeatable(deterministic):
             pair.redraw()
             pair.adapt(*rows.sample)
+        if rehearsed is not None:
+            pair.carry_over(rehearsed)
     pair.trained = True
     pair.fitted_rows = pair.fitted_rows.including(rows.all_in_memory)
     pair.input_spec = spec_of(rows.sample)
@@ -241,9 +247,27 @@ def _fine_tuning(pair: Pair, recipe: Recipe, saved: Checkpoint | None) -> learni
     return None if stored is None else learning_rates.EncoderRate(*stored)
 
 
+def _rehearsed(pair: Pair, data: Any, arguments: dict[str, Any]) -> Pair | None:
+    """Fit a copy, with the same arguments, to the data that the pair holds some labels out of."""
+    with seeded(CPU, arguments["seed"]):
+        held_out = pair.rehearsal(data)
+    if held_out is None:
+        return None
+    twin = copy.deepcopy(pair)
+    quiet = {"checkpoint": None, "callback": None, "progress": False}
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The fit itself gives them.
+        history = fit(**arguments | quiet | {"pair": twin, "data": held_out})
+    if history.attrs["stopped"] == "interrupted":
+        raise KeyboardInterrupt
+    return twin
+
+
 def _concluded(trainer: Trainer, rows: TrainingData, kept_epoch: int) -> pd.DataFrame:
     """Prepare ``novelty``, warn of what went wrong, and return the history."""
     pair, state = trainer.pair, trainer.state
+    if rows.validation is None:
+        with pair.evaluating():
+            pair.finish(*rows.sample)
     if pair.can_remember(rows.sample):
         pair.remember(rows.sample, rows.validation_sample)
     history = pd.DataFrame(state.history)
@@ -256,7 +280,7 @@ def _concluded(trainer: Trainer, rows: TrainingData, kept_epoch: int) -> pd.Data
     if not trainer.stopped():
         held = f"the best state, of epoch {kept_epoch}" if state.best else "its latest weights"
         warnings.warn(f"fit was interrupted after {len(history)} epochs; the pair holds {held}", stacklevel=3)
-    elif state.step >= REVIEW_AFTER:
+    elif state.step >= TRIAL_STEPS:
         kept = state.history[kept_epoch - 1]
         _review_budget(pair, kept, trainer.objective.elbo.row_rates)
         with pair.evaluating():

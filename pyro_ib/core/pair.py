@@ -582,6 +582,16 @@ class Pair(Buildable):
     def adapt(self, *sample: Any, **unused: Any) -> None:
         """Hook: read scales off the training data, before the first step of an untrained pair."""
 
+    def rehearsal(self, data: Any) -> Any:
+        """Hook: return the training data with some labels held out, to fit a copy of the pair to that first.
+
+        It is called for the first fit of a pair, if that has no validation data.
+        """
+        return None
+
+    def carry_over(self, rehearsed: Self) -> None:
+        """Hook: take what the copy's calibration found, before the first step."""
+
     def anneal(self, progress: float) -> None:
         """Hook: move a temperature or the like, before each step. ``progress`` runs from 0 to 1."""
 
@@ -611,6 +621,9 @@ class Pair(Buildable):
         Under an ``Anneal``, the epoch that is kept is the one with the least ``path_cost``.
         """
         return {}
+
+    def finish(self, *sample: Any, **unused: Any) -> None:
+        """Hook: take note of the trained pair, after a fit that had no validation data."""
 
     def review(self, row: Mapping[str, float], /, *sample: Any, **unused: Any) -> None:
         """Hook: warn of what went wrong, given the kept epoch's history and some held-out data, if any."""
