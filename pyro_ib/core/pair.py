@@ -31,10 +31,10 @@ from pyro_ib.core.recipe import ParameterGroup, Recipe
 from pyro_ib.core.structure import PyroProgram, Structure, StructureReader
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.information.fitted_rows import FittedRows
-from pyro_ib.information.novelty import REMEMBERED, Traits, Usual
+from pyro_ib.information.novelty import NoveltyFeatures, NoveltyReference
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable
-from pyro_ib.utils.inputs import Inputs, InputSpec, Sampler, mapped, moved, rows_in, select, spaced, spec_of
+from pyro_ib.utils.inputs import Inputs, InputSpec, Sampler, mapped, moved, rows_in, select, spec_of
 from pyro_ib.utils.modules import evaluated
 from pyro_ib.utils.rng import seeded
 from pyro_ib.utils.screening import aligned
@@ -151,7 +151,7 @@ class Pair(Buildable):
         self.beta: dict[str, float] = {}
         self.column_names: dict[int, list[Any]] = {}
         """The names of the columns that the pair was fitted to, for each argument that was a DataFrame."""
-        self.novelty_reference: Usual | None = None
+        self.novelty_reference: NoveltyReference | None = None
         """What the training rows are like."""
         self.fitted_rows = FittedRows()
         """Recognises the data that the pair was trained on, without holding a row of it."""
@@ -322,7 +322,7 @@ class Pair(Buildable):
         """Score how unlike the training rows each row is, to find inputs whose predictions deserve doubt.
 
         The score combines how far a row and its code lie from those that ``fit`` saw with the doubt about its
-        class. A value of n means that about one validation row in eⁿ is as unusual, so 1 usual row in 100
+        class. A value of n means that about one ordinary new row in eⁿ is as unusual, so 1 usual row in 100
         passes ``novelty_threshold``. It needs an earlier call of ``fit`` or of ``remember``.
 
         Args:
@@ -337,9 +337,7 @@ class Pair(Buildable):
         """Return the ``novelty`` of inputs that are checked already."""
         if self.novelty_reference is None:
             raise ValueError(f"novelty needs ib.fit, or pair.remember(training rows), first; {NOVELTY_NEEDS}")
-        starts = range(0, rows_in(inputs), REMEMBERED)
-        parts = (self.novelty_features(select(inputs, slice(start, start + REMEMBERED))) for start in starts)
-        return torch.cat([self.novelty_reference.novelty(part) for part in parts]).to(self.like)
+        return self.novelty_reference.novelty(self.novelty_features, inputs).to(self.like)
 
     def remember(self, data: Any, validation: Any = None) -> None:
         """Take note of what usual rows are like, so that ``novelty`` has something to compare with.
@@ -349,13 +347,12 @@ class Pair(Buildable):
         Args:
             data: The training rows, as an array or a tuple such as ``(x, y)``. At most 2,000 are read.
             validation: Rows in the same form that were not trained on, which set the scale of the score. With
-                fewer than 20, training rows set it, and too many new rows will pass ``novelty_threshold``.
+                fewer than 20, only a row's own distance is scored, since the network knows its training rows.
         """
         parts = [self.checked(each) for each in (data, validation) if each is not None]
         if not parts or not self.can_remember(parts[0]):
             raise ValueError(f"this pair has no novelty: {NOVELTY_NEEDS}, and needs at least 3 of them")
-        features = (self.novelty_features(spaced(each, REMEMBERED)) for each in parts)
-        self.novelty_reference = Usual.of(*features)
+        self.novelty_reference = NoveltyReference.fit(self.novelty_features, *parts)
 
     def can_remember(self, inputs: Inputs) -> bool:
         """Whether such training data can be the reference for ``novelty``."""
@@ -364,14 +361,20 @@ class Pair(Buildable):
         structure = self.structure(self.against_rival(*self.on_device(self.first_batch(inputs))))
         return structure.has_code and not structure.tied
 
-    def novelty_features(self, inputs: Inputs) -> Traits:
-        """Return what ``novelty`` looks at: the rows, their codes, and their classes' probabilities."""
-        x = inputs[0].to(self.device) if isinstance(inputs[0], SparseTable) else inputs[0]
-        rows = x.to_dense() if isinstance(x, Tensor) and x.is_floating_point() else None
+    def novelty_features(self, inputs: Inputs) -> NoveltyFeatures:
+        """Return what ``novelty`` looks at: the rows, their codes, and their classes' probabilities.
+
+        Rows that no array holds, such as graphs, are known by their codes. Override this to describe them.
+        """
+        codes = partial(self.encode, inputs)
+        rows = inputs[0] if isinstance(inputs[0], Tensor | Mapping | SparseTable) else codes()
+        return NoveltyFeatures(rows, codes, partial(self._class_probabilities, inputs))
+
+    def _class_probabilities(self, inputs: Inputs) -> Tensor | None:
         with self.evaluating():
             first = self.first_batch(self.completed(inputs, Pass.encoded))
             classifies = self.predicts and Draws.once(self, first).predicts_classes
-        return Traits(rows, self.encode(inputs), self.predict(inputs, NOVELTY_DRAWS) if classifies else None)
+        return self.predict(inputs, NOVELTY_DRAWS) if classifies else None
 
     def _require_prediction(self) -> None:
         if not self.predicts:

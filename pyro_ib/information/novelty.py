@@ -1,137 +1,211 @@
 """How unlike the training rows a row is.
 
-No one sign serves. A code drops what the target does not need, so a row far from all data may get an
+No one score serves. A code drops what the target does not need, so a row far from all data may get an
 ordinary code and a confident class, while a row of an unseen class may be near the data. So there are three:
-the row's distance from the training rows, its code's from theirs, and the doubt about its class. Each becomes
-a surprise, −log of the share of validation rows that score as high, and their sum becomes one in turn.
+the row's distance from the training rows, its code's from theirs, and the uncertainty about its class. Each
+becomes a surprise, −log of the share of calibration rows that score as high, and their sum becomes one in
+turn.
+
+Calibration rows must be as new to each score as a user's later rows are. Validation rows are. Training rows
+are not new to the network, so without validation rows only the first score is used: its clusters are fitted
+to two thirds of the training rows, and it is calibrated on the rest.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-REMEMBERED = 2000
+from pyro_ib.information.clusters import Clusters
+from pyro_ib.information.units import units_of
+from pyro_ib.utils.inputs import Inputs, leaves, rows_in, select, spaced
+from pyro_ib.utils.sparse import SparseTable
+
+MOST_ROWS = 2000
 """The most training rows, and validation rows, that are read."""
-CENTRES, DIRECTIONS, LEVELS = 32, 32, 64
-WIDEST = 50_000
-"""Wider rows or codes, such as large images, are not compared."""
-LEAST = 20
-"""Fewer validation rows than this set no scale."""
+MOST_CELLS = 2**23
+"""The most numbers that are held at once, which makes that fewer for wide rows."""
+FEWEST_VALIDATION_ROWS = 20
+MOST_COLUMNS = 50_000
+"""Of wider rows, such as large images, evenly spaced numbers are compared."""
+TOKEN_BUCKETS = 256
+SERIES_BLOCKS = 6
+"""Rows that resemble their neighbours are cut into this few blocks, so that few lie beside a cut."""
+LEVELS = 64
 
 
-class Traits(NamedTuple):
-    rows: Tensor | None
-    codes: Tensor
-    chances: Tensor | None
-
-    def take(self, rows: Tensor) -> "Traits":
-        parts: list[Any] = [each if each is None else each.cpu()[rows] for each in self]
-        return Traits(*parts)
-
-    def points(self) -> dict[str, Tensor]:
-        parts = {"rows": self.rows, "codes": self.codes}
-        return {
-            k: v.reshape(len(v), -1).cpu().double().nan_to_num()
-            for k, v in parts.items()
-            if v is not None and v[0].numel() <= WIDEST
-        }
+Rows = Tensor | Mapping[str, Tensor] | SparseTable
 
 
-class Usual:
-    """Clusters of the training rows and of their codes, and quantiles of each sign. It holds no row."""
+class NoveltyFeatures(NamedTuple):
+    """What novelty looks at in some rows. The two functions are called only if they are needed.
+
+    Attributes:
+        rows: The rows as no trained network has shaped them: a tensor, a dict of tensors or a sparse table.
+        codes: Returns their codes.
+        probabilities: Returns their classes' probabilities, or ``None`` if there are no classes.
+    """
+
+    rows: Rows
+    codes: Callable[[], Tensor]
+    probabilities: Callable[[], Tensor | None] = lambda: None
+
+
+Describe = Callable[[Inputs], NoveltyFeatures]
+
+
+class NoveltyReference:
+    """What the training rows are like. It holds no row.
+
+    Attributes:
+        tensors: The ``Clusters`` of ``"rows"`` and of ``"codes"``, as in ``"rows.centres"``, and the
+            calibration of each score in use and of their sum, as in ``"rows.levels"``.
+    """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self.tensors = dict(tensors)
 
     @classmethod
-    def of(cls, training: Traits, validation: Traits | None = None) -> "Usual":
-        if validation is None or len(validation.codes) < LEAST:
-            apart = (
-                torch.randperm(len(training.codes), generator=torch.Generator().manual_seed(0), device="cpu")
-                % 3
-                == 2
-            )
-            if not apart.any():
-                raise ValueError("novelty needs at least 3 training rows")
-            training, validation = training.take(~apart), training.take(apart)
-        clouds = {kind: _cloud(points, kind == "rows") for kind, points in training.points().items()}
-        found = cls({f"{kind}.{name}": part for kind in clouds for name, part in clouds[kind].items()})
-        signs = found._signs(validation)
-        found.tensors |= {f"{kind}.levels": _levels(values) for kind, values in signs.items()}
-        found.tensors["sum.levels"] = _levels(found._summed(signs))
-        return found
+    def fit(cls, describe: Describe, training: Inputs, validation: Inputs | None = None) -> Self:
+        """Summarise the ``training`` rows, and calibrate on the ``validation`` rows if there are enough."""
+        most = min(MOST_ROWS, _rows_at_once(training))
+        training = spaced(training, most)
+        features = describe(training)
+        rows = _vectors(features.rows)
+        reference = cls({})
+        if validation is None or rows_in(validation) < FEWEST_VALIDATION_ROWS:
+            fitted, calibrating = _split(training)
+            clusters = Clusters.fit(rows[fitted], one_unit=False)
+            reference._keep("rows", clusters)
+            reference._calibrate({"rows": clusters.log_distance(rows[calibrating])})
+        else:
+            reference._keep("rows", Clusters.fit(rows, one_unit=False))
+            reference._keep("codes", Clusters.fit(_points(features.codes()), one_unit=True))
+            reference._calibrate(reference._scores(describe(spaced(validation, most))))
+        return reference
 
-    def borrow_scale(self, other: "Usual") -> None:
-        """Take the quantiles of a like fit that had validation rows, where this one trained on them."""
+    def borrow_calibration(self, other: "NoveltyReference") -> None:
+        """Take the calibration of a like fit that held the validation rows out, where this one did not."""
         self.tensors |= {name: each for name, each in other.tensors.items() if name.endswith(".levels")}
 
-    def novelty(self, traits: Traits) -> Tensor:
-        return _surprise(self._summed(self._signs(traits)), self.tensors["sum.levels"])
+    def borrow_scale(self, other: "NoveltyReference") -> None:
+        """Do nothing."""
 
-    def _signs(self, traits: Traits) -> dict[str, Tensor]:
-        signs = {kind: self._distance(kind, points) for kind, points in traits.points().items()}
-        if traits.chances is not None:
-            top = traits.chances.cpu().double().reshape(len(traits.codes), -1, traits.chances.shape[-1])
-            signs["doubt"] = top.sort(-1).values[..., :-1].sum(-1).mean(-1).logit(1e-30)
-        return signs
+    def novelty(self, describe: Describe, inputs: Inputs) -> Tensor:
+        """Return each row's surprise, in nats."""
+        step = _rows_at_once(inputs)
+        batches = (select(inputs, slice(start, start + step)) for start in range(0, rows_in(inputs), step))
+        sums = [self._summed(self._scores(describe(batch))) for batch in batches]
+        return _surprise(torch.cat(sums), self.tensors["sum.levels"])
 
-    def _summed(self, signs: Mapping[str, Tensor]) -> Tensor:
-        return torch.stack([_surprise(v, self.tensors[f"{kind}.levels"]) for kind, v in signs.items()]).sum(0)
+    def _keep(self, kind: str, clusters: Clusters) -> None:
+        self.tensors |= {f"{kind}.{name}": part for name, part in vars(clusters).items()}
 
-    def _distance(self, kind: str, points: Tensor) -> Tensor:
-        """Return the log of the squared Mahalanobis distance to the nearest centre."""
-        loc, scale, centres, axes = (self.tensors[f"{kind}.{n}"] for n in ("loc", "scale", "centres", "axes"))
-        if points.shape[1] != len(loc):
-            raise ValueError(f"novelty needs rows of {len(loc)} numbers, as in fit, not {points.shape[1]}")
-        points, centres = (points - loc) / scale, centres.double()
-        along = torch.cdist(points @ axes.double(), centres @ axes.double()).square()
-        return (torch.cdist(points, centres).square() - along).amin(1).clamp(min=0).add(1e-6).log()
+    def _clusters(self, kind: str) -> Clusters:
+        return Clusters(*(self.tensors[f"{kind}.{field.name}"] for field in fields(Clusters)))
+
+    def _scores(self, features: NoveltyFeatures) -> dict[str, Tensor]:
+        scores = {}
+        if "rows.centres" in self.tensors:
+            scores["rows"] = self._clusters("rows").log_distance(_vectors(features.rows))
+        if "codes.centres" in self.tensors:
+            scores["codes"] = self._clusters("codes").log_distance(_points(features.codes()))
+            if (probabilities := features.probabilities()) is not None:
+                scores["doubt"] = _log_odds_of_error(probabilities)
+        return scores
+
+    def _calibrate(self, scores: Mapping[str, Tensor]) -> None:
+        self.tensors |= {f"{kind}.levels": _levels(values) for kind, values in scores.items()}
+        self.tensors["sum.levels"] = _levels(self._summed(scores))
+
+    def _summed(self, scores: Mapping[str, Tensor]) -> Tensor:
+        surprises = [_surprise(values, self.tensors[f"{kind}.levels"]) for kind, values in scores.items()]
+        return torch.stack(surprises).sum(0)
 
 
-def _cloud(points: Tensor, own_units: bool) -> dict[str, Tensor]:
-    """Fit k-means, and one covariance around all its centres: a few directions, and noise in the rest."""
-    stream, loc = torch.Generator().manual_seed(0), points.median(0).values
-    # The range of all but the extremes is a unit that neither an outlier nor a rare value upsets.
-    ends = points.sort(0).values[[len(points) // 200, -1 - len(points) // 200]]
-    scale = ends[1] - ends[0]
-    scale = scale.where((scale > 0) & own_units, scale.max() if scale.any() else 1.0)
-    points = ((points - loc) / scale).clamp(-2, 2).float()
-    centres = points[
-        torch.randperm(len(points), generator=stream, device="cpu")[: min(CENTRES, 1 + len(points) // 20)]
-    ]
-    for _ in range(8):
-        nearest = torch.cdist(points, centres).argmin(1)
-        counts = nearest.bincount(minlength=len(centres))
-        centres = (torch.zeros_like(centres).index_add_(0, nearest, points) / counts[:, None])[counts > 0]
-    rest = points - centres[torch.cdist(points, centres).argmin(1)]
-    basis = torch.randn(rest.shape[1], min(DIRECTIONS, *rest.shape), generator=stream, device="cpu")
-    for _ in range(3):
-        basis = torch.linalg.qr(rest.T @ (rest @ basis)).Q
-    spreads, turn = torch.linalg.eigh((rest @ basis).T @ (rest @ basis) / len(rest))
-    total = rest.square().mean(0).sum()
-    noise = max((total - spreads.sum()).item(), 0.02 * total.item(), 1e-8) / rest.shape[1]
-    shrunk = (spreads.clamp(min=0) / (spreads.clamp(min=0) + noise)).sqrt()
-    # A centre of one row would be that row, so the smallest clusters are not kept.
-    counts = counts[counts > 0]
-    centres = centres[counts >= min(3, int(counts.max()))]
-    return {"loc": loc, "scale": scale, "centres": centres, "axes": basis @ turn * shrunk}
+Usual = NoveltyReference
+
+
+def Traits(rows: Tensor, codes: Tensor, _: None) -> NoveltyFeatures:
+    """Return the features of ready codes."""
+    return NoveltyFeatures(rows, lambda: codes)
+
+
+def _rows_at_once(inputs: Inputs) -> int:
+    arrays = [part for part in leaves(inputs) if isinstance(part, Tensor | SparseTable)]
+    width = sum(math.prod(part.shape[1:]) for part in arrays)
+    return max(MOST_CELLS // min(max(width, 1), MOST_COLUMNS), 1)
+
+
+def _split(inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """Return two thirds of the rows, and the rest. Copies count once, and neighbours stay together."""
+    units = units_of(inputs)
+    originals = torch.from_numpy(np.unique(units.together, return_index=True)[1])
+    count = len(originals)
+    if count < 3:
+        return originals, originals
+    if units.kind == "blocks":
+        turns = torch.arange(count, device="cpu") * SERIES_BLOCKS // count
+    else:
+        turns = torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu")
+    apart = turns % 3 == 1
+    # Neighbours would count one far stretch of a series as many far rows, and so hide the tail.
+    stride = max(min(units.reach, int(apart.sum()) // FEWEST_VALIDATION_ROWS), 1)
+    return originals[~apart], originals[apart][::stride]
+
+
+def _vectors(rows: Rows) -> Tensor:
+    """Return rows as [rows, numbers]. Integers count as tokens: only which of them occur matters."""
+    if isinstance(rows, SparseTable):
+        return _points(rows.to(torch.device("cpu")))
+    if isinstance(rows, Mapping):
+        parts = (rows[name] for name in sorted(rows) if isinstance(rows[name], Tensor))
+        return torch.cat([_vectors(_without_length(part)) for part in parts], 1)
+    if rows.is_floating_point():
+        return _points(rows.to_dense())
+    buckets = rows.to_dense().reshape(len(rows), -1).cpu().long() % TOKEN_BUCKETS
+    return torch.zeros(len(rows), TOKEN_BUCKETS, dtype=torch.float64, device="cpu").scatter_(1, buckets, 1)
+
+
+def _without_length(part: Tensor) -> Tensor:
+    """Average a sequence of vectors over its length, which may differ from one batch to the next."""
+    return part.mean(1) if part.ndim == 3 and part.is_floating_point() else part
+
+
+def _points(values: Tensor) -> Tensor:
+    flat = values.detach().reshape(len(values), -1)
+    stride = math.ceil(flat.shape[1] / MOST_COLUMNS)
+    return flat[:, ::stride].cpu().double().nan_to_num()
+
+
+def _log_odds_of_error(probabilities: Tensor) -> Tensor:
+    """Return the log-odds that the likeliest class is wrong, by the classifier's own account."""
+    by_target = probabilities.cpu().double().reshape(len(probabilities), -1, probabilities.shape[-1])
+    others = by_target.sort(-1).values[..., :-1].sum(-1)
+    return others.mean(-1).logit(1e-30)
 
 
 def _levels(values: Tensor) -> Tensor:
     """Return [2, levels]: rising values, and the surprise of each. The last lies on an exponential tail."""
-    top = max(math.log(len(values) / 4), 0.7)
+    count = len(values)
+    top = max(math.log(count / 4), 0.7)
     surprises = torch.linspace(0, top, LEVELS, dtype=torch.float64, device="cpu")
-    knots = values.quantile(1 - (-surprises).exp()) + 0.01 * surprises  # Ties make no cliff.
+    # A new value passes the k-th of n with probability 1 − k / (n + 1).
+    ranks = (count + 1) * (1 - (-surprises).exp())
+    knots = values.quantile(((ranks - 1) / max(count - 1, 1)).clamp(0, 1))
+    knots += 0.01 * surprises  # Ties make no cliff.
     slope = (knots[-1] - knots[LEVELS // 3]) / (top - surprises[LEVELS // 3])
-    return torch.stack(
-        [torch.cat([knots, knots[-1:] + slope.clamp(min=1e-3)]), torch.cat([surprises, surprises[-1:] + 1])]
-    )
+    slope = slope.clamp(min=1 / count)  # A few values show no tail.
+    knots = torch.cat([knots, knots[-1:] + slope])
+    return torch.stack([knots, torch.cat([surprises, surprises[-1:] + 1])])
 
 
 def _surprise(values: Tensor, levels: Tensor) -> Tensor:
+    """Interpolate between the ``levels``, and extend their ends in straight lines."""
     knots, surprises = levels
     right = torch.searchsorted(knots, values.contiguous()).clamp(1, len(knots) - 1)
     share = (values - knots[right - 1]) / (knots[right] - knots[right - 1]).clamp(min=1e-12)

@@ -31,7 +31,7 @@ from pyro_ib.inference.beta import Anneal
 from pyro_ib.inference.checkpoint import Checkpoint
 from pyro_ib.inference.state import WeightAverage
 from pyro_ib.information.fitted_rows import FittedRows
-from pyro_ib.information.novelty import Usual
+from pyro_ib.information.novelty import NoveltyReference
 from pyro_ib.storage.format1.pairs import MANIFEST_DEFAULTS, upgraded
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable, describe
@@ -86,7 +86,7 @@ def save(pair: Pair, folder: str | os.PathLike[str]) -> None:
     # What novelty compares with is no weight, so it travels in the header.
     usual = (
         {"usual": b64encode(pack(pair.novelty_reference.tensors)).decode()}
-        if isinstance(pair.novelty_reference, Usual)
+        if isinstance(pair.novelty_reference, NoveltyReference)
         else None
     )
     weights = pack(pair.state_dict(), usual)
@@ -264,7 +264,7 @@ def _rebuilt(saved: _Saved, modules: dict[str, Any]) -> Pair:
     pair.beta = saved.beta
     pair.fitted_rows = FittedRows.from_json(saved.fitted_rows)
     if saved.novelty is not None:
-        pair.novelty_reference = Usual(saved.novelty)
+        pair.novelty_reference = NoveltyReference(saved.novelty)
     if saved.history is not None:
         pair.history = pd.DataFrame(saved.history)
     return pair

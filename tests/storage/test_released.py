@@ -26,8 +26,8 @@ def loaded(folder):
     return ib.load(folder, **({"model": fresh.model, "guide": fresh.guide} if folder.name == "own" else {}))
 
 
-def assert_same_answers(pair, commit, name, **tolerance):
-    expected = PROMISES[commit]["answers"][name]
+def assert_same_answers(pair, commit, name, but=None, **tolerance):
+    expected = {call: each for call, each in PROMISES[commit]["answers"][name].items() if call != but}
     found = release.answers(pair, release.PAIRS[name][1], expected)
     for call in expected:
         torch.testing.assert_close(torch.tensor(found[call]), torch.tensor(expected[call]), **tolerance)
@@ -48,7 +48,8 @@ def test_a_checkpoint_resumes_to_where_its_release_ended(commit, name, tmp_path)
     shutil.copytree(FIXTURES / commit / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
     pair, history = release.checkpointed(name, tmp_path)
     assert set(PROMISES[commit]["history"][name]) <= set(history)
-    assert_same_answers(pair, commit, name, atol=1e-4, rtol=1e-3)
+    # Novelty is no part of a checkpoint: it is prepared afresh when a fit ends.
+    assert_same_answers(pair, commit, name, but="novelty", atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("commit", "name"), stored("runs"))
