@@ -17,12 +17,12 @@ from sphinx.util import logging
 from torch import nn
 
 import pyro_ib
-from pyro_ib.core import hooks as protocols
 
 DOCS = Path(__file__).parent
 # docutils sets the subscript of an accented letter beneath it, unless a group ends in something else.
 ACCENTED = re.compile(r"(\\(?:hat|tilde|bar)(?: \\?\w+?|\{[^{}]*\}))_")
 SPACED_LOG = '<mo lspace="0.17em" rspace="0.17em">log</mo>'
+ANSWERS = {"encode", "posterior", "bounds", "rates", "novelty", "novelty_threshold", "remember"}
 
 project, author, release = "pyro-ib", "The pyro-ib developers", pyro_ib.__version__
 copyright = f"2026, {author}"
@@ -51,6 +51,13 @@ def _ours(value):
     return inspect.isclass(value) and value.__module__.startswith("pyro_ib.")
 
 
+def _for_users(kind, name):
+    """A method's page leaves out the hooks and tools of ``Pair``, which that class's own page describes."""
+    if name in ("predict", "as_module"):
+        return kind.predicts
+    return name not in vars(pyro_ib.Pair) or name in ANSWERS
+
+
 def _members(kind):
     """Return a class's public members, inherited ones too, but for torch's and scikit-learn's."""
     found = {}
@@ -64,7 +71,7 @@ def _members(kind):
         and not hasattr(nn.Module, name)
         and (member.__doc__ or not any(name in vars(base) for base in others))  # It would show their text.
         and getattr(member, "__module__", "pyro_ib").startswith("pyro_ib")
-        and not (isinstance(member, property) and member.fget is None)  # A method that a subclass takes away.
+        and (kind is pyro_ib.Pair or not issubclass(kind, pyro_ib.Pair) or _for_users(kind, name))
     }
 
 
@@ -97,11 +104,10 @@ def _reference():
     named = len(seen)
     for value in seen:
         seen += [kind for kind in dict.fromkeys(_returned(value)) if kind not in seen]
-    hooks = [kind for kind in vars(protocols).values() if _ours(kind) and hasattr(kind, "_is_protocol")]
-    return sections | {"Results": by_home(seen[named:]), "Protocols": by_home(hooks)}
+    return sections | {"Results": by_home(seen[named:])}
 
 
-def _page(path, value, hooks):
+def _page(path, value):
     title = path.rpartition(".")[2]
     text = f"``{title}``\n{'=' * (len(title) + 4)}\n\n"
     if not inspect.isclass(value):
@@ -110,19 +116,14 @@ def _page(path, value, hooks):
     text += f".. autoclass:: {path}\n   :members:\n   :inherited-members:\n"
     if foreign := [name for name in dir(value) if name not in members and not name.startswith("_")]:
         text += f"   :exclude-members: {', '.join(foreign)}\n"
-    if path in hooks:
-        return f"{text}   :undoc-members:\n"
-    joined = [f":class:`~{name}`" for name, hook in hooks.items() if _members(hook).keys() <= members.keys()]
-    return f"{text}\nIt also has the methods of {', '.join(joined)}.\n" if joined else text
+    return text
 
 
 def write_reference(app):
     """Write a page for each public name into ``docs/api``, which git is told to ignore."""
     sections, folder = _reference(), DOCS / "api"
     files = {
-        f"{path}.rst": _page(path, value, sections["Protocols"])
-        for section in sections.values()
-        for path, value in section.items()
+        f"{path}.rst": _page(path, value) for section in sections.values() for path, value in section.items()
     }
     folder.mkdir(exist_ok=True)
     for stale in folder.glob("*.rst"):

@@ -5,6 +5,19 @@ import re
 from pathlib import Path
 
 import pyro_ib as ib
+from pyro_ib.inference.beta import BetaPolicy
+
+ANSWERS = {"predict", "as_module", "encode", "posterior", "bounds", "rates", "novelty", "remember"}
+"""The methods of ``Pair`` that are for its users. The others are for its subclasses, and for the library."""
+MACHINERY = {
+    ib.Pair: vars(ib.Pair).keys() - ANSWERS,
+    BetaPolicy: vars(BetaPolicy).keys(),
+    ib.BetaELBO: {"weighted_terms"},
+}
+
+
+def is_machinery(kind, method):
+    return any(issubclass(kind, base) and method in names for base, names in MACHINERY.items())
 
 
 def signature(function):
@@ -22,7 +35,8 @@ def signatures():
     found = {name: signature(value) for name, value in names.items() if callable(value)}
     for name, kind in {**names, "GIB.paper()": type(ib.GIB.paper(1, 2))}.items():
         for method, value in inspect.getmembers(kind, inspect.isfunction) if inspect.isclass(kind) else ():
-            if not method.startswith("_") and value.__module__.startswith("pyro_ib"):
+            public_method = not (method.startswith("_") or is_machinery(kind, method))
+            if public_method and value.__module__.startswith("pyro_ib"):
                 found[f"{name}.{method}"] = signature(value)
     return found
 

@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 import pyro_ib as ib
-from pyro_ib.core import hooks as protocols
+from tests.public import is_machinery
 
 MODULES = [ib, ib.plots]
 if find_spec("gymnasium") and find_spec("stable_baselines3"):
@@ -21,10 +21,6 @@ PUBLIC = {
     for name in module.__all__
     if callable(getattr(module, name))
 }
-HOOKS = {"prepare", "labelled"} | {
-    name for kind in vars(protocols).values() if getattr(kind, "_is_protocol", False) for name in vars(kind)
-}
-"""What the library calls on a pair, and a user need not."""
 
 
 def is_ours(value):
@@ -34,9 +30,8 @@ def is_ours(value):
 def methods_of(kind):
     """Yield the methods that the library adds to those of torch, Pyro, scikit-learn and gymnasium."""
     theirs = {name for base in kind.__mro__ if not is_ours(base) for name in vars(base)}
-    left_out = theirs | (HOOKS if issubclass(kind, ib.Pair) else set())
     for name, method in inspect.getmembers(kind, inspect.isroutine):
-        if not name.startswith("_") and name not in left_out and is_ours(method):
+        if not (name.startswith("_") or name in theirs or is_machinery(kind, name)) and is_ours(method):
             yield name, method
 
 
@@ -97,7 +92,7 @@ def test_the_parameters_are_those_described(name):
 
 def test_the_search_finds_inherited_and_static_methods_and_no_hooks():
     assert {"fit", "plots.plot_codes", "CEB.novelty", "GIB.paper", "VIBRegressor.prepare"} <= set(EVERYTHING)
-    assert not {"VIB.adapt", "VIB.state_dict", "MIB.predict", "VIBRegressor.set_fit_request"} & set(METHODS)
+    assert not {"VIB.adapt", "VIB.state_dict", "VIBRegressor.set_fit_request"} & set(METHODS)
 
 
 def test_a_faulty_docstring_is_caught():

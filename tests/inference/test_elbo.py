@@ -139,7 +139,7 @@ def draws(name, law, **options):
         (draws("typo", dist.Normal(0.0, 1.0)), "no prior of that name"),
         (draws("z", dist.Normal(torch.zeros(2), 1.0).to_event(1)), "event shape"),
         (pyro.poutine.scale(draws("z", dist.Normal(0.0, 1.0)), 0.1), "scaled differently"),
-        (lambda: pyro.factor("f", torch.tensor(1.0), has_rsample=True), "belong in the model"),
+        (draws("f", dist.Normal(0.0, 1.0), obs=torch.tensor(1.0)), "belong in the model"),
     ],
 )
 def test_a_guide_that_would_give_a_wrong_rate_is_refused(guide, message):

@@ -201,3 +201,52 @@ def test_bad_options_are_named_and_change_nothing(options, message):
     with one_line_error(message):
         fit(pair, **{"data": blobs(), **options})
     assert_same_state(pair, before)
+
+
+def rows_trained_on(data, **options):
+    seen, pair = [], small_vib()
+    pair.guide.register_forward_pre_hook(lambda guide, args: seen.append(args[0]) if guide.training else None)
+    history = fit(pair, data, epochs=1, validation=0.25, **options)
+    return torch.isin(data[0][:, 0], torch.cat(seen)[:, 0]), history.attrs["split"]
+
+
+@pytest.mark.covers("fit:groups")
+def test_a_group_is_held_out_whole():
+    groups = torch.arange(60) % 12
+    trained, reason = rows_trained_on(blobs(), groups=groups)
+    assert set(groups[trained].tolist()).isdisjoint(groups[~trained].tolist())
+    assert "Whole groups" in reason
+
+
+@pytest.mark.covers("fit:ordered")
+def test_ordered_rows_are_held_out_from_the_end():
+    trained, reason = rows_trained_on(blobs(), ordered=True)
+    assert trained[:40].all()
+    assert not trained[45:].any()
+    assert "time order" in reason
+
+
+@pytest.mark.covers("Recipe:validation")
+@pytest.mark.parametrize(
+    ("rows", "epochs", "holds_out"), [(60, None, True), (60, 2, False), (30, None, False)]
+)
+def test_a_recipes_share_is_held_out_if_nothing_else_sets_the_length(rows, epochs, holds_out):
+    pair = small_vib()
+    pair.recipe = ib.Recipe(epochs=2, validation=0.2)
+    assert ("val_loss" in fit(pair, blobs(rows), epochs=epochs)) == holds_out
+
+
+@pytest.mark.covers("Recipe:validations")
+def test_a_recipe_may_limit_its_validations():
+    pair = small_vib()
+    pair.recipe = ib.Recipe(epochs=12, validations=3)
+    assert fit(pair, blobs(), validation=0.2).dropna()["epoch"].tolist() == [4, 8, 12]
+
+
+def test_an_error_after_training_is_not_swallowed():
+    class Broken(ib.VIB):
+        def novelty_features(self, inputs):
+            raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        fit(Broken(4, 3), blobs(), epochs=1)

@@ -131,3 +131,15 @@ def test_what_a_callback_changes_reaches_a_replayed_step(change, monkeypatch):
     replayed = run(1, change)
     torch.testing.assert_close(replayed, run(10**9, change))
     assert not torch.allclose(replayed, run(1, None), atol=1e-4)
+
+
+def test_cudnn_is_off_for_a_frozen_rnn_whose_backward_pass_it_would_refuse():
+    class Recurrent(nn.GRU):
+        def forward(self, x):
+            enabled.append(torch.backends.cudnn.enabled) if torch.is_grad_enabled() else None
+            return super().forward(x[None])[0][0]
+
+    for frozen in (True, False):
+        enabled = []
+        fit(small_vib(encoder=Recurrent(4, 4).requires_grad_(not frozen)), blobs(), epochs=1)
+        assert (enabled, torch.backends.cudnn.enabled) == ([not frozen], True)
