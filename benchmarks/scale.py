@@ -55,14 +55,14 @@ def graph(arguments: Namespace, method: str, edges: int | None) -> dict[str, flo
 
 def table(arguments: Namespace, copies: int) -> dict[str, float]:
     """The command's reading and fitting, on copies of the diamonds table."""
-    from pyro_ib.cli.options import Job
-    from pyro_ib.cli.table_tasks import TableTask
+    from pyro_ib.cli.tasks.vib import VIBTask
+    from pyro_ib.cli.tasks.vib_options import VIBJob
 
     header, *rows = (arguments.data / "tables" / "diamonds.csv").read_text().splitlines(keepends=True)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "table.csv")).write_text(header + "".join(rows) * copies)
         start = time.perf_counter()
-        task = TableTask(Job("fit", "vib", path, target="price"))
+        task = VIBTask(VIBJob(command="fit", method="vib", table=path, target="price", out=Path(folder)))
     reading = time.perf_counter() - start
     return {
         "reading (s)": reading,

@@ -14,8 +14,7 @@ from pyro_ib.cli.options import Use
 from pyro_ib.cli.signatures import is_required, parameters_of
 from pyro_ib.cli.table_options import flag
 from pyro_ib.cli.tasks import JOBS, job_class
-from pyro_ib.cli.tasks.base import Applier, Saved
-from pyro_ib.core.pair import Pair
+from pyro_ib.cli.tasks.base import Applier
 from pyro_ib.storage.saving import load
 
 
@@ -30,7 +29,9 @@ def run(command: str, run_folder: Path, given: dict[str, Any]) -> None:
     if command == "predict" and not pair.predicts:
         raise ValueError(f"a {method} model predicts no target; use embed")
     use = _use(command, method, given)
-    applier = _applier(method, pair, saved, run_folder)
+    kind: type[Applier] = resolve_name(job_class(method).task_class).applier
+    with folder.naming_damage(run_folder / folder.PREPROCESSING):
+        applier = kind(pair, saved)
 
     use.out.parent.mkdir(parents=True, exist_ok=True)
     novel: list[int] = []
@@ -50,15 +51,6 @@ def _use(command: str, method: str, given: dict[str, Any]) -> Use:
     if any(is_required(parameter) and name not in given for name, parameter in parameters.items()):
         raise ValueError(f"a {method} model takes {kind.takes}")
     return kind(command=command, **given)
-
-
-def _applier(method: str, pair: Pair, saved: Saved, run_folder: Path) -> Applier:
-    kind: type[Applier] = resolve_name(job_class(method).task_class).applier
-    try:
-        return kind(pair, saved)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise ValueError(f"{run_folder / folder.PREPROCESSING} is damaged ({reason})") from error
 
 
 def _counting_novel(tables: Iterable[pd.DataFrame], counts: list[int]) -> Iterator[pd.DataFrame]:

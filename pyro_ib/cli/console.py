@@ -1,5 +1,8 @@
-"""What the command prints."""
+"""What the command prints, and how it ends."""
 
+import signal
+import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +25,19 @@ def plain_errors() -> Iterator[None]:
         except (OSError, ValueError, FloatingPointError, MemoryError) as error:
             typer.echo(f"error: {' '.join(str(error).splitlines()) or 'out of memory'}", err=True)
             raise typer.Exit(1) from error
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Exit on SIGTERM by an exception, which stops workers and removes partly written files on its way."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def example(*commands: str) -> str:

@@ -52,7 +52,7 @@ def run(job: Job) -> None:
     pair = task.build()
     with folder.claimed(job.out):
         folder.require_free(job)  # Another command may have come and gone while the files were read.
-        say(task.summary, *(f"Note: {notice}" for notice in task.notices))
+        say(f"{task.summary} {task.parts.reason}".strip(), *(f"Note: {notice}" for notice in task.notices))
         folder.write_json(job.out / folder.SETTINGS, folder.settings(job))
         _write(task, _trained(task, pair))
 
@@ -185,6 +185,11 @@ def _metrics(task: Task, result: Result) -> dict[str, Any]:
         "method": task.job.method,
         "task": "classification" if task.classes else "embedding" if task.y is None else "regression",
         "items": {name: len(rows) for name, rows in task.parts.named().items()},
+        "split": {
+            "kind": task.parts.kind,
+            "reason": task.parts.reason,
+            "test_units": len(np.unique(task.parts.units(task.parts.test))),
+        },
         **scores[OURS],
         **{name: asdict(figure) for name, figure in figures.items() if figure is not None},
         "bracket": bounds and bounds.bracket,

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,19 @@ import filelock
 import pandas as pd
 
 from pyro_ib.cli.options import Job
+from pyro_ib.storage.format1 import runs as format1
+from pyro_ib.storage.saving import MANIFEST
 from pyro_ib.utils.files import replacing, write_atomically
 
-FORMAT = 1
-SETTINGS, PREPROCESSING, METRICS, CHECKPOINTS = (
-    "run.json",
-    "preprocessing.json",
-    "metrics.json",
-    "checkpoints",
-)
-"""The first is written before anything else, and the metrics last of all."""
-LOCK, CSV_ROWS = ".lock", 2**16
+FORMAT = 2
+SETTINGS = "run.json"
+"""Written before anything else."""
+PREPROCESSING = "preprocessing.json"
+METRICS = "metrics.json"
+"""Written last of all."""
+CHECKPOINTS = "checkpoints"
+LOCK = ".lock"
+CSV_ROWS = 2**16
 
 
 @contextmanager
@@ -47,7 +49,8 @@ def claimed(out: Path) -> Iterator[None]:
 
 def finished(out: Path) -> bool:
     """The checkpoints are removed once every file is written."""
-    return (out / METRICS).exists() and not (out / CHECKPOINTS).exists()
+    written = all((out / name).exists() for name in (MANIFEST, PREPROCESSING, METRICS))
+    return written and not (out / CHECKPOINTS).exists()
 
 
 def require_new(path: Path) -> None:
@@ -68,7 +71,10 @@ def require_free(job: Job) -> None:
         hint = "" if finished(out) else ", or give --resume to finish its run"
         raise FileExistsError(f"{out} exists already; choose another --out{hint}")
     before = read_json(out / SETTINGS)
-    if different := [name for name, value in settings(job).items() if before.get(name) != value]:
+    if before["format_version"] == 1 and not finished(out):
+        format1.refuse_resuming(out)
+    before = {each.name: each.default for each in fields(job)} | before
+    if different := [name for name, value in settings(job).items() if before[name] != value]:
         raise ValueError(
             f"the run in {out} had a different {', '.join(different)}; repeat its command, "
             "or choose another --out"
@@ -88,7 +94,11 @@ def _by_content(value: Any) -> Any:
         return value
     if value.is_dir():
         return _by_content([path for path in sorted(value.rglob("*")) if path.suffix.lower() == ".txt"])
-    with value.open("rb") as file:
+    return _checksum(value)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -98,27 +108,63 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
+    with naming_damage(path):
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged ({error})") from error
     if newer:
         raise ValueError(f"{path} is from a newer pyro-ib; upgrade to read it")
     return content
 
 
 def write_preprocessing(out: Path, saved: dict[str, Any]) -> None:
-    write_json(out / PREPROCESSING, saved)
+    """Write how the features were made, tied by checksums to the model and the settings beside it."""
+    write_json(out / PREPROCESSING, saved | {"checksums": _checksums(out)})
 
 
 def read_preprocessing(run: Path) -> dict[str, Any]:
-    if not (run / PREPROCESSING).is_file():
+    """Return what ``write_preprocessing`` was given, unless the file comes from another run."""
+    path = run / PREPROCESSING
+    if not path.is_file():
         hint = (
             "finish it with --resume" if (run / SETTINGS).exists() else "give a folder that pyro-ib fit wrote"
         )
         raise FileNotFoundError(f"{run} holds no finished run; {hint}")
-    return read_json(run / PREPROCESSING)
+    saved, present = read_json(path), _checksums(run)
+    formats = {saved["format_version"]}
+    if (run / SETTINGS).exists():
+        formats.add(read_json(run / SETTINGS)["format_version"])
+    with naming_damage(path):
+        if saved["format_version"] == 1:
+            saved = format1.upgraded_preprocessing(saved)
+        recorded = saved["checksums"] or present
+        is_foreign = len(formats) > 1 or any(recorded[name] != present[name] for name in present)
+    if is_foreign:
+        raise ValueError(
+            f"{path} was written for another model or run than the one beside it; put back its own"
+        )
+    return saved
+
+
+def _checksums(run: Path) -> dict[str, str]:
+    """Return the checksums of those of the weights and the settings that are in the folder."""
+    checksums = {}
+    if (run / MANIFEST).exists():
+        with naming_damage(run / MANIFEST):
+            checksums["weights"] = json.loads((run / MANIFEST).read_bytes())["weights_sha256"]
+    if (run / SETTINGS).exists():
+        # Of the content, so that a change of line ends on the way to another machine does not count.
+        checksums["settings"] = hashlib.sha256(json.dumps(read_json(run / SETTINGS)).encode()).hexdigest()
+    return checksums
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    """Put the failure to use a file's content down to that file."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise ValueError(f"{path} is damaged ({reason})") from error
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

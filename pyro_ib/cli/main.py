@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from pyro_ib.cli.console import example, plain_errors, say
+from pyro_ib.cli.console import example, plain_errors, say, unwinding_on_sigterm
 from pyro_ib.cli.options import Inspection
 from pyro_ib.cli.signatures import merged, parameters_of, taking
 from pyro_ib.cli.tasks import JOBS, job_class
@@ -25,7 +25,8 @@ class Commands(TyperGroup):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
-        return super().main(*arguments, **options)
+        with unwinding_on_sigterm():
+            return super().main(*arguments, **options)
 
 
 app = typer.Typer(

@@ -5,6 +5,7 @@ A field that is ``Annotated`` with one of Typer's options or arguments appears o
 
 import math
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -12,6 +13,7 @@ from typer import Argument, Option
 
 from pyro_ib.cli.table_options import Columns, Reading, Target, column_option, flag
 
+TEST_SHARE = 0.2
 FIT_ONLY = {"command": "fit"}
 SWEEP_ONLY = {"command": "sweep"}
 PREDICT_ONLY = {"command": "predict"}
@@ -81,8 +83,17 @@ class Job(Columns):
         field(default=1, metadata=SWEEP_ONLY)
     )
     epochs: Annotated[int | None, Option(help="By default it suits the data's size.")] = None
-    seed: Annotated[int, Option(help="Decides the split and the fit.")] = 0
-    test_share: Annotated[float, Option(help="The share of labelled rows held out for the scores.")] = 0.2
+    seed: Annotated[int, Option(help="Decides the fit.")] = 0
+    group: Annotated[
+        str | None,
+        column_option("A patient, site or the like, whose rows are all held out or all trained on."),
+    ] = None
+    time: Annotated[str | None, column_option("A date or a number. The latest rows are held out.")] = None
+    split_column: Annotated[str | None, column_option("Your own split: train, validation or test.")] = None
+    split_seed: Annotated[int, Option(metavar="N", help="Decides a random split.")] = 0
+    test_share: Annotated[float, Option(help="The share of labelled rows held out for the scores.")] = (
+        TEST_SHARE
+    )
     device: Device = "auto"
     resume: Annotated[bool, Option("--resume", help="Go on with this same command's unfinished run.")] = False
 
@@ -97,13 +108,24 @@ class Job(Columns):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(seed=0, seeds=1, epochs=1)
+        self.require_at_least(seed=0, split_seed=0, seeds=1, epochs=1)
+        for first, second in combinations(("group", "time", "split_column"), 2):
+            self.refuse_together(first, second)
+        if self.split_column is not None and self.test_share != TEST_SHARE:
+            raise ValueError("give --split-column or --test-share, not both")
         if self.jobs == 0:
             raise ValueError("--jobs must be at least 1, or -1 for every core")
         if not 0 < self.test_share < 1:
             raise ValueError(f"--test-share must be between 0 and 1, not {self.test_share:g}")
         if not all(0 <= beta < math.inf for beta in [*self.swept(), self.beta or 0]):
             raise ValueError("beta must be a finite number that is not negative")
+
+    def split_columns(self) -> list[str]:
+        """Return the column that decides the split, if an option names one."""
+        return [name for name in (self.group, self.time, self.split_column) if name is not None]
+
+    def named_columns(self) -> list[str]:
+        return super().named_columns() + self.split_columns()
 
     def swept(self) -> list[float]:
         """Return the values of ``--betas``."""

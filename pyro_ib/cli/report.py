@@ -74,9 +74,12 @@ def _sections(task: Task, result: Result, rates: xarray.DataArray | None) -> Ite
 def _scores(task: Task, result: Result) -> Section:
     table = result.scores.rename(columns=SCORE_NAMES | task.score_names).rename_axis("").reset_index()
     note = "One split and one seed, so small differences are noise."
+    units = len(np.unique(task.parts.units(task.parts.test)))
+    if units < len(task.parts.test):
+        note += f" Standard errors count {units:,} independent sets of {task.item}s."
     if any(result.pair.beta.values()):
         note += " β = 0 is the same network without its bottleneck."
-    return Section(scores_heading(task), table=table, note=note)
+    return Section(scores_heading(task), task.parts.reason, table=table, note=note)
 
 
 def _information(task: Task, result: Result) -> Section:

@@ -3,10 +3,13 @@
 import math
 
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
+
+from pyro_ib.information.bounds import mean_and_error
 
 BASELINE_ROWS = 50_000
 SCORE_NAMES = {
@@ -44,11 +47,13 @@ def number_scores(means: np.ndarray, y: np.ndarray) -> Scores:
     return {"r2": float(r2_score(y, means)), "rmse": float(np.sqrt(np.mean((y - means) ** 2)))}
 
 
-def class_scores(probabilities: np.ndarray, y: np.ndarray) -> Scores:
-    accuracy = float((probabilities.argmax(1) == y).mean())
+def class_scores(probabilities: np.ndarray, y: np.ndarray, units: np.ndarray | None = None) -> Scores:
+    """Score the probabilities of classes. The standard error counts the ``units``, by default the rows."""
+    right = torch.from_numpy(probabilities.argmax(1) == y).double()
+    accuracy, error = mean_and_error(right, None if units is None else torch.from_numpy(units))
     of_truth = probabilities[np.arange(len(y)), y]
     return {
         "accuracy": accuracy,
-        "accuracy_standard_error": math.sqrt(accuracy * (1 - accuracy) / len(y)),
+        "accuracy_standard_error": error,
         "log_loss": float(-np.log(of_truth.clip(1e-12)).mean()),
     }

@@ -11,7 +11,7 @@ import pandas as pd
 from pyro_ib.cli.options import Job, Use
 from pyro_ib.cli.page import Section
 from pyro_ib.cli.scores import Scores, class_scores, logistic, thinned
-from pyro_ib.cli.splitting import Parts
+from pyro_ib.cli.splitting import Parts, labelled
 from pyro_ib.core.pair import Pair
 from pyro_ib.inference.sweep import Sweep
 from pyro_ib.information.bounds import Bounds
@@ -61,7 +61,7 @@ class Applier(ABC, Generic[UseT, PairT]):
     def __init__(self, pair: PairT, saved: Saved) -> None:
         self.pair = pair
         self.classes: list[str] | None = saved["classes"]
-        self.multilabel = bool(saved.get("multilabel"))
+        self.multilabel = bool(saved["multilabel"])
         if pair.predicts and len(self.classes or ()) != (pair.arguments["num_classes"] or 0):
             raise ValueError("its classes are not the model's")
 
@@ -154,7 +154,9 @@ class Task(ABC, Generic[JobT, PairT]):
 
     def tables(self, pair: PairT) -> dict[str, pd.DataFrame]:
         """Return CSV files for the run's folder, by name."""
-        parts = np.full(len(self.ids), "unlabelled", object)
+        parts = np.full(len(self.ids), "unused", object)
+        if self.y is not None:
+            parts[~labelled(self.y)] = "unlabelled"
         for name, rows in self.parts.named().items():
             parts[rows] = name
         return {"split": pd.DataFrame({"id": self.ids, "split": parts})}
@@ -173,7 +175,7 @@ class Task(ABC, Generic[JobT, PairT]):
         assert self.classes is not None
         train, test = (rows[self.y[rows] >= 0] for rows in (thinned(self.parts.train), self.parts.test))
         probabilities = logistic(codes[train], self.y[train], codes[test], len(self.classes))
-        return class_scores(probabilities, self.y[test])
+        return class_scores(probabilities, self.y[test], self.parts.units(test))
 
 
 def prediction_table(

@@ -75,10 +75,12 @@ class GraphTask(Task[GraphJobT, PairT]):
 
         self.shown_rows = nodes = np.arange(len(source))
         if job.target is None:
+            if job.split_columns():
+                raise ValueError("only labelled nodes are split; give --target")
             self.parts = Parts(nodes, nodes[:0], nodes[:0])
         else:
             self.y, self.classes = self.read_target(source)
-            self.parts = divide(job, self.y, self.item, VALIDATION)
+            self.parts = divide(job, self.y, self.item, VALIDATION, sources=[source])
         held_out = np.concatenate([self.parts.validation, self.parts.test])
         self.x = source.learn(np.setdiff1d(nodes, held_out), needed=False)
         self.data = self.shown = graph(self.x, edges, job.directed)

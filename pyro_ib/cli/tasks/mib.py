@@ -102,9 +102,9 @@ class MIBTask(Task[MIBJob, MIB]):
         self.name, self.ids, self.id_name = first.name, first.names(), first.id
         if job.target is not None:
             self.y, self.classes = next(each for each in self.sources if each.target).labels("classification")
+        self.parts = divide(job, np.zeros(len(first), int), self.item, sources=self.sources, compare=True)
         self.present = np.stack([source.filled_rows() for source in self.sources])
         """[views, rows]: whether the item has the view."""
-        self.parts = divide(job, np.zeros(len(first), int), self.item)
 
         train = self.parts.train
         self.views = [

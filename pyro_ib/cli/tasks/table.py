@@ -60,7 +60,7 @@ class TableTask(Task[TableJobT, PairT]):
         self.ids, self.id_name = source.names(), source.id
         self.set_aside(source)
         self._read_target()
-        self.parts = divide(job, self.y, self.item)
+        self.parts = divide(job, self.y, self.item, sources=[source], compare=True)
         self.shown_rows = self.parts.shown()
 
         # The rows are laid out part by part, so that no part is a copy.
@@ -115,7 +115,7 @@ class TableTask(Task[TableJobT, PairT]):
     def scores(self, pair: PairT) -> Scores:
         x, y = self.tested[:2]
         if self.classes:
-            return class_scores(pair.predict(x).cpu().numpy(), y)
+            return class_scores(pair.predict(x).cpu().numpy(), y, self.parts.units(self.parts.test))
         low, high = tabular.intervals(pair, x, self._interval_scores(pair), LEVEL).T
         covered = (low <= y) & (y <= high)
         return number_scores((low + high) / 2, y) | {"coverage_90": float(covered.mean())}
@@ -124,7 +124,9 @@ class TableTask(Task[TableJobT, PairT]):
         x, y = map(thinned, self.data[:2])
         new, truth = self.tested[:2]
         if self.classes:
-            return class_scores(logistic(x, y, new, len(self.classes)), truth)
+            return class_scores(
+                logistic(x, y, new, len(self.classes)), truth, self.parts.units(self.parts.test)
+            )
         return number_scores(ridge(x, y, new), truth)
 
     def bounds(self, pair: PairT) -> Bounds:

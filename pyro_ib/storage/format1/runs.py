@@ -1,0 +1,22 @@
+"""Format 1 of the files that the command writes beside a model."""
+
+from pathlib import Path
+from typing import Any
+
+from pyro_ib.storage.format1.tables import upgraded_layout
+
+
+def upgraded_preprocessing(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return ``preprocessing.json`` as this release would have written it. It named no model and no run."""
+    added = {"multilabel": False, "interval_scores": None, "checksums": None}
+    tables = [layout and upgraded_layout(layout) for layout in saved["tables"]]
+    return added | saved | {"tables": tables}
+
+
+def refuse_resuming(folder: Path) -> None:
+    """Raise for a run that was killed, whose checkpoints were trained on other rows and other features."""
+    saved = "its model is saved, and predict and embed take it; " if (folder / "model.json").exists() else ""
+    raise ValueError(
+        f"the run in {folder} was begun by pyro-ib 0.1.0, which split the rows and made the features in "
+        f"another way, so it is left as it is; {saved}finish it with that release, or choose another --out"
+    )
