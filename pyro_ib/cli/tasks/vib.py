@@ -8,7 +8,7 @@ from pyro_ib.cli.scores import Scores, thinned
 from pyro_ib.cli.tasks.base import Result, Task
 from pyro_ib.cli.tasks.table import TableTask
 from pyro_ib.cli.tasks.vib_options import VIBJob
-from pyro_ib.diagnostics.probes import group_probe
+from pyro_ib.diagnostics.probes import FOLDS, group_probe
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.vib import VIB
 from pyro_ib.tables.fitting import table_vib
@@ -39,7 +39,13 @@ class ForgettingTask(TableTask[VIBJob, VIB]):
     def __init__(self, job: VIBJob) -> None:
         super().__init__(job)
         self.summary += f" The code is to forget {shown(self.column)}, of {self.num_groups} groups."
-        self.scores(self.build())  # A probe that cannot run is refused before the fit.
+        self.can_probe = (np.bincount(thinned(self.group[self.parts.test])) >= FOLDS).sum() >= 2
+        if not self.can_probe:
+            self.shown = self.shown[:2]
+            self.notices.append(
+                f"whether {shown(self.column)} is forgotten is not measured, since that needs two of its "
+                f"groups with {FOLDS} test rows each; give more rows, or a larger --test-share"
+            )
 
     def set_aside(self, source: Source) -> None:
         self.column = source.find(self.job.forget) or ""
@@ -56,6 +62,8 @@ class ForgettingTask(TableTask[VIBJob, VIB]):
         return table_vib(self.width, self.num_classes, len(self.parts.train), groups=self.num_groups)
 
     def scores(self, pair: VIB) -> Scores:
+        if not self.can_probe:
+            return super().scores(pair)
         x, _, group = map(thinned, self.tested)
         probed = group_probe(pair.encode(x), group, seed=self.job.seed)
         return super().scores(pair) | {
@@ -66,6 +74,8 @@ class ForgettingTask(TableTask[VIBJob, VIB]):
         return pair.bounds(tuple(map(thinned, self.tested)))
 
     def sections(self, result: Result[VIB]) -> list[Section]:
+        if not self.can_probe:
+            return super().sections(result)
         text = (
             f"The scores show how often a linear probe and a forest recover {shown(self.column)} from the "
             "code's means on held-out rows, beside chance and beside β = 0, which does not try to forget. "

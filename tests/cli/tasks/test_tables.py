@@ -60,3 +60,10 @@ def test_three_views_may_have_blank_rows():
     assert metrics()["matching_auc"] > 0.7
     run("embed out 2.csv --view 2 --out z.csv")
     assert len(pd.read_csv("z.csv")) == 90
+
+
+def test_a_table_too_small_to_probe_is_fitted_and_says_so():
+    shop(40).assign(gift=np.arange(40) % 13 == 0).to_csv("shop.csv", index=False)
+    said = run("fit vib shop.csv --target kind --forget gift --epochs 1 --beta 0 --out out")
+    assert "whether 'gift' is forgotten is not measured" in said
+    assert "group_linear" not in metrics()
