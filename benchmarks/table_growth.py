@@ -1,84 +1,124 @@
-"""Time and peak memory of the command as a table grows tenfold. Each run is a new process."""
+"""Processor time and peak memory of the command as a table grows tenfold. Each run is a new process."""
 
-import contextlib
-import io
 import multiprocessing
 import resource
+import shlex
 import tempfile
 import time
-import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from typer.testing import CliRunner
 
 from benchmarks.common import options, print_table
-from pyro_ib.cli import applying, fitting
-from pyro_ib.cli.options import Job
+from pyro_ib.cli.main import app
+from pyro_ib.cli.tasks import job_class
 
-GROWTH, ALLOWED = 10, 12
-SHAPES = {"rows": [(20_000, 10), (200_000, 10)], "columns": [(1000, 200), (1000, 2000)]}
-LARGE = (1_450_000, 10)
-"""A file of about 67 MB."""
+GROWTH = 10
+ALLOWED = 12
+SHAPES = {
+    "rows": [(20_000, 10), (200_000, 10)],
+    "columns": [(1000, 300), (1000, 3000)],
+    "long": [(1_450_000, 10)],
+    "wide": [(2500, 20_000)],
+}
+"""The rows and columns of each part's tables. The last is at the limits on columns and cells."""
+GRAPH = "--nodes table.csv --edges edges.csv"
+COMMANDS = {
+    "vib": ("table.csv --target y --id name", "predict run table.csv"),
+    "ceb": ("table.csv --target y --id name", "predict run table.csv"),
+    "dib": ("table.csv --target y --id name", "predict run table.csv"),
+    "mib": ("table.csv other.csv --target y --id name", "embed run table.csv"),
+    "gib-bern": (f"{GRAPH} --target y", f"predict run {GRAPH}"),
+    "dgi": (f"{GRAPH} --target y", f"embed run {GRAPH}"),
+}
+"""Each method's arguments for ``fit``, and a command that uses the run."""
 
 
-def write(path: Path, rows: int, columns: int, seed: int) -> None:
-    """Write numbers and categories, 7 to 3, and a copy whose header is in another letter case."""
-    rng = np.random.default_rng(seed)
-    numbers, words = rng.normal(5, 1, (rows, columns)).round(2), np.array(["good", "fair", "poor", "new"])
-    cells = {f"x{i}": numbers[:, i] if i % 10 < 7 else rng.choice(words, rows) for i in range(1, columns)}
-    table = pd.DataFrame({"y": (numbers[:, 1] * numbers[:, 2] + numbers[:, 0]).round(1), **cells})
-    header, body = table.to_csv(index=False).split("\n", 1)
-    path.write_text(f"{header}\n{body}")
-    path.with_name("new.csv").write_text(f"{header.upper()}\n{body}")
+def write(folder: Path, rows: int, columns: int, seed: int) -> None:
+    """Write numbers and categories, 7 to 3, with a narrow second view and four edges for each row."""
+    stream = np.random.default_rng(seed)
+    numbers = stream.normal(5, 1, (rows, columns)).round(2)
+    words = np.array(["good", "fair", "poor", "new"])
+    names = np.array([f"n{row}" for row in range(rows)])
+    y = np.where(numbers[:, 2] + numbers[:, 3] > 10, "high", "low")
+    cells = {f"x{i}": numbers[:, i] if i % 10 < 7 else stream.choice(words, rows) for i in range(2, columns)}
+    pd.DataFrame({"name": names, "y": y, **cells}).to_csv(folder / "table.csv", index=False)
+    other = pd.DataFrame({"name": names, "a": numbers[:, 0], "b": numbers[:, 2]})
+    other.to_csv(folder / "other.csv", index=False)
+    edges = pd.DataFrame(stream.choice(names, (4 * rows, 2)), columns=["source", "target"])
+    edges.to_csv(folder / "edges.csv", index=False)
 
 
-def peak() -> float:
+def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def measure(command: str, folder: Path, threads: int, device: str) -> dict[str, float]:
+def measure(command: str, folder: Path, threads: int) -> dict[str, float]:
     torch.set_num_threads(threads)
-    warnings.simplefilter("ignore")
-    before, start = peak(), time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        if command == "fit":
-            job = Job(
-                "fit", "vib", folder / "table.csv", out=folder / "run", target="y", epochs=1, device=device
-            )
-            fitting.run(job)
-        else:
-            job = Job(command, "", folder / "new.csv", out=folder / f"{command}.csv", device=device)
-            applying.run(job, folder / "run", 0)
+    before, start = peak_gigabytes(), time.process_time()
+    with chdir(folder):
+        result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+    if result.exit_code:
+        raise RuntimeError(result.output)
     return {
-        "time (s)": time.perf_counter() - start,
-        "peak (GB)": peak(),
-        "above the imports (GB)": peak() - before,
+        "processor time (s)": time.process_time() - start,
+        "peak (GB)": peak_gigabytes(),
+        "above the imports (GB)": peak_gigabytes() - before,
     }
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A fork has the imports already, so they are not timed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def costs(rows: int, columns: int, arguments: Namespace) -> pd.DataFrame:
+    found = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        in_new_process(write, folder, rows, columns, arguments.seeds[0])
+        for method in arguments.methods:
+            fitting, using = COMMANDS[method]
+            fit = f"fit {method} {fitting} --epochs 1 --out {method}"
+            use = f"{using.replace(' run ', f' {method} ')} --out {method}.csv"
+            for command in (fit, use):
+                label = f"{command.split()[0]} {method}"
+                command += f" --device {arguments.device}"
+                found[label] = in_new_process(measure, command, folder, arguments.threads)
+    return pd.DataFrame(found).T
 
 
 def main() -> None:
     parser = options(__doc__, seeds=1, data=False)
-    parser.add_argument("--parts", nargs="+", default=list(SHAPES), choices=[*SHAPES, "large"])
-    arguments, worst = parser.parse_args(), 0.0
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for part in arguments.parts:
-            found: dict[str, dict[str, dict[str, float]]] = {"fit": {}, "predict": {}, "embed": {}}
-            for rows, columns in SHAPES.get(part, [LARGE]):
-                with tempfile.TemporaryDirectory() as name:
-                    pool.apply(write, (path := Path(name, "table.csv"), rows, columns, arguments.seeds[0]))
-                    size = f"{rows:,} × {columns:,}, {path.stat().st_size / 1e6:.0f} MB"
-                    for command, runs in found.items():
-                        runs[size] = pool.apply(
-                            measure, (command, path.parent, arguments.threads, arguments.device)
-                        )
-            tables = {command: pd.DataFrame(runs).T for command, runs in found.items()}
-            for table in tables.values() if part in SHAPES else ():
-                table.loc["ratio"] = table.iloc[1] / table.iloc[0]
-                worst = max(worst, table.loc["ratio"].max())
-            joined = pd.concat(table.add_prefix(f"{command}, ", axis=0) for command, table in tables.items())
-            print_table(f"{part}, one epoch, {arguments.threads} threads", joined.round(2))
+    parser.add_argument("--parts", nargs="+", default=["rows", "columns"], choices=SHAPES)
+    parser.add_argument("--methods", nargs="+", default=list(COMMANDS), choices=COMMANDS)
+    arguments = parser.parse_args()
+    for module in ("pyro_ib.cli.fitting", "pyro_ib.cli.applying", "arviz"):
+        resolve_name(module)
+    for method in arguments.methods:
+        resolve_name(job_class(method).task_class)
+
+    worst = 0.0
+    for part in arguments.parts:
+        tables = {
+            f"{rows:,} × {columns:,}": costs(rows, columns, arguments) for rows, columns in SHAPES[part]
+        }
+        if len(tables) == 2:
+            small, large = tables.values()
+            tables["ratio"] = large / small
+            worst = max(worst, tables["ratio"].max(axis=None))
+        for title, table in tables.items():
+            print_table(f"{part}: {title}, one epoch, {arguments.threads} threads", table.round(2))
     if worst > ALLOWED:
         raise SystemExit(
             f"{GROWTH} times the table cost {worst:.1f} times as much, over the {ALLOWED} allowed"

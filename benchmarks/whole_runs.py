@@ -1,4 +1,4 @@
-"""Whole runs by the clock: the command beside an earlier release, and a sweep on several cores."""
+"""Whole runs by the clock: the command on a real table, and a sweep on several cores."""
 
 import json
 import os
@@ -14,30 +14,25 @@ import torch
 from sklearn.datasets import load_digits
 
 import pyro_ib as ib
-from benchmarks.common import ROOT, options, print_table, released, summary
+from benchmarks.common import ROOT, options, print_table, summary
 
-COMMAND = "from pyro_ib.cli import main; getattr(main, 'main', main.app)()"
+COMMAND = "from pyro_ib.cli import main; main.main()"
 
 
-def fitted(root: Path, arguments: Namespace, seed: int) -> tuple[float, float]:
-    """Return the seconds of ``pyro-ib fit vib`` with the code in ``root``, and its R² on the test rows."""
+def fitted(arguments: Namespace, seed: int) -> tuple[float, float]:
+    """Return the seconds of ``pyro-ib fit vib``, and its R² on the test rows."""
     table, threads = arguments.data.absolute() / "tables" / "diamonds.csv", str(arguments.threads)
     with tempfile.TemporaryDirectory() as out:
         call = [sys.executable, "-c", COMMAND, "fit", "vib", table, "--target", "price", "--out", out]
         start, env = time.perf_counter(), {**os.environ, "OMP_NUM_THREADS": threads}
-        subprocess.run([*call, "--seed", str(seed)], cwd=root, env=env, check=True, capture_output=True)
+        subprocess.run([*call, "--seed", str(seed)], cwd=ROOT, env=env, check=True, capture_output=True)
         return time.perf_counter() - start, json.loads(Path(out, "metrics.json").read_text())["r2"]
 
 
 def command(arguments: Namespace) -> None:
-    rows = []
-    with released(arguments.release) as old:
-        subprocess.run([sys.executable, "-m", "compileall", "-q", old], check=True)
-        for seed in arguments.seeds:
-            (before, was), (now, score) = (fitted(root, arguments, seed) for root in (old, ROOT))
-            rows.append({"seconds": now, "times as fast": before / now, "R²": score, "the release's R²": was})
-    table = pd.DataFrame(rows).agg(lambda column: summary(column, 4)).to_frame("diamonds").T
-    print_table(f"Beside {arguments.release}, {arguments.threads} threads, seeds {arguments.seeds}", table)
+    table = pd.DataFrame([fitted(arguments, seed) for seed in arguments.seeds], columns=["seconds", "R²"])
+    table = table.agg(lambda column: summary(column, 4)).to_frame("diamonds").T
+    print_table(f"pyro-ib fit vib, {arguments.threads} threads, seeds {arguments.seeds}", table)
 
 
 def sweep(arguments: Namespace) -> None:
@@ -58,7 +53,6 @@ PARTS = {"command": command, "sweep": sweep}
 def main() -> None:
     parser = options(__doc__, seeds=2)
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
-    parser.add_argument("--release", default="8e050f7", help="the commit to compare with")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)

@@ -52,7 +52,8 @@ def test_help_lists_only_the_options_that_apply(command, offered, not_offered):
 
 def test_help_imports_nothing_slow():
     program = (
-        "import sys; from pyro_ib.cli.main import app; app(['fit', 'subgraph', '--help'], standalone_mode=False);"
+        "import sys; from pyro_ib.cli.main import app;"
+        "app(['fit', 'subgraph', '--help'], standalone_mode=False);"
         "sys.exit(bool({'torch', 'pandas', 'sklearn'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
@@ -76,7 +77,7 @@ def test_a_run_refuses_the_options_of_other_methods(arguments, message, tmp_path
 
 @dataclass(kw_only=True)
 class NarrowJob(TableJob):
-    """A VIB whose code is one number."""
+    """A VIB whose code is two numbers."""
 
     task_class = f"{__name__}:NarrowTask"
     example = "cars.csv --target mpg"
@@ -86,10 +87,10 @@ class NarrowTask(TableTask):
     title = "Narrow IB"
 
     def build(self, control=False):
-        return ib.VIB(self.width, self.num_classes, latent=1, hidden=())
+        return ib.VIB(self.width, self.num_classes, latent=2, hidden=())
 
     def sections(self, result):
-        return [Section("One number", "is <all> that it keeps")]
+        return [Section("Two numbers", "are <all> that it keeps")]
 
 
 def test_a_new_method_needs_its_task_and_one_line_of_registration(tmp_path, monkeypatch):
@@ -100,5 +101,5 @@ def test_a_new_method_needs_its_task_and_one_line_of_registration(tmp_path, monk
     main._add_training("fit", "")
     fitted = CliRunner().invoke(main.app, "fit narrow shop.csv --target kind --epochs 1 --beta 0 --out out")
     assert fitted.exit_code == 0, fitted.output
-    assert "is &lt;all&gt; that it keeps" in Path("out/report.html").read_text(encoding="utf-8")
+    assert "are &lt;all&gt; that it keeps" in Path("out/report.html").read_text(encoding="utf-8")
     assert "Wrote 80 rows" in run("predict out shop.csv --out p.csv")
