@@ -1,7 +1,7 @@
 """Information in a layer's activations, [rows, ...].
 
 A deterministic layer keeps all of a continuous input, so each estimate describes the layer after an
-assumed loss: bins, or added noise. None can pass log N, where N rows can all be told apart.
+assumed loss: bins, or added noise. None can pass log N, where N rows are all distinguishable.
 
 Each figure for I(T;Y) has a ``baseline``: the same estimate with the labels shuffled, where the truth is 0.
 """
@@ -12,12 +12,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
 from pyro_ib.information.tables import per_nat
 from pyro_ib.utils import checks
+from pyro_ib.utils.indexes import by_index
 
 NEAR_CEILING, LEAST_BIAS = 0.95, 0.02
 BLOCK = 1 << 21
@@ -71,7 +73,8 @@ def binned_information(
     else:
         index = (t / checks.number("width", width, positive=True)).floor()
     rows = np.ascontiguousarray(index.numpy())
-    patterns = torch.from_numpy(np.unique(rows.view(f"V{rows.strides[0]}")[:, 0], return_inverse=True)[1])
+    as_bytes = rows.view(f"V{rows.strides[0]}")[:, 0]
+    patterns = torch.from_numpy(np.unique(as_bytes, return_inverse=True)[1])
     surprise = frequency_surprise(patterns)
     rate = _rate(surprise, "estimate", unit)
     if y is None:
@@ -168,9 +171,8 @@ def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", se
     t, y = _checked(activations, labels)
     if y is None:
         raise ValueError("the decoder needs labels")
-    order = torch.randperm(
-        len(y), generator=torch.Generator().manual_seed(checks.count("seed", seed, least=0)), device="cpu"
-    )
+    stream = torch.Generator().manual_seed(checks.count("seed", seed, least=0))
+    order = torch.randperm(len(y), generator=stream, device="cpu")
     seen, held_out = order[::2], order[1::2]
     if len(y[seen].unique()) < 2:
         raise ValueError("the decoder needs at least 2 classes in each half of the rows")
@@ -178,14 +180,11 @@ def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", se
 
     def terms(y: Tensor) -> Tensor:
         decoder = LogisticRegression(max_iter=2000).fit(rows[seen.numpy()], y[seen].numpy())
-        chances = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64, device="cpu")
-        chances[:, decoder.classes_] = torch.from_numpy(decoder.predict_proba(rows[held_out.numpy()]))
-        # One row's worth of doubt keeps a class that the decoder never saw from costing infinitely much.
-        chances = (len(seen) * chances + 1 / chances.shape[1]) / (len(seen) + 1)
-        return (
-            frequency_surprise(y[held_out])
-            + chances[torch.arange(len(held_out), device="cpu"), y[held_out]].log()
-        )
+        probabilities = torch.zeros(len(held_out), int(y.max()) + 1, dtype=torch.float64, device="cpu")
+        probabilities[:, decoder.classes_] = torch.from_numpy(decoder.predict_proba(rows[held_out.numpy()]))
+        # One row of smoothing keeps a class that the decoder never saw from costing infinitely much.
+        probabilities = (len(seen) * probabilities + 1 / probabilities.shape[1]) / (len(seen) + 1)
+        return frequency_surprise(y[held_out]) + probabilities.gather(1, y[held_out, None])[:, 0].log()
 
     mixed = y.clone()
     mixed[seen], mixed[held_out] = _shuffled(y[seen]), _shuffled(y[held_out])
@@ -197,6 +196,7 @@ def _shuffled(y: Tensor) -> Tensor:
 
 
 def _checked(activations: Any, labels: Any) -> tuple[Tensor, Tensor | None]:
+    activations, labels = by_index([activations, labels], ["activations", "labels"])
     t = checks.tensor("activations", activations).detach().to("cpu", torch.float64)
     if not t.ndim or len(t) < 2 or not t.numel():
         raise ValueError(f"activations must have at least 2 rows and a column, not shape {list(t.shape)}")
@@ -206,7 +206,7 @@ def _checked(activations: Any, labels: Any) -> tuple[Tensor, Tensor | None]:
     names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
     if names.shape not in ((len(t),), (len(t), 1)):
         raise ValueError(f"labels must have shape [{len(t)}], a class for each row, not {list(names.shape)}")
-    if (names != names).any() or (names.dtype.kind == "f" and (names % 1 != 0).any()):
+    if pd.isna(names).any() or (names.dtype.kind == "f" and (names % 1 != 0).any()):
         raise ValueError("labels must be classes, with no NaN or fraction; put a continuous target into bins")
     return t.reshape(len(t), -1), torch.from_numpy(np.unique(names.ravel(), return_inverse=True)[1])
 
@@ -220,7 +220,7 @@ def _rate(nats: Tensor, kind: Kind, unit: str, warn: bool = True) -> Figure:
     figure = _figure("I(X;T)", nats, kind, math.log(len(nats)), unit)
     if warn and nats.mean() > NEAR_CEILING * math.log(len(nats)):
         warnings.warn(
-            f"I(X;T) is near its ceiling of log N = {figure.ceiling:.2f} {unit}: most rows are told apart, "
+            f"I(X;T) is near its ceiling of log N = {figure.ceiling:.2f} {unit}: most rows are distinct, "
             "so I(T;Y) errs high too; use more rows, wider bins or more noise",
             CeilingWarning,
             stacklevel=3,

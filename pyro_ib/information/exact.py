@@ -19,7 +19,9 @@ from pyro_ib.utils import checks
 
 MOST_ENTRIES = 250_000
 """The limit on the size of an encoder, values of x times clusters."""
-BLOCK, TINY = 1 << 17, 1e-250
+BLOCK = 1 << 17
+"""The entries of the encoders that advance together, so that they stay in the cache."""
+TINY = 1e-250
 SEARCHED, ON_A_CURVE, ALONE = 1e-7, 1e-8, 1e-14
 """The gain in nats at which a start is left, and the best one: among many values of β, or among a few.
 
@@ -89,9 +91,9 @@ def discrete_ib(
     betas = np.array([checks.number("beta", float(each)) for each in given.ravel()])
     problem = _Problem(table, cluster_count(len(table), clusters))
     rng = np.random.default_rng(checks.count("seed", seed, least=0))
-    tempered, restarts = betas.clip(1e-9, 1), checks.count("restarts", restarts, least=0)
+    found = problem.solved(betas.clip(1e-9, 1), checks.count("restarts", restarts, least=0), rng)
 
-    encoder, rate, relevance = problem.solved(tempered, restarts, rng)
+    encoder, rate, relevance = found.encoder, found.rate, found.relevance
     trivial = betas * rate - relevance > -1e-14
     encoder[trivial], rate[trivial], relevance[trivial] = np.eye(1, problem.clusters), 0, 0
     if given.ndim:
@@ -106,51 +108,64 @@ class _Problem:
     """
 
     def __init__(self, joint: np.ndarray, clusters: int) -> None:
-        self.joint, self.clusters = joint[:, joint.any(0)], clusters
-        self.px, self.py, self.ones = self.joint.sum(1), self.joint.sum(0), np.ones(self.joint.shape[1])
+        self.joint = joint[:, joint.any(0)]
+        self.clusters = clusters
+        self.px = self.joint.sum(1)
+        self.py = self.joint.sum(0)
+        self.ones = np.ones(len(self.py))
         # A value of x that never occurs tells nothing of y.
         seen = self.px[:, None] > 0
         self.conditional = np.where(seen, self.joint / self.px.clip(TINY)[:, None], self.py).T.copy()
 
-    def solved(self, betas: np.ndarray, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """Return the best encoder, its rate and its relevance at each β.
+    def solved(self, betas: np.ndarray, restarts: int, rng: np.random.Generator) -> Solution:
+        """Return the best encoder at each β.
 
         Where each value of x can start in a cluster of its own, that start is seldom beaten. The others are
         then tried at a few β first, and at the rest only if they win there.
         """
         order, count = np.argsort(betas), len(betas)
         sampled = count > FEW and self.clusters >= np.count_nonzero(self.px)
-        few = order[[count // 4, 3 * count // 4]] if sampled else order
+        tried = order[[count // 4, 3 * count // 4]] if sampled else order
 
-        def others(tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            starts = self.annealed(betas[tried], rng), self.drawn(len(tried) * restarts, rng)
-            return np.concatenate(starts, 1), np.tile(betas[tried], restarts + 1)
-
-        def searched(starts: np.ndarray, their: np.ndarray) -> list[np.ndarray]:
-            ends = self.settled(starts, their, SEARCHED, 100)
-            return [ends, *self.measured(ends, their)[1:]]
-
-        starts, their = others(few)
-        found, rate, relevance = searched(np.concatenate([self.own(count), starts], 1), np.r_[betas, their])
-        objectives = their[:, None] * rate - relevance
-        if sampled and (objectives.min(1) < objectives[:, :count].min(1) - 100 * SEARCHED).any():
-            more = searched(*others(np.setdiff1d(order, few)))
-            found = np.concatenate([found, more[0]], 1)
-            rate, relevance = np.r_[rate, more[1]], np.r_[relevance, more[2]]
-        # The objective is linear in β, so every run's result is a candidate at every β.
-        best = found[:, (betas[:, None] * rate - relevance).argmin(1)]
-        return self.measured(
-            self.settled(best, betas, ON_A_CURVE if len(betas) > FEW else ALONE, 500), betas, keep=True
+        starts, start_betas = self._other_starts(betas[tried], restarts, rng)
+        ends = self.settled(
+            np.concatenate([self.own(count), starts], 1), np.r_[betas, start_betas], SEARCHED, 100
         )
+        rate, relevance = self.information(ends, np.r_[betas, start_betas])
+        objectives = start_betas[:, None] * rate - relevance
+        own_was_beaten = (objectives.min(1) < objectives[:, :count].min(1) - 100 * SEARCHED).any()
+        if sampled and own_was_beaten:
+            starts, start_betas = self._other_starts(betas[np.setdiff1d(order, tried)], restarts, rng)
+            more = self.settled(starts, start_betas, SEARCHED, 100)
+            more_rate, more_relevance = self.information(more, start_betas)
+            ends = np.concatenate([ends, more], 1)
+            rate, relevance = np.r_[rate, more_rate], np.r_[relevance, more_relevance]
+
+        # The objective is linear in β, so every run's result is a candidate at every β.
+        best = ends[:, (betas[:, None] * rate - relevance).argmin(1)]
+        best = self.settled(best, betas, ON_A_CURVE if count > FEW else ALONE, 500)
+        rate, relevance = self.information(best, betas)
+        _, _, encoder = self.step(best, betas)
+        return Solution(betas, rate, relevance, np.moveaxis(encoder, 0, 2).copy())
+
+    def _other_starts(
+        self, betas: np.ndarray, restarts: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return an annealed start and some random ones for each β, and the β of each."""
+        starts = [self.annealed(betas, rng), self.drawn(len(betas) * restarts, rng)]
+        return np.concatenate(starts, 1), np.tile(betas, restarts + 1)
 
     def step(self, state: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the next p(t, y), the free energy of this state, which never rises, and its encoder."""
         log_t = np.log(_times(np.exp(state), self.ones))[..., None]
         encoder = _times((state - log_t) / beta[:, None] + log_t, self.conditional)
-        encoder -= (top := np.maximum.reduce(encoder))
+        top = np.maximum.reduce(encoder)
+        encoder -= top
         np.exp(_floored(encoder), out=encoder)
-        encoder *= (share := 1 / np.add.reduce(encoder))
-        return _times(encoder, self.joint) + TINY, beta * ((np.log(share) - top) @ self.px), encoder
+        normaliser = 1 / np.add.reduce(encoder)
+        encoder *= normaliser
+        energy = beta * ((np.log(normaliser) - top) @ self.px)
+        return _times(encoder, self.joint) + TINY, energy, encoder
 
     def own(self, runs: int) -> np.ndarray:
         """Give clusters the labels of single values of x, the commonest first."""
@@ -187,30 +202,31 @@ class _Problem:
             states[:, going] = state
         return states
 
-    def measured(self, states: np.ndarray, betas: np.ndarray, keep: bool = False) -> list[np.ndarray]:
-        """Return each run's encoder as [values of x, clusters] if they are to be kept, rate and relevance."""
-        parts = []
+    def information(self, states: np.ndarray, betas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rate and the relevance of each run's encoder."""
+        rate, relevance = np.empty((2, len(betas)))
         for runs in self._blocks(len(betas)):
-            pair, _, encoder = self.step(states.take(runs, 1), betas[runs])
-            pt = pair.sum(-1, keepdims=True)
-            rate = (encoder * np.log(encoder / pt)).sum(0) @ self.px
-            relevance = (pair * np.log(pair / pt / self.py)).sum(0).sum(1)
-            parts.append((np.moveaxis(encoder, 0, 2) if keep else rate, rate, relevance))
-        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+            pty, _, encoder = self.step(states.take(runs, 1), betas[runs])
+            pt = pty.sum(-1, keepdims=True)
+            rate[runs] = (encoder * np.log(encoder / pt)).sum(0) @ self.px
+            relevance[runs] = (pty * np.log(pty / pt / self.py)).sum(0).sum(1)
+        return rate, relevance
 
     def _cycle(self, state: np.ndarray, beta: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Take two plain steps, and extrapolate along them by at most ``reach`` if that lowers the energy."""
         first = np.log(self.step(state, beta)[0])
-        weight, plain_energy, _ = self.step(first, beta)
+        pty, plain_energy, _ = self.step(first, beta)
+        second = np.log(pty)
         move = first - state
-        bend = (second := np.log(weight)) - first - move
-        moved, bent = (np.add.reduce(weight * each * each) @ self.ones for each in (move, bend))
-        length = np.maximum(np.minimum(np.sqrt(moved / (bent + TINY)), reach), 1)
-        leapt, energy, _ = self.step(
-            _shifted(state + (2 * move + bend * length[:, None]) * length[:, None]), beta
-        )
+        bend = second - first - move
+        squared_move, squared_bend = (np.add.reduce(pty * each * each) @ self.ones for each in (move, bend))
+        length = np.maximum(np.minimum(np.sqrt(squared_move / (squared_bend + TINY)), reach), 1)
+        extrapolated = _shifted(state + (2 * move + bend * length[:, None]) * length[:, None])
+        stepped, energy, _ = self.step(extrapolated, beta)
+
         better = energy <= plain_energy
         reach = np.maximum(np.where(better, np.minimum(2 * reach, 1e6), length / 2), 2)
-        return np.where(better[:, None], np.log(leapt), second), np.minimum(energy, plain_energy), reach
+        return np.where(better[:, None], np.log(stepped), second), np.minimum(energy, plain_energy), reach
 
     def _labels(self, chosen: np.ndarray) -> np.ndarray:
         return np.log(0.999 * self.conditional.T[chosen] + 0.001 * self.py)

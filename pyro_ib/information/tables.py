@@ -1,4 +1,8 @@
-"""Exact information in tables of probabilities or counts. A table need not sum to 1, and 0 log 0 is 0."""
+"""Exact information in tables of probabilities or counts. A table need not sum to 1, and 0 log 0 is 0.
+
+A table may be an array, or have labels: a ``crosstab``, a ``value_counts()`` of one column or several, or a
+dict of counts. Each level of its labels is a variable, and its margins are left out.
+"""
 
 import math
 from typing import Any
@@ -7,11 +11,14 @@ import numpy as np
 import torch
 from scipy import special
 
+from pyro_ib.information.labelled import as_array, labelled, matched
 from pyro_ib.utils import checks
 
 
 def per_nat(unit: str) -> float:
     """Return how many of ``unit`` make a nat."""
+    if not isinstance(unit, str):
+        raise ValueError("unit must be 'nats' or 'bits'; to use samples, count them first, as by pd.crosstab")
     if unit not in ("nats", "bits"):
         raise ValueError(f"unit must be 'nats' or 'bits', not {unit!r}")
     return 1.0 if unit == "nats" else 1 / math.log(2)
@@ -19,6 +26,8 @@ def per_nat(unit: str) -> float:
 
 def normalised(table: Any, name: str = "the table", axes: int | None = None) -> np.ndarray:
     """Return a user's table as probabilities in float64."""
+    if (with_labels := labelled(table, name)) is not None:
+        table = as_array(with_labels, axes)
     values = checks.tensor(name, table).detach().to("cpu", torch.float64)
     if not values.ndim or axes not in (None, values.ndim):
         raise ValueError(f"{name} must have {axes or 'one or more'} axes, not shape {list(values.shape)}")
@@ -59,7 +68,7 @@ def conditional_entropy(joint: Any, unit: str = "nats") -> float:
         The exact H(Y | X).
 
     Example:
-        One value of X decides Y, and the other leaves a coin toss.
+        One value of X decides Y, and the other leaves both values equally likely.
 
         >>> import pyro_ib as ib
         >>> round(ib.conditional_entropy([[2, 0], [1, 1]], unit="bits"), 3)
@@ -74,7 +83,8 @@ def kl_divergence(p: Any, q: Any, unit: str = "nats") -> float:
 
     Args:
         p: The probabilities or counts of the true distribution, of any shape. They need not sum to 1.
-        q: Those of the distribution that stands in for it, of the same shape.
+        q: Those of the distribution that stands in for it, of the same shape. If both have labels, as
+            ``value_counts()`` do, they are matched by those, and an outcome that one lacks counts 0 in it.
         unit: ``"nats"`` or ``"bits"``.
 
     Returns:
@@ -87,6 +97,7 @@ def kl_divergence(p: Any, q: Any, unit: str = "nats") -> float:
         >>> ib.kl_divergence([0.5, 0.5], [1, 0])
         inf
     """
+    p, q = matched(p, q)
     p, q = normalised(p, "p"), normalised(q, "q")
     if p.shape != q.shape:
         raise ValueError(f"p and q must have one shape, not {list(p.shape)} and {list(q.shape)}")
@@ -110,6 +121,7 @@ def mutual_information(joint: Any, unit: str = "nats") -> float:
         >>> round(ib.mutual_information([[45, 5], [5, 45]], unit="bits"), 3)
         0.531
     """
+    per_nat(unit)  # Two columns of samples are named as such, before the first is refused as a table.
     return conditional_mutual_information(normalised(joint, axes=2)[..., None], unit)
 
 

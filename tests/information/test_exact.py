@@ -133,7 +133,7 @@ def test_the_pair_keeps_the_contract():
         (lambda: ib.discrete_ib([[1, -1]], 0.1), "cannot be negative"),
         (lambda: ib.DiscreteIB(np.zeros((2, 2))), "all zero"),
         (lambda: ib.discrete_ib(NOISY_BIT, [0.1, -1]), "beta must be"),
-        (lambda: ib.discrete_curve(np.arange(1e5), np.zeros(100_000)), "over the limit"),
+        (lambda: ib.discrete_curve(np.arange(1e5), np.zeros(100_000)), "over the limit.* bins"),
         (lambda: ib.gaussian_curve([[1, 2], [2, 1]], 1), "positive definite"),
         (lambda: fit(ib.DiscreteIB(NOISY_BIT), NOISY_BIT), "give it no data"),
     ],
