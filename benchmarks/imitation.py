@@ -1,4 +1,4 @@
-"""VAIL on Pendulum, also against too strong a discriminator, and VAIRL in a maze and its mirror image."""
+"""VAIL on Pendulum, VAIRL in a maze and its mirror image, and both where episodes can end."""
 
 from argparse import Namespace
 from functools import partial
@@ -64,6 +64,35 @@ def maze(arguments: Namespace, settings: dict, seed: int) -> dict[str, float]:
     return {**reached, "rate": last["rate"], "β": last["beta"]}
 
 
+class MazeWithAnExit(PointMaze):
+    """An episode ends at the goal."""
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        observation, reward, _, truncated, info = super().step(action)
+        return observation, reward, info["is_success"], truncated, info
+
+
+def ending(task: str, arguments: Namespace, settings: dict, seed: int) -> dict[str, float]:
+    """On CartPole the expert never ends an episode. In the maze it ends each as soon as it can."""
+    make = MazeWithAnExit if task == "exit" else partial(gym.make, "CartPole-v1", max_episode_steps=200)
+    env, settings = make(), dict(settings)
+    expert = env.expert if task == "exit" else lambda state: int(state[2] + state[3] > 0)
+    shown = record(env, expert, 10)
+    learner = settings.pop("method")(make, shown, seed=seed, **settings)
+    learner.learn(40_000, progress=False)
+    run = record(env, learner.predict, 20, seed=JUDGING_SEED)
+    return {
+        "episode length": len(run["actions"]) / 20,
+        "the expert's": len(shown["actions"]) / 10,
+        "episodes ended early (%)": 100 * run["terminated"].sum() / 20,
+    }
+
+
+ENDINGS = {
+    f"{method.__name__}{suffix}": {"method": method, "absorbing": absorbing}
+    for method in (VAIL, VAIRL)
+    for suffix, absorbing in (("", True), (", absorbing=False", False))
+}
 VAIL_AS_VAIRL = {"method": VAIL, "gradient_penalty": 0.01, "ppo": {"ent_coef": 0.05}}
 TASKS = {
     "pendulum": (pendulum, variants("VAIL", "GAIL", 0.1)),
@@ -73,6 +102,8 @@ TASKS = {
         {name: {**case, "updates": 100} for name, case in variants("VAIL", "GAIL", 0.1).items()},
     ),
     "maze": (maze, {**variants("VAIRL", "AIRL", 0.01), "VAIL-GP": VAIL_AS_VAIRL}),
+    "cartpole": (partial(ending, "cartpole"), ENDINGS),
+    "exit": (partial(ending, "exit"), ENDINGS),
 }
 
 

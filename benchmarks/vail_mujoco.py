@@ -17,7 +17,7 @@ from pyro_ib.imitation import VAIL, record
 
 EPISODES, JUDGING_SEED = 10, 10_000
 CLONING_STEPS, CLONING = 4000, 10.0
-LEARNER = {"standardize": True, "unclipped": True, "absorbing": True, "updates": 10, "replay": 3}
+LEARNER = {"standardize": True, "unclipped": True, "updates": 10, "replay": 3}
 PPO = {
     "learning_rate": lambda left: 1e-3 * left,
     "gamma": 0.99,

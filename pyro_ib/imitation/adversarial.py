@@ -23,7 +23,6 @@ from pyro_ib.imitation.policy import Cloning
 from pyro_ib.methods.discriminator import Discriminator, loss_terms
 from pyro_ib.storage import saving as storage
 from pyro_ib.utils import checks
-from pyro_ib.utils.buildable import describe
 from pyro_ib.utils.files import pack, write_atomically
 
 BATCH, LEARNING_RATE = 128, 1e-3
@@ -32,9 +31,19 @@ CLONING_RATE = 3e-3
 FAR_SIGHTED = {"gamma": 0.99, "gae_lambda": 1.0}
 """A new agent needs a long horizon, or it settles on a lesser peak of the reward along the expert's way."""
 POLICY = "policy.safetensors"
+LONGEST_HORIZON = 1000
+"""The most steps that an ended episode counts for, which it reaches as the discount nears 1."""
 
 
 class Learner(Agent, ABC):
+    """An agent that is paid by a discriminator, and trains it.
+
+    With an absorbing state (Kostrikov and others, 2019), an episode that ends stays for ever in one more
+    state, which a flag marks. The discriminator sees that state as often as it is occupied, and so learns
+    whether the expert seeks it or shuns it. PPO pays 0 after an episode's end, so the state's reward is taken
+    off every step's instead, which comes to the same.
+    """
+
     discriminator: Discriminator
 
     def __init__(
@@ -57,7 +66,8 @@ class Learner(Agent, ABC):
             space: Any = envs[0].action_space
             self._shown["actions"] = self._shown["actions"].clip(space.low, space.high)
         self._recent: deque[Steps] = deque(maxlen=checks.count("replay", replay))
-        self._updates, self._ppo_settings = checks.count("updates", updates), ppo
+        self._updates = checks.count("updates", updates)
+        self._ppo_settings = ppo
         self._typical = self._shown["observations"] if standardize else None
         super().__init__(envs, self._reward, checks.count("seed", seed, least=0), ppo, self._typical)
 
@@ -73,11 +83,24 @@ class Learner(Agent, ABC):
     def _reward(self, steps: Steps) -> Tensor:
         """Return what the policy is paid for each step."""
 
+    @property
+    @abstractmethod
+    def _absorbing(self) -> bool:
+        """Whether the discriminator's rows have the flag of the absorbing state."""
+
+    @abstractmethod
+    def _end_row(self, generated: np.ndarray) -> np.ndarray:
+        """Return the row of a step in the absorbing state, [1, columns], given some of the policy's rows."""
+
+    @abstractmethod
+    def _continues(self, saved: Discriminator) -> bool:
+        """Whether a saved discriminator is this learner's own but for its weights and its absorbing state."""
+
     def clone(self, steps: int = 3000, *, progress: bool = True) -> pd.DataFrame:
         """Fit the policy to the demonstrated actions by supervised learning, which is behaviour cloning.
 
         It needs no step of the environment, and gives ``learn`` a far better start than random weights.
-        A continuous policy keeps its deviation, which ``ppo={"policy_kwargs": {"log_std_init": ...}}`` sets.
+        A continuous policy keeps its noise, which ``ppo={"policy_kwargs": {"log_std_init": ...}}`` sets.
 
         Args:
             steps: The number of gradient steps.
@@ -204,7 +227,8 @@ class Learner(Agent, ABC):
         """Take up a saved policy and discriminator, to act or to learn further. Adam starts afresh.
 
         Args:
-            folder: What ``save`` wrote, for a learner with the same arguments.
+            folder: What ``save`` wrote, for a learner with the same arguments. ``absorbing`` may differ, and
+                becomes that of the saved learner.
 
         Example:
             >>> import tempfile
@@ -220,7 +244,7 @@ class Learner(Agent, ABC):
             True
         """
         saved = storage.load(folder)
-        if _arguments(saved) != _arguments(self.discriminator):
+        if not self._continues(saved):
             raise ValueError(f"the learner saved in {folder} had other arguments or other spaces")
         try:
             self.ppo.policy.load_state_dict(safetensors.torch.load_file(Path(folder) / POLICY))
@@ -251,16 +275,33 @@ class Learner(Agent, ABC):
         rows = torch.randint(len(steps["observations"]), (self._updates * BATCH,), device="cpu").numpy()
         return self._rows({name: values[rows] for name, values in steps.items()})
 
-    def _adapt(self, rows: Tensor) -> None:
-        self.discriminator.adapt(rows)
+    def _ended_share(self, steps: Steps) -> float:
+        """Return the share of the discounted time that is spent in the absorbing state."""
+        ends = float(steps["terminated"].mean()) if "terminated" in steps else 0.0
+        return ends / (ends + max(1 - self.ppo.gamma, 1 / LONGEST_HORIZON))
+
+    def _both_kinds(self, replay: Steps) -> tuple[Tensor, Tensor]:
+        """Draw the expert's rows and the policy's. The first that are drawn set the discriminator's scale."""
+        real, generated = self._drawn(self._shown), self._drawn(replay)
+        end = self._end_row(generated) if self._absorbing else real[:0]
+        if not self.discriminator.trained:
+            self.discriminator.adapt(torch.from_numpy(np.concatenate([real, generated, end])))
+        if self._absorbing:
+            if "terminated" not in self._shown and replay["terminated"].any():
+                raise ValueError(
+                    "episodes can end here, but the demonstrations lack `terminated`, which says at which "
+                    "steps the expert's did; add it, with False throughout if only a time limit ended them"
+                )
+            for rows, steps in ((real, self._shown), (generated, replay)):
+                rows[torch.rand(len(rows), device="cpu").numpy() < self._ended_share(steps)] = end
+        return torch.from_numpy(real), torch.from_numpy(generated)
 
     def _discriminate(self, taken: Steps) -> dict[str, float]:
+        """Train the discriminator after a rollout, and return the means of its terms."""
         self._recent.append(taken)
         replay = {name: np.concatenate([each[name] for each in self._recent]) for name in taken}
-        real, generated = (torch.tensor(self._drawn(steps), device="cpu") for steps in (self._shown, replay))
+        real, generated = self._both_kinds(replay)
         pair, entries = self.discriminator.train(), []
-        if not pair.trained:
-            self._adapt(torch.cat([real, generated]))
         for batch in zip(real.split(BATCH), generated.split(BATCH), strict=True):
             terms = loss_terms(pair, *batch)
             self._optimizer.zero_grad()
@@ -285,9 +326,3 @@ def _run(agent: Agent, steps: int, progress: bool, on_rollout: Callable[[Steps],
             bar.update(min(len(taken["actions"]), steps - bar.n))
 
         agent._train(steps, advance)
-
-
-def _arguments(discriminator: Discriminator) -> tuple[str, dict[str, Any]]:
-    """Return what a learner's own arguments decide. β's step size is ours, and a saved one may differ."""
-    found = describe(discriminator)
-    return found["class"], {**found["arguments"], "step_size": None}

@@ -1,7 +1,6 @@
 """Demonstrations: recording them, and checking a file of them against an environment's spaces."""
 
 import os
-import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -41,28 +40,36 @@ def record(
         ((300, 2), (3,))
     """
     space = env.observation_space
-    steps, returns, successes = [], [], []
+    names = ("observations", "actions", "next_observations", "terminated", "returns", "successes")
+    kept: dict[str, list[Any]] = {name: [] for name in names}
 
-    def kept(observation: Any) -> Any:
+    def copied(observation: Any) -> Any:
         return np.array(observation) if isinstance(space, SIMPLE) else spaces.flatten(space, observation)
 
     for episode in range(checks.count("episodes", episodes)):
-        observation, total, over = env.reset(seed=seed + episode)[0], 0.0, False
+        observation, _ = env.reset(seed=seed + episode)
+        total, over = 0.0, False
         while not over:
-            before, action = kept(observation), policy(observation)
+            kept["observations"].append(copied(observation))
+            action = policy(observation)
             observation, reward, terminated, truncated, info = env.step(action)
-            steps.append((before, np.array(action), kept(observation), bool(terminated)))
-            total, over = total + float(reward), terminated or truncated
-        returns.append(total)
-        successes.append(float(info.get("is_success", np.nan)))
-    names = ("observations", "actions", "next_observations", "terminated", "returns", "successes")
-    return dict(zip(names, map(np.array, (*zip(*steps, strict=True), returns, successes)), strict=True))
+            kept["actions"].append(np.array(action))
+            kept["next_observations"].append(copied(observation))
+            kept["terminated"].append(bool(terminated))
+            total += float(reward)
+            over = terminated or truncated
+        kept["returns"].append(total)
+        kept["successes"].append(float(info.get("is_success", np.nan)))
+    return {name: np.array(values) for name, values in kept.items()}
 
 
 def read(
     source: Demonstrations, names: Sequence[str], env: gym.Env[Any, Any], unclipped: bool = False
 ) -> dict[str, np.ndarray]:
-    """Return the named arrays, each of which fits its space. Observations come back flattened."""
+    """Return the named arrays, each of which fits its space. Observations come back flattened.
+
+    Only ``terminated`` may be missing.
+    """
     source = _named(source, names)
     if missing := [name for name in names if name not in source and name != "terminated"]:
         raise ValueError(f"the demonstrations lack {', '.join(missing)}; they hold {list(source)}")
@@ -87,12 +94,6 @@ def read(
     if len({len(values) for values in arrays.values()}) > 1:
         lengths = ", ".join(f"{len(values)} {name}" for name, values in arrays.items())
         raise ValueError(f"the demonstrations need a row of each array for every step, but have {lengths}")
-    if "terminated" in names and "terminated" not in arrays:
-        warnings.warn(
-            "the demonstrations lack `terminated`, so their episodes are taken to end only by a time limit",
-            stacklevel=4,
-        )
-        arrays["terminated"] = np.zeros(len(arrays["observations"]), bool)
     return arrays
 
 

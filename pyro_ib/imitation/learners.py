@@ -11,9 +11,11 @@ from pyro_ib.imitation.actions import first
 from pyro_ib.imitation.adversarial import Learner
 from pyro_ib.imitation.agent import Environment, Steps
 from pyro_ib.imitation.demonstrations import Demonstrations, flattened
+from pyro_ib.methods.discriminator import Discriminator
 from pyro_ib.methods.vairl import LearntReward
 from pyro_ib.methods.vdb import VDB
 from pyro_ib.utils import checks
+from pyro_ib.utils.buildable import describe
 
 VAIL_PACE, VAIRL_PACE = 0.005, 0.02
 """β's step when the rate is twice the budget. ``DualAscent``'s own needs more steps than a short run has.
@@ -42,12 +44,12 @@ class VAIL(Learner):
         updates: The discriminator's steps after each rollout.
         replay: The number of latest rollouts that it draws the policy's steps from.
         standardize: Whether the policy sees observations shifted and scaled by the demonstrations' mean
-            and deviation. Use it where their units differ, as angles and speeds do.
+            and standard deviation. Use it where their units differ, as angles and speeds do.
         unclipped: Whether the demonstrated actions are as the expert gave them, before the environment
             clipped them to its bounds. Cloning fits them as they are; the discriminator sees them clipped.
-        absorbing: Whether the end of an episode is a state whose reward is learnt like any other. Without
-            it every reward is positive, so the policy is paid to last, whatever the expert did. It reads
-            the demonstrations' ``terminated``.
+        absorbing: Whether the end of an episode is a state whose reward is learnt like any other. Where
+            episodes can end, it needs the demonstrations' ``terminated``. Without it, the policy is paid to
+            last or to stop whatever the expert did.
 
     Example:
         >>> import pyro_ib as ib
@@ -75,22 +77,17 @@ class VAIL(Learner):
         replay: int = 100,
         standardize: bool = False,
         unclipped: bool = False,
-        absorbing: bool = False,
+        absorbing: bool = True,
     ) -> None:
         checks.unused("with state_only", unclipped=unclipped and state_only)
-        names = ["observations"] + ["actions"] * (not state_only) + ["terminated"] * bool(absorbing)
-        # At a constant learning rate the two players circle, and the last policy is a matter of luck.
+        names = ["observations", "terminated"] if state_only else ["observations", "actions", "terminated"]
+        # At a constant learning rate policy and discriminator circle, and where they stop is luck.
         ppo = {"learning_rate": lambda left: 1e-3 * left, **(ppo or {})}
         super().__init__(env, demonstrations, names, seed, ppo, updates, replay, standardize, unclipped)
-        if absorbing and self.ppo.gamma >= 1:
-            raise ValueError(f"absorbing=True needs a gamma below 1, not {self.ppo.gamma}")
-        self._absorbing = absorbing
-        rows = self._rows(self._shown)
-        # The row of the state after an episode's end: an average one but for its flag, the last column.
-        self._end = np.append(rows.mean(0)[:-1], np.float32(1))[None]
+        self._mean_step = self._features(self._shown).mean(0)
         self._play_against(
             VDB(
-                rows.shape[1],
+                len(self._mean_step) + bool(absorbing),
                 max_rate,
                 hidden=(64, 64),
                 gradient_penalty=gradient_penalty,
@@ -98,34 +95,34 @@ class VAIL(Learner):
             )
         )
 
-    def _rows(self, steps: Steps) -> np.ndarray:
+    @property
+    def _absorbing(self) -> bool:
+        return self.discriminator.guide.shape[0] > len(self._mean_step)
+
+    def _features(self, steps: Steps) -> np.ndarray:
         parts = [steps["observations"]]
         if "actions" in self._shown:
             parts.append(flattened(self.action_space, steps["actions"]))
-        if self._absorbing:
-            parts.append(np.zeros((len(parts[0]), 1)))
         return np.concatenate(parts, 1, dtype=np.float32)
 
-    def _drawn(self, steps: Steps) -> np.ndarray:
-        rows = super()._drawn(steps)
-        if self._absorbing and (ends := steps["terminated"].mean()):
-            # An ended episode stays ended, which the discount makes worth 1 / (1 − γ) steps.
-            share = ends / (ends + 1 - self.ppo.gamma)
-            rows[torch.rand(len(rows), device="cpu").numpy() < share] = self._end
-        return rows
+    def _rows(self, steps: Steps) -> np.ndarray:
+        features = self._features(steps)
+        return _flagged(features, 0) if self._absorbing else features
 
-    def _adapt(self, rows: Tensor) -> None:
-        # The flag needs a unit even if no episode has ended yet.
-        super()._adapt(torch.cat([rows, rows.new_tensor(self._end)]) if self._absorbing else rows)
+    def _end_row(self, generated: np.ndarray) -> np.ndarray:
+        return _flagged(self._mean_step[None], 1)
 
     def _reward(self, steps: Steps) -> Tensor:
         # Without actions, a step is paid for the state that it leads to.
         rows = self._rows(steps if "actions" in self._shown else {"observations": steps["next_observations"]})
         if not self._absorbing:
             return self.discriminator.reward(rows)
-        # PPO pays 0 after an episode's end. To take the end's reward off every step is to pay it for ever.
-        paid = self.discriminator.reward(np.concatenate([rows, self._end]))
-        return paid[:-1] - paid[-1]
+        rewards = self.discriminator.reward(np.concatenate([rows, self._end_row(rows)]))
+        return rewards[:-1] - rewards[-1]
+
+    def _continues(self, saved: Discriminator) -> bool:
+        flags = saved.guide.shape[0] - len(self._mean_step) if isinstance(saved, VDB) else None
+        return flags in (0, 1) and _built_alike(saved, self.discriminator, "in_features")
 
     def _check_alike(self, env: gym.Env[Any, Any]) -> None:
         super()._check_alike(env)
@@ -154,6 +151,9 @@ class VAIRL(Learner):
         replay: The number of latest rollouts that it draws the policy's steps from.
         standardize: Whether the policy sees standardised observations, as for ``VAIL``.
         unclipped: Whether the demonstrated actions may lie outside their bounds, as for ``VAIL``.
+        absorbing: Whether the end of an episode is a state whose reward is learnt like any other. Where
+            episodes can end, it needs the demonstrations' ``terminated``. Without it, the policy is paid to
+            last or to stop whatever the expert did.
 
     Example:
         >>> import pyro_ib as ib
@@ -180,25 +180,60 @@ class VAIRL(Learner):
         replay: int = 100,
         standardize: bool = False,
         unclipped: bool = False,
+        absorbing: bool = True,
     ) -> None:
-        names, ppo = ["observations", "actions", "next_observations"], {"ent_coef": 0.05, **(ppo or {})}
+        names = ["observations", "actions", "next_observations", "terminated"]
+        ppo = {"ent_coef": 0.05, **(ppo or {})}
         super().__init__(env, demonstrations, names, seed, ppo, updates, replay, standardize, unclipped)
-        self._play_against(
-            LearntReward(
-                self._shown["observations"].shape[1],
-                max_rate,
-                discount=self.ppo.gamma,
-                gradient_penalty=gradient_penalty,
-                step_size=_step_size(VAIRL_PACE, max_rate),
-            )
+        states = self._shown["observations"]
+        reward = LearntReward(
+            states.shape[1],
+            max_rate,
+            discount=self.ppo.gamma,
+            gradient_penalty=gradient_penalty,
+            step_size=_step_size(VAIRL_PACE, max_rate),
+            absorbing=bool(absorbing),
         )
+        if absorbing:
+            reward.end[:-1] = torch.from_numpy(states.mean(0))
+        self._play_against(reward)
+
+    @property
+    def _absorbing(self) -> bool:
+        return self.discriminator.absorbing
 
     def _rows(self, steps: Steps) -> np.ndarray:
-        parts = [steps["observations"], steps["next_observations"], self._log_probability(steps)[:, None]]
-        return np.concatenate(parts, 1, dtype=np.float32)
+        states, next_states = steps["observations"], steps["next_observations"]
+        if self._absorbing:
+            states, next_states = _flagged(states, 0), _flagged(next_states, 0)
+            if "terminated" in steps:
+                next_states[steps["terminated"].astype(bool)] = self.discriminator.end.cpu().numpy()
+        log_policy = self._log_probability(steps)[:, None]
+        return np.concatenate([states, next_states, log_policy], 1, dtype=np.float32)
+
+    def _end_row(self, generated: np.ndarray) -> np.ndarray:
+        # The policy is taken to stay as random as ever, or its entropy would count for or against ending.
+        log_policy = generated[:, -1:].mean(0)
+        end = self.discriminator.end.cpu().numpy()
+        return np.concatenate([end, end, log_policy])[None]
 
     def _reward(self, steps: Steps) -> Tensor:
         return self.discriminator.reward(steps["observations"])
+
+    def _continues(self, saved: Discriminator) -> bool:
+        return _built_alike(saved, self.discriminator, "absorbing")
+
+
+def _flagged(rows: np.ndarray, flag: float) -> np.ndarray:
+    """Append the column that is 1 in the absorbing state."""
+    return np.concatenate([rows, np.full((len(rows), 1), flag)], 1, dtype=np.float32)
+
+
+def _built_alike(saved: Discriminator, own: Discriminator, apart_from: str) -> bool:
+    """Whether they have the same arguments. β's step size is no choice of the user's, and may differ too."""
+    free = {apart_from: None, "step_size": None}
+    first, second = (describe(each)["arguments"] | free for each in (saved, own))
+    return type(saved) is type(own) and first == second
 
 
 def _step_size(pace: float, max_rate: float | None) -> float | None:

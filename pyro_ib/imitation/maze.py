@@ -76,7 +76,7 @@ class PointMaze(gym.Env[np.ndarray, np.ndarray]):
     def expert(self, observation: np.ndarray) -> np.ndarray:
         """Return the action of a scripted expert, who heads for the gap and then for the goal.
 
-        It has noise of deviation 0.5, since inverse RL takes its expert to be stochastic.
+        It has noise of standard deviation 0.5, since inverse RL takes its expert to be stochastic.
 
         Args:
             observation: The point's place.

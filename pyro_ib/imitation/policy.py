@@ -43,7 +43,7 @@ class Standardized(FlattenExtractor):
 class Cloning:
     """How far a policy is from demonstrated actions, on a new batch of them at each call.
 
-    For continuous actions that is the squared error of the mean, which leaves the policy's deviation, and
+    For continuous actions that is the squared error of the mean, which leaves the policy's noise, and
     so its exploration, alone. For discrete ones it is minus the log-probability.
     """
 
@@ -55,7 +55,7 @@ class Cloning:
 
     def __call__(self) -> Tensor:
         rows = torch.randint(len(self.actions), (CLONED_ROWS,), device=self.actions.device)
-        law = self.policy.get_distribution(self.observations[rows])
+        distribution = self.policy.get_distribution(self.observations[rows])
         if isinstance(self.policy.action_space, gym.spaces.Box):
-            return (law.mode() - self.actions[rows]).square().mean()
-        return -law.log_prob(self.actions[rows]).mean()
+            return (distribution.mode() - self.actions[rows]).square().mean()
+        return -distribution.log_prob(self.actions[rows]).mean()

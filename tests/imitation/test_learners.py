@@ -51,12 +51,12 @@ def test_vail_takes_discrete_actions_and_pays_the_experts_steps_more(state_only,
     np.savez(tmp_path / "steps.npz", **{k: v for k, v in steps.items() if k != "actions" or not state_only})
     learner = VAIL("CartPole-v1", tmp_path / "steps.npz", state_only=state_only, ppo=QUICK)
     assert len(learner.learn(1500, progress=False)) == 6
-    assert learner._reward(steps).mean() > learner._reward(record(env, lambda _: 0, 5)).mean() > 0
+    assert learner._reward(steps).mean() > learner._reward(record(env, lambda _: 0, 5)).mean()
     assert learner.predict(env.reset()[0]) in (0, 1)
 
 
 def test_vairls_logit_is_the_shaped_reward_less_the_log_policy():
-    learner = VAIRL(PointMaze(), shown(), ppo={**QUICK, "gamma": 0.5})
+    learner = VAIRL(PointMaze(), shown(), ppo={**QUICK, "gamma": 0.5}, absorbing=False)
     learner.learn(16, progress=False)
     pair, (a, b), log_policy = learner.discriminator, torch.randn(2, 5, 2), torch.randn(5, 1)
 
@@ -183,12 +183,18 @@ def test_vairl_is_at_its_budget_after_a_short_run():
     assert learner.learn(15 * 256, progress=False)["rate"].tail(4).mean() == pytest.approx(0.2, rel=0.15)
 
 
-def test_a_learner_saved_with_another_step_for_beta_is_restored(tmp_path):
+def test_a_learner_saved_with_another_step_for_beta_and_no_absorbing_state_is_restored(tmp_path):
     old, new = (VAIL(PointMaze(), shown(), ppo=QUICK) for _ in range(2))
     old._play_against(ib.VDB(4, hidden=(64, 64), gradient_penalty=0.1))
     old.save(tmp_path)
     new.restore(tmp_path)
     assert_same_state(new.discriminator, snapshot(old.discriminator))
+    assert new._reward(shown()).equal(old._reward(shown()))
+    VAIRL(PointMaze(), shown(), ppo=QUICK, absorbing=False).save(tmp_path)
+    new = VAIRL(PointMaze(), shown(), ppo=QUICK)
+    new.restore(tmp_path)
+    new.learn(16, progress=False)
+    assert not new.discriminator.absorbing
 
 
 def test_singular_names_and_arrays_by_episode_are_read(tmp_path):
@@ -207,7 +213,7 @@ def test_unclipped_actions_are_cloned_as_they_are_and_judged_clipped():
     learner.clone(200, progress=False)
     mean = learner.ppo.policy.get_distribution(torch.tensor(steps["observations"])).mode().mean(0)
     assert mean.tolist() == pytest.approx([3, -0.5], abs=0.1)
-    assert (learner._drawn(learner._shown)[:, 2:] == [1, -0.5]).all()
+    assert (learner._drawn(learner._shown)[:, 2:4] == [1, -0.5]).all()
 
 
 def test_a_standardised_policy_is_the_same_in_any_unit_and_keeps_its_unit_when_saved(tmp_path):
@@ -234,23 +240,40 @@ def test_a_cloning_term_draws_the_policy_to_the_expert_for_that_call_alone():
     assert not learner.ppo.policy.optimizer._optimizer_step_pre_hooks
 
 
-def test_with_an_absorbing_state_a_constant_reward_pays_nothing_for_lasting():
-    steps = record(gym.make("CartPole-v1"), lambda _: 0, 3)
-    for absorbing, paid in ((False, np.log(2)), (True, 0)):
-        learner = VAIL("CartPole-v1", steps, absorbing=absorbing)
-        for parameter in learner.discriminator.model.head.parameters():
-            parameter.detach().zero_()
-        np.testing.assert_allclose(learner._reward(steps), paid, atol=1e-6)
+@pytest.mark.covers("imitation.VAIL:absorbing", "imitation.VAIRL:absorbing")
+@pytest.mark.parametrize("kind", [VAIL, VAIRL])
+def test_by_default_a_constant_reward_pays_nothing_for_lasting(kind):
+    steps, rewards = record(gym.make("CartPole-v1"), lambda _: 0, 3), []
+    for options in ({}, {"absorbing": False}):
+        learner = kind("CartPole-v1", steps, **options)
+        for name, parameter in learner.discriminator.model.head.named_parameters():
+            parameter.detach().fill_(name.endswith("bias"))
+        rewards.append(learner._reward(steps))
+    assert rewards[0].abs().max() < 1e-6
+    assert rewards[1].min() >= 1
 
 
+@pytest.mark.parametrize("kind", [VAIL, VAIRL])
 @pytest.mark.parametrize("expert_ends", [False, True])
-def test_with_an_absorbing_state_lasting_pays_only_if_the_expert_lasts(expert_ends):
+def test_lasting_pays_only_if_the_expert_lasts(expert_ends, kind):
     env = gym.make("CartPole-v1", max_episode_steps=100)
     steps = record(env, lambda state: int((state[2] + state[3] > 0) != expert_ends), 5)
     assert steps["terminated"].sum() == 5 * expert_ends
-    learner = VAIL("CartPole-v1", steps, absorbing=True, ppo={**QUICK, "n_steps": 32, "batch_size": 512})
+    learner = kind("CartPole-v1", steps, ppo={**QUICK, "n_steps": 32, "batch_size": 512})
     learner.learn(2500, progress=False)
     assert (learner._reward(learner._recent[-1]).mean() < 0) == expert_ends
+
+
+@pytest.mark.parametrize("kind", [VAIL, VAIRL])
+def test_the_experts_endings_are_asked_for_only_where_episodes_end(kind):
+    def without_endings(steps):
+        return {name: values for name, values in steps.items() if name != "terminated"}
+
+    options = {"ppo": {**QUICK, "n_steps": 112, "gamma": 1.0}, "updates": 1}
+    kind(PointMaze(), without_endings(shown()), **options).learn(112, progress=False)
+    env = gym.make("CartPole-v1")
+    with one_line_error("lack `terminated`"):
+        kind(env, without_endings(record(env, lambda _: 0, 1)), **options).learn(112, progress=False)
 
 
 def test_what_a_learner_cannot_use_is_named():
@@ -261,8 +284,3 @@ def test_what_a_learner_cannot_use_is_named():
         VAIL("CartPole-v1", steps, unclipped=True)
     with one_line_error("features_extractor_class"):
         VAIL(PointMaze(), steps, standardize=True, ppo={"policy_kwargs": {"features_extractor_class": dict}})
-    with one_line_error("gamma below 1"):
-        VAIL(PointMaze(), steps, absorbing=True, ppo={"gamma": 1.0})
-    del steps["terminated"]
-    with pytest.warns(UserWarning, match="lack `terminated`"):
-        VAIL(PointMaze(), steps, absorbing=True)
