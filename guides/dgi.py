@@ -17,9 +17,12 @@ from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
+from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.graphs.patch_encoders import PatchEncoder
 from pyro_ib.graphs.patches import Corruption, Patches, PatchPreparation
-from pyro_ib.guides.encoders import gaussian_code
+
+FIRST_NOISE = 0.1
+"""The standard deviation of a Gaussian patch before training, as a share of the size of its entries."""
 
 
 class DGIGuide(Program):
@@ -29,7 +32,7 @@ class DGIGuide(Program):
         prepare: Checks a user's graph, and puts it on the device.
         encoder: One of the library's, or a user's module of ``(x, edge_index)``.
         corruption: A user's replacement for the shuffle.
-        deviation: Maps h to the Normal around it. Without it, patches are points and their sites are masked.
+        head: Maps h to the Normal around it. Without it, patches are points and their sites are masked.
         other_graph_dropout: If given, a node's corrupted patch is that of a random node in another graph of
             the batch, encoded under this dropout of the features.
     """
@@ -42,14 +45,14 @@ class DGIGuide(Program):
         prepare: PatchPreparation,
         encoder: nn.Module,
         corruption: Corruption | None,
-        deviation: nn.Module | None,
+        head: nn.Module | None,
         other_graph_dropout: float | None = None,
     ) -> None:
         super().__init__()
         self.prepare = prepare
         self.encoder = encoder
         self.corruption = corruption
-        self.deviation = deviation
+        self.head = head
         self.other_graph_dropout = other_graph_dropout
         self.register_buffer("like", torch.zeros((), device=torch.get_default_device()), persistent=False)
 
@@ -58,7 +61,7 @@ class DGIGuide(Program):
         if graph.nodes < 2:
             raise ValueError("a graph or batch needs at least 2 nodes, so that shuffling makes a negative")
         h, h_corrupted = self._clean_and_corrupted(graph)
-        gaussian = self.deviation is not None
+        gaussian = self.head is not None
         with pyro.plate("nodes", graph.nodes, dim=-1), poutine.mask(mask=gaussian), poutine.scale(scale=0.5):
             pyro.sample("z", self.posterior(h), infer={"rate": "patches"})
             # Hidden: it counts in the loss, but is left out of what is exported.
@@ -66,9 +69,9 @@ class DGIGuide(Program):
 
     def posterior(self, h: Tensor) -> TorchDistribution:
         """Return q(z | h) for each node."""
-        if self.deviation is None:
+        if self.head is None:
             return Delta(h, event_dim=1, validate_args=False)
-        return self.deviation(h)
+        return self.head(h)
 
     def patches(self, graph: Patches) -> Tensor:
         """Return h = E(X, A), [nodes, latent]."""
@@ -90,10 +93,16 @@ class DGIGuide(Program):
 
 
 class GaussianHead(nn.Linear):
-    """A diagonal Normal around h, whose standard deviations are the softplus of a linear map of h."""
+    """A diagonal Normal around h, with the standard deviations softplus(Wh + b − 2)."""
 
     def __init__(self, latent: int) -> None:
         super().__init__(latent, latent)
 
     def forward(self, h: Tensor) -> TorchDistribution:
-        return gaussian_code(h, super().forward(h))
+        return diagonal_normal(h, nn.functional.softplus(super().forward(h) - 2) + 1e-5)
+
+    @torch.no_grad()
+    def adapt(self, h: Tensor) -> None:
+        """Start the noise well under the size of the untrained patches, which it would otherwise drown."""
+        scale = FIRST_NOISE * h.square().mean().sqrt().clamp(1e-4, 1)
+        self.bias.fill_(2 + scale.expm1().log())

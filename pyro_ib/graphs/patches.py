@@ -116,7 +116,7 @@ class PatchPreparation:
         if isinstance(data, Patches):
             return data
         nodes = reading.node_count(data)
-        return reading.remembered(
+        return reading.cached(
             reading.parts(data),
             (self, nodes, like.dtype, like.device),
             lambda: self._build(data, nodes, like.dtype).to(like.device),

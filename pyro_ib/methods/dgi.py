@@ -270,6 +270,9 @@ class DGI(Pair):
         graph: Patches = sample[0]
         if isinstance(self.guide.encoder, PatchEncoder):
             self.guide.encoder.adapt(graph.x, graph.edge_means)
+        if isinstance(self.guide.head, GaussianHead):
+            with self.evaluating():
+                self.guide.head.adapt(self.guide.patches(graph))
 
     def review(self, row: Mapping[str, float], /, *sample: Any, **unused: Any) -> None:
         warn_at_chance(GUESSING_LOSS - row["distortion"], self.beta, "the training graph")

@@ -105,8 +105,10 @@ def test_gaussian_patches_have_a_rate_that_beta_lowers():
         pair = ib.DGI(4, 8, gaussian=True)
         fit(pair, data, beta=beta, epochs=80, learning_rate=0.03)
         rates.append(pair.bounds(data).rate.value)
-    law, exported = pair.posterior(data), ib.to_arviz(pair, data, draws=3)
-    exact = ((law.mean**2 + law.variance - 1 - law.variance.log()) / 2).sum(-1).mean().item()
+    posterior, exported = pair.posterior(data), ib.to_arviz(pair, data, draws=3)
+    exact = (
+        ((posterior.mean**2 + posterior.variance - 1 - posterior.variance.log()) / 2).sum(-1).mean().item()
+    )
     assert exported["constant_data"]["rate"].values.mean() == pytest.approx(exact, rel=1e-4)
     assert rates[1] == pytest.approx(exact, rel=1e-4)
     assert rates[1] < rates[0] / 2
@@ -124,3 +126,23 @@ def test_smoothing_adds_the_patches_averaged_over_further_hops():
     pair, data, average = ib.DGI(4, 6), communities(), SGConv(6, 6, K=3)
     average.lin, patches = nn.Identity(), pair.encode(data)
     torch.testing.assert_close(pair.encode(data, smooth=3), patches + average(patches, data.edge_index))
+
+
+def test_by_default_gaussian_patches_are_as_useful_as_points():
+    y = torch.arange(300) % 3
+    data, scores = communities(300, x=torch.randn(3, 128)[y] + 7 * torch.randn(300, 128)), []
+    for gaussian in (False, True):
+        pair = ib.DGI(128, 32, gaussian=gaussian)
+        assert fit(pair, data)["distortion"].iloc[-1] < 0.5
+        codes = pair.encode(data)
+        scores.append(ib.linear_probe(codes[::2], y[::2], codes[1::2], y[1::2], 3).mean())
+    assert scores[1] > scores[0] - 0.02
+
+
+@pytest.mark.covers("DGI.bounds:y", "DGI.bounds:entropy")
+def test_bounds_has_no_target():
+    pair = ib.DGI(4, 6, gaussian=True)
+    with one_line_error("DGI has no target"):
+        pair.bounds(communities(), 16)
+    with pytest.warns(UserWarning, match="entropy has no effect"):
+        pair.bounds(communities(), entropy=1.0)

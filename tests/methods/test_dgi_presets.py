@@ -102,8 +102,8 @@ def test_tuned_patches_of_word_counts_are_not_drowned_by_their_noise():
     free, tight = (fit(pair, data, beta=beta, epochs=80) for pair, beta in zip(pairs, (0, 1e-3), strict=True))
     assert free["distortion"].iloc[-5:].mean() < 1.2
     assert tight["rate"].iloc[-1] < 0.95 * free["rate"].iloc[-1]
-    law = pairs[1].posterior(data)
-    mean, variance = law.mean / 0.05, law.variance / 0.05**2
+    posterior = pairs[1].posterior(data)
+    mean, variance = posterior.mean / 0.05, posterior.variance / 0.05**2
     exact = ((mean**2 + variance - 1 - variance.log()) / 2).sum(-1).mean().item()
     assert pairs[1].bounds(data).rate.value == pytest.approx(exact, rel=1e-4)
 

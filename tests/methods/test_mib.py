@@ -49,11 +49,11 @@ def test_each_view_is_encoded_once_a_step():
 
 
 def test_the_critic_learns_the_density_ratio_of_correlated_gaussians():
-    law = MultivariateNormal(torch.zeros(2), torch.tensor([[1, 0.8], [0.8, 1]]))
+    joint_normal = MultivariateNormal(torch.zeros(2), torch.tensor([[1, 0.8], [0.8, 1]]))
     pair = ib.MIB(1, 1, latent=8, hidden=(64,), dropout=0.0)
-    fit(pair, law.sample((20_000,)).split(1, 1), beta=0, epochs=6, learning_rate=0.01)
-    new = law.sample((4000,))
-    exact = law.log_prob(new) - Normal(0, 1).log_prob(new).sum(1)
+    fit(pair, joint_normal.sample((20_000,)).split(1, 1), beta=0, epochs=6, learning_rate=0.01)
+    new = joint_normal.sample((4000,))
+    exact = joint_normal.log_prob(new) - Normal(0, 1).log_prob(new).sum(1)
     found = pair.model.critic(
         pair.encode(new[:, :1], 0)[:, None], pair.encode(new[:, 1:], 1)[:, None]
     ).ravel()

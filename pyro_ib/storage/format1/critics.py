@@ -4,4 +4,9 @@ from pyro_ib.storage.format1.stored import StoredPair
 
 
 def upgrade(stored: StoredPair) -> None:
-    """Nothing has changed."""
+    """Rename the layer that makes DGI's patches Gaussian."""
+    if stored.kind == "DGI":
+        stored.tensors = {
+            name.replace("guide.deviation.", "guide.head.", 1): tensor
+            for name, tensor in stored.tensors.items()
+        }
