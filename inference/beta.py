@@ -80,8 +80,6 @@ class Anneal(BetaPolicy):
         [0.001, 0.01, 0.1, 0.1, 0.1]
     """
 
-    step: Tensor
-
     def __init__(
         self,
         start: float,
@@ -102,28 +100,36 @@ class Anneal(BetaPolicy):
         self.during, self.shape = during, shape
         self.steps = None if steps is None else checks.count("steps", steps)
         self._start_at(self.start)
-        self.register_buffer("step", _state(0.0))
+        self.step = 0
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.step, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.step = int(state)
 
     def plan(self, steps: int) -> None:
         self.steps = self.arguments["steps"] or steps
 
-    def _progress(self, step: Tensor) -> Tensor:
+    def _progress(self, step: int) -> float:
         if self.steps is None:
             raise ValueError(f"outside fit, {type(self).__name__} needs the run's length: give steps=...")
         begin, finish = self.during
-        return ((step / max(self.steps - 1, 1) - begin) / (finish - begin)).clamp(0, 1)
+        share_of_run = step / max(self.steps - 1, 1)
+        return min(max((share_of_run - begin) / (finish - begin), 0.0), 1.0)
 
     def advance(self, rate: Tensor) -> None:
         self.step += 1
         done = self._progress(self.step)
+        if self.shape == "cubic":
+            done = 1 - (1 - done) ** 3
         if self.shape == "geometric":
-            self.value.copy_(self.start * (math.log(self.end / self.start) * done).exp())
+            self.value.fill_(self.start * math.exp(math.log(self.end / self.start) * done))
         else:
-            done = 1 - (1 - done) ** 3 if self.shape == "cubic" else done
-            self.value.copy_(self.start + (self.end - self.start) * done)
+            self.value.fill_(self.start + (self.end - self.start) * done)
 
     def settled(self) -> bool:
-        return bool(self._progress(self.step - 1) == 1)
+        return self._progress(self.step - 1) == 1
 
 
 class WarmUp(Anneal):

@@ -254,9 +254,15 @@ def _rehearsed(pair: Pair, data: Any, arguments: dict[str, Any]) -> Pair | None:
     if held_out is None:
         return None
     twin = copy.deepcopy(pair)
-    quiet = {"checkpoint": None, "callback": None, "progress": False}
+    arguments = arguments | {
+        "pair": twin,
+        "data": held_out,
+        "checkpoint": None,
+        "callback": None,
+        "progress": False,
+    }
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # The fit itself gives them.
-        history = fit(**arguments | quiet | {"pair": twin, "data": held_out})
+        history = fit(**arguments)
     if history.attrs["stopped"] == "interrupted":
         raise KeyboardInterrupt
     return twin

@@ -16,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
 from pyro_ib.core.pair import Pair
+from pyro_ib.inference.simplify import drop_needless
 from pyro_ib.utils.rng import rewound, stream_state
 
 Flat = list[Any]
@@ -51,15 +52,10 @@ class Recording:
 
         with _without_support_checks(), _WithoutValues():
             self.graph: GraphModule = make_fx(keeping_results)(*example)
-        nodes = list(self.graph.graph.nodes)
         # Looked for before dead code goes, since Python may have read no more than such a result's length.
-        if any(map(_shape_depends_on_values, nodes)):
+        if any(map(_shape_depends_on_values, self.graph.graph.nodes)):
             raise _refusal("a tensor's values decide a shape, as in x[mask]")
-        for node in nodes:
-            if node.target in (aten.detach.default, aten.alias.default):
-                node.replace_all_uses_with(node.args[0])
-        self.graph.graph.eliminate_dead_code()
-        self.graph.recompile()
+        drop_needless(self.graph)
 
     def require_faithful(self) -> None:
         """Raise unless the graph, from the state in which the step began, gives what the step gave."""

@@ -20,6 +20,7 @@ from pyro_ib.inference.capture import captured
 from pyro_ib.inference.objective import Outcome
 from pyro_ib.inference.recording import Flat, Recording
 from pyro_ib.inference.replayable import constants_of, runs_only_our_code
+from pyro_ib.inference.simplify import call_methods
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs, Ragged, leaves, mapped
 
@@ -135,6 +136,7 @@ class Replayed:
             return _compiled(recording.graph, self.pair.device)
         if self.pair.device.type == "cuda":
             return captured(recording, self.pair.device)
+        call_methods(recording.graph)
         return recording.graph.forward
 
 

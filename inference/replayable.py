@@ -1,8 +1,5 @@
 """Which pairs ``fit`` replays unasked, and what a recording of a pair holds fixed."""
 
-from numbers import Number
-from typing import Any
-
 import torch
 from pyro.nn import PyroModule
 from torch import nn
@@ -30,32 +27,32 @@ def runs_only_our_code(pair: Pair) -> bool:
     )
 
 
-def hooks_on(pair: Pair) -> list[Any]:
+def hooks_on(pair: Pair) -> list[object]:
     """Return the functions that run beside the pair's modules, or in place of their methods."""
-    found: list[Any] = []
+    found: list[object] = []
     for name in MODULE_HOOKS:
         found += getattr(nn.modules.module, f"_global{name}").values()
     for module in pair.modules():
         for name in MODULE_HOOKS:
             found += getattr(module, name).values()
-        found += [
-            value for name, value in vars(module).items() if callable(getattr(type(module), name, None))
-        ]
+        functions = {name: value for name, value in vars(module).items() if callable(value)}
+        found += [value for name, value in functions.items() if hasattr(type(module), name)]
     for parameter in pair.parameters():
         for name in TENSOR_HOOKS:
             found += (getattr(parameter, name) or {}).values()
     return found
 
 
-def constants_of(pair: Pair) -> list[Any]:
+def constants_of(pair: Pair) -> list[object]:
     """Return what a recording takes as fixed: the modules, their settings, and where their tensors lie."""
-    found: list[Any] = [id(hook) for hook in hooks_on(pair)]
+    found: list[object] = [id(hook) for hook in hooks_on(pair)]
     for module in pair.modules():
         found.append((id(module), type(module)))
+        keeps_records = isinstance(module, Pair | PyroModule)  # No step reads those.
         for name, value in vars(module).items():
-            if isinstance(value, Number | str | None):
+            if isinstance(value, int | float | str | None):
                 found.append((name, value))
-            elif not isinstance(module, Pair | PyroModule):  # Those two keep records that no step reads.
+            elif not keeps_records:
                 found.append((name, id(value)))
     for tensor in (*pair.parameters(), *pair.buffers()):
         memory = tensor.data_ptr() if tensor.layout == torch.strided else None

@@ -321,7 +321,7 @@ def _called(kind: type, arguments: dict[str, Any]) -> Any:
     signature = inspect.signature(kind)
     if unknown := arguments.keys() - signature.parameters.keys():
         raise ValueError(f"{kind.__name__} has no argument {unknown.pop()!r}")
-    bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(signature, arguments)
     return kind(*bound.args, **bound.kwargs)
 
 

@@ -22,6 +22,9 @@ def upgrade(header: dict[str, Any], sections: dict[str, dict[str, Tensor]]) -> N
     settings["parameters"] = sorted(map(str, shapes))
     settings["fine_tuning"] = None
     header["progress"] |= {"inputs": None, "columns": {}, "fitted_rows": []}
+    for name, state in sections.items():
+        if name.startswith("beta ") and "step" in state:  # A schedule's count of steps was a buffer.
+            state["_extra_state"] = state.pop("step")
     if settings["pair"].get("class") == "FirstGIB":
         header["progress"]["cannot_resume"] = FIRST_GIB
 
