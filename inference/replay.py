@@ -137,7 +137,7 @@ class Replayed:
         if self.pair.device.type == "cuda":
             return captured(recording, self.pair.device)
         call_methods(recording.graph)
-        return recording.graph.forward
+        return _without_autograd(recording.graph.forward, self.pair.device)
 
 
 def _signature(part: object) -> Hashable:
@@ -145,6 +145,11 @@ def _signature(part: object) -> Hashable:
     if isinstance(part, Tensor):
         return part.shape, part.dtype
     return part if _is_constant(part) else id(part)
+
+
+def _without_autograd(function: Callable[..., Flat], device: torch.device) -> Callable[..., Flat]:
+    """On the CPU, inference mode saves a twentieth of a small step, since views are not tracked."""
+    return torch.inference_mode()(function) if device.type == "cpu" else function
 
 
 def _compiled(graph: GraphModule, device: torch.device) -> Callable[..., Flat]:

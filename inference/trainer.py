@@ -142,14 +142,16 @@ class Trainer:
 
     def _descend(self, outcome: Outcome, means: Means) -> None:
         """Step the parameters that the loss reaches. Adam leaves alone those without a gradient."""
-        if self.processes.size > 1:
-            gradients = [each for each in outcome.gradients if each is not None]
-            self.processes.add_up([*gradients, *outcome.rates.values(), outcome.table, outcome.size])
         for parameter, gradient in zip(self.objective.parameters, outcome.gradients, strict=True):
             parameter.grad = gradient
-        not_finite = (outcome.size * 0).isnan()
-        torch.logical_or(self.failed, not_finite, out=self.failed)
-        self.state.optimizer.step()
+        # A replay's results may be inference tensors, which can be written into only in that mode.
+        with torch.inference_mode(outcome.size.is_inference()):
+            if self.processes.size > 1:
+                gradients = [each for each in outcome.gradients if each is not None]
+                self.processes.add_up([*gradients, *outcome.rates.values(), outcome.table, outcome.size])
+            not_finite = (outcome.size * 0).isnan()
+            torch.logical_or(self.failed, not_finite, out=self.failed)
+            self.state.optimizer.step()
         means.add_table(outcome.names, outcome.table)
 
     @contextmanager

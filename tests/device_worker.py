@@ -83,7 +83,7 @@ def calls(name, pair, inputs):
     yield "fit, data on the device", lambda: fit(pair, moved(data, DEVICE), epochs=1)
     if inputs and not on_graph:
         yield "no wait within an epoch", lambda: waits_grow_with_epochs_alone(pair, data)
-    if name == "vib":
+    if name in ("vib", "own"):
         yield "fit, replayed", lambda: waits_grow_with_epochs_alone(pair, data, replayed=True)
     if name in ("vib", "gib-bern", "subgraph"):
         yield "fit, weighted", lambda: fit(pair, data, epochs=1, class_weight="balanced")
@@ -153,15 +153,17 @@ def waits_grow_with_epochs_alone(pair, data, replayed=False):
     counts = []
     for batch_size in (60, 30 if len(pair.checked(data)[0]) == 60 else 6):
         seen = []
-        with mock.patch.object(replay, "WORTH_RECORDING", 0 if replayed else 400):
+        with mock.patch.object(replay, "Recording", side_effect=replay.Recording) as recordings:
             fit(
                 pair,
                 data,
-                epochs=2,
+                epochs=4 if replayed else 2,
                 batch_size=batch_size,
+                replay=replayed,
                 callback=lambda _, seen=seen: seen.append(len(stand_in.waits)),
             )
-        counts.append(seen[1] - seen[0])
+        assert recordings.call_count == replayed
+        counts.append(seen[-1] - seen[-2])
     assert counts[0] == counts[1] > 0, counts
 
 

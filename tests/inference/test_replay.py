@@ -34,10 +34,11 @@ from tests.cases import (
 @pytest.fixture
 def replays(monkeypatch):
     """Let the shortest run be recorded, and count the replays of a pair's step."""
-    counted = []
+    counted, runner = [], replay.Replayed._runner
 
-    def counting(_, recorded):
-        return lambda *tensors: counted.append(1) or recorded.graph.forward(*tensors)
+    def counting(*given):
+        run = runner(*given)
+        return lambda *tensors: counted.append(1) or run(*tensors)
 
     monkeypatch.setattr(replay, "WORTH_RECORDING", 0)
     monkeypatch.setattr(replay.Replayed, "_runner", counting)
