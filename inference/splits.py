@@ -167,6 +167,6 @@ def _reason(units: Units, gap: int, declared: bool) -> str:
         )
     if units.kind == "groups":
         return f"Whole groups were held out at random, out of {count:,}, since a group's rows may be alike."
-    where = " of each class" if units.runs is not None and units.runs.any() else ""
+    where = " of each class" if units.runs is not None else ""
     why = "they are in time order" if declared else "rows depend on their neighbours"
     return f"The last rows{where} were held out, after a gap of {gap:,}, since {why}."

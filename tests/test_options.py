@@ -405,15 +405,6 @@ CHANGES = [
     ("Pair.rates", method("mixed", "rates", X), DRAWS),
     ("Pair.remember", remembering, {"validation": NEW[0]}),
     ("group_probe", partial(ib.group_probe, X, NOISY), {"seed": 1}),
-    (
-        "to_arviz",
-        lambda **o: (
-            ib.to_arviz(built("VIB"), (X, Y.where(X[:, 3] > 0, -1)), 2, **o)["posterior_predictive"][
-                "y"
-            ].shape
-        ),
-        {"labelled_only": False},
-    ),
     ("VIB", lambda **o: small_vib(None, **o).predict(X).shape, {"outputs": 2}),
     (
         "MIB",

@@ -1,55 +1,82 @@
-"""The rate and the relevance of any pair, and which quantities they are bounds on."""
+"""The rate and the relevance of any pair, with standard errors that count independent units."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.distributions import Normal
+from torch.distributions import Distribution, Normal
 
-from pyro_ib.core.draws import BATCH_ROWS, Draws
+from pyro_ib.core.dependencies import Dependencies
+from pyro_ib.core.draws import Draws
 from pyro_ib.core.passes import Pass, Traceable, Variable
-from pyro_ib.core.sites import Fixed, Site, base, is_point, traced
-from pyro_ib.information import bounds as figures
-from pyro_ib.information.bounds import Bounds, Figure
+from pyro_ib.core.sites import base, is_point, known
+from pyro_ib.information.baselines import constant_log_likelihood
+from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
 from pyro_ib.information.brackets import bracketed
+from pyro_ib.information.contrastive import Contrast, Predictions, two_folds
+from pyro_ib.information.units import unit_labels
 from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import Inputs, rows_in, select, spaced_rows
+from pyro_ib.utils.inputs import Inputs, rows_in, select
 from pyro_ib.utils.precision import widened
 
 NO_RATE = "this pair has no rate for each item: no latent site lies in the rows' plate"
+COMPARED = 1024
+"""K, the most items that the contrastive bound compares with one another."""
+MOST_CONTRASTED = 32 * COMPARED
+CONTRASTED_CODES = 4096
+"""Of few items, each is drawn several times for that bound, to make about this many codes."""
 
 
 class Measured:
     """Each item's rate and, if its target is observed, its log-likelihood at every draw.
 
+    Args:
+        groups: A label for each row. Standard errors then count groups.
+        ordered: Whether the rows are in time order; by default, whether they depend on their neighbours.
+
     Attributes:
-        law: The target's law in the last pass, which says what kind of target it is.
+        rate: Each item's rate, if any site has one.
+        code: The means and standard deviations of a Gaussian code.
+        distribution: That of the target's entries in the last pass, or ``None`` if no target is observed.
+            The attributes below need one.
+        y: The targets, [items, ...].
+        known: Which of their entries are observed.
+        labelled: Which items have any such entry.
+        complete: Which items have all.
+        fits: log p(y | z), [draws, items].
         weighted: Whether the model weights its rows, so that it is not fitted to their own frequencies.
-        code: The means and deviations of a Gaussian code.
-        earlier: Whether the guide draws something else before that code.
     """
 
-    y: Tensor
-    known: Tensor
-    fits: Tensor
-    labelled: Tensor
-    complete: Tensor
-    law: Any
-    weighted: bool
-    earlier = False
+    def __init__(
+        self,
+        pair: Traceable,
+        inputs: Inputs,
+        draws: int,
+        seed: int = 0,
+        *,
+        groups: object = None,
+        ordered: bool | None = None,
+    ) -> None:
+        self.pair = pair
+        self.inputs = inputs
+        self.draws = draws
+        self.seed = seed
+        self.distribution: Distribution | None = None
+        self.weighted = False
+        self._target_name = ""
+        self._code_comes_first = True
+        self._units = unit_labels(inputs, groups, ordered)
 
-    def __init__(self, pair: Traceable, inputs: Inputs, draws: int, seed: int = 0) -> None:
-        self.pair, self.inputs, self.seed, self.law = pair, inputs, seed, None
-        found = {
-            key[0]: each.values for key, each in Draws(pair, inputs, draws, seed).collect(self._read).items()
-        }
-        self.rate: Tensor | None = found.get("rate")
+        variables = Draws(pair, inputs, draws, seed).collect(self._read)
+        found = {group: variable.values for (group, _), variable in variables.items()}
+        self.rate = found.get("rate")
         self.code = (found["loc"], found["scale"]) if "loc" in found else None
-        if self.law is not None:
-            self.y, self.known, fits = found["y"], found["known"], found["log_likelihood"]
-            self.fits = fits.reshape(*fits.shape[:2], -1).sum(-1)
+        if self.distribution is not None:
+            self.y, self.known = found["y"], found["known"]
+            self.fits = _by_draw_and_item(found["log_likelihood"])
             entries = self.known.reshape(len(self.known), -1)
             self.labelled, self.complete = entries.any(-1), entries.all(-1)
 
@@ -57,130 +84,199 @@ class Measured:
         if rate := run.rate():
             yield rate._replace(group="rate", averaged=True)
             if not run.draws.start:
-                yield from self._gaussian(run)
+                yield from self._read_gaussian_code(run)
         if (site := run.target) and site["is_observed"]:
             fit = run.log_likelihood(site)
             if self.pair.item in fit.dims:
-                self.law, self.weighted = base(site["fn"]), isinstance(site["scale"], Tensor)
+                self.distribution = base(site["fn"])
+                self.weighted = isinstance(site["scale"], Tensor)
+                self._target_name = site["name"]
                 yield from (fit, *run.observed(site))
 
-    def _gaussian(self, run: Pass) -> Iterator[Variable]:
+    def _read_gaussian_code(self, run: Pass) -> Iterator[Variable]:
         site = run.code and run.uncovered(run.code)
-        if site and isinstance(law := base(site["fn"]), Normal) and run.structure.frame(site):
+        if site and isinstance(posterior := base(site["fn"]), Normal) and run.structure.frame(site):
             drawn = [name for name, each in run.guide.items() if not is_point(each)]
-            self.earlier = drawn[0] != site["name"]
-            for name in ("loc", "scale"):
-                piece = run.variable(name, site, getattr(law, name))
+            self._code_comes_first = drawn[0] == site["name"]
+            for name, values in (("loc", posterior.loc), ("scale", posterior.scale)):
+                piece = run.variable(name, site, values)
                 yield piece._replace(dims=piece.dims[1:], values=piece.values[0])
 
+    # What kind of items and targets these are.
+
+    @cached_property
+    def units(self) -> Tensor:
+        """A number for each item, shared by those that depend on each other."""
+        items = len(self.y if self.rate is None else self.rate)
+        if self._units is not None and len(self._units) == items:
+            return self._units
+        return torch.arange(items, device="cpu")
+
+    @cached_property
+    def in_sample(self) -> bool:
+        """Whether the pair was fitted to these rows."""
+        return self.pair.fitted_rows.holds(self.inputs)
+
+    @cached_property
+    def encodes_target(self) -> bool:
+        """Whether the code is drawn with the target in view, as in a VAE."""
+        return self.rate is not None and self._dependencies.guide_reads_target()
+
+    @property
+    def is_one_class(self) -> bool:
+        """Whether an item's target is a single choice among finitely many."""
+        return (
+            self.distribution is not None
+            and self.distribution.has_enumerate_support
+            and (self.y[0].numel() == self.distribution.event_shape.numel())
+        )
+
+    @cached_property
+    def _dependencies(self) -> Dependencies:
+        target = None if self.distribution is None else (self._target_name, self.y)
+        return Dependencies(self.pair, self.inputs, target, self.seed)
+
+    # Figures for each labelled item.
+
+    @cached_property
     def log_densities(self) -> Tensor:
-        """Return log E p(y | z) for each labelled item."""
-        return widened(self.fits[:, self.labelled]).logsumexp(0) - math.log(len(self.fits))
+        """log p(y | x), by the mean likelihood, with importance weights if the code saw the target."""
+        logs = (
+            log_weights(self.pair, self.inputs, self.draws, self.seed) if self.encodes_target else self.fits
+        )
+        return widened(logs[:, self.labelled]).logsumexp(0) - math.log(len(logs))
 
-    def surprise(self) -> tuple[Tensor, bool] | None:
-        """Return −log p(y) of the complete items under a law fitted to them, and whether its mean errs low.
+    @cached_property
+    def chance_log_densities(self) -> Tensor | None:
+        """log p(y) under the same likelihood fitted without the input, if its family allows."""
+        assert self.distribution is not None
+        return constant_log_likelihood(self.distribution, self.y[self.labelled], self.known[self.labelled])
 
-        Frequencies understate a discrete entropy on average. A Gaussian overstates any other.
+    def mean_and_error(self, values: Tensor) -> tuple[float, float]:
+        """Return the mean of a value for each labelled item, and its standard error."""
+        return mean_and_error(values, self.units[self.labelled])
+
+    # Figures for all the items.
+
+    def figure(self, quantity: str, values: Tensor, kind: Kind, ceiling: float | None = None) -> Figure:
+        """Return the mean of a value for each labelled item."""
+        value, error = self.mean_and_error(values)
+        return self._marked(Figure(quantity, value, kind, error, ceiling, f"nats per {self.pair.item}"))
+
+    def relevance(self, entropy: float | None = None, quantity: str = "I(Z;Y)") -> Figure | None:
+        """Return a lower bound on what the code says about the target, or ``None`` without a target.
+
+        It is H(Y) + E log p(y | z) if the entropy is given, or if the target is one class, whose frequencies
+        err on the low side. Any other target gets the contrastive bound.
         """
-        y = self.y[self.complete]
-        if isinstance(self.law, Normal):
-            return figures.gaussian_surprise(y), False
-        finite = getattr(self.law, "has_enumerate_support", False)
-        return (figures.frequency_surprise(y), True) if finite else None
+        if self.distribution is None:
+            checks.unused("without a target", entropy=entropy is not None)
+            return None
+        if not self.labelled.any():
+            raise ValueError("y has no labelled row; leave it out to get the rate alone")
+        fits = self.fits.mean(0)[self.labelled]
+        if entropy is not None:
+            if not self.complete[self.labelled].all():
+                raise ValueError("entropy is that of a whole target, but some rows have gaps; leave it out")
+            return self.figure(
+                quantity, entropy + fits, "lower bound", entropy if self.is_one_class else None
+            )
+        if self.is_one_class:
+            surprise = frequency_surprise(self.y[self.labelled])
+            return self.figure(quantity, surprise + fits, "lower bound", surprise.mean().item())
+        return replace(self.contrastive_bound, quantity=f"{quantity} by InfoNCE")
+
+    @cached_property
+    def contrastive_bound(self) -> Figure:
+        """The bound on I(Z;Y) that scores each target against the codes of other items."""
+        labelled = self.labelled.nonzero()[:, 0]
+        stream = torch.Generator().manual_seed(self.seed)
+        items = labelled[torch.randperm(len(labelled), generator=stream, device="cpu")[:MOST_CONTRASTED]]
+        contrast = Contrast(two_folds(self.units[items], self.seed))
+        batches = torch.arange(len(items), device="cpu").tensor_split(math.ceil(len(items) / COMPARED))
+        can_cut = rows_in(self.inputs) == len(self.y) and not self.pair.structure(self.inputs).tied
+        with self.pair.evaluating(self.seed):
+            for _ in range(min(self.draws, math.ceil(CONTRASTED_CODES / len(items)))):
+                whole = None if can_cut else _predictions(Draws.once(self.pair, self.inputs))
+                for places in batches:
+                    if whole is not None:
+                        contrast.add(whole, items[places], places)
+                    else:
+                        run = Draws.once(self.pair, select(self.inputs, items[places]))
+                        contrast.add(_predictions(run), places - places[0], places)
+        value, error = mean_and_error(contrast.terms(), self.units[items])
+        ceiling, unit = contrast.ceilings.mean().item(), f"nats per {self.pair.item}"
+        return self._marked(Figure("I(Z;Y) by InfoNCE", value, "lower bound", error, ceiling, unit))
 
     def bounds(
         self, entropy: float | None, names: tuple[str, str, str] | None = None, strata: Tensor | None = None
     ) -> Bounds:
-        """Return the figures.
+        """Return the rate, its bracket and the relevance.
 
         Args:
+            entropy: H(Y), if it is known.
             names: The quantities of the rate, the relevance and the bracket, if the pair knows them.
             strata: Each item's value of what the prior reads.
         """
         if self.rate is None:
             raise ValueError(NO_RATE)
-        rate, relevance, quantity = names or (*self._quantities(), "I(X;Z)")
-        found = self._variational(self.rate, rate, relevance, entropy)
+        rate_name, relevance_name, bracket_name = names or (*self._dependencies.quantities(), "I(X;Z)")
+        value, error = mean_and_error(self.rate, self.units)
+        kind: Kind = "upper bound" if rate_name.startswith("I(") else "penalty"
+        rate = Figure(rate_name, value, kind, error, unit=f"nats per {self.pair.item}")
+        bounds = Bounds(rate, self.relevance(entropy, relevance_name), in_sample=self.in_sample)
+
+        if self.encodes_target:
+            distortions = -self.fits.mean(0)[self.labelled]
+            elbo = self.figure("ELBO on log p(x)", -distortions - self.rate[self.labelled], "lower bound")
+            bounds = replace(bounds, distortion=self.figure("distortion", distortions, "estimate"), elbo=elbo)
+
         if self.code is None or len(self.rate) < 2:
-            return found
-        if rate == "I(X;Z|Y)" and self.complete.all() and self.y.ndim == 1 and not self.y.is_floating_point():
-            quantity, strata = rate, self.y
-        if self.earlier and not names:
-            quantity = quantity.replace("X", "X and earlier draws")
-        return bracketed(found, *self.code, self.seed, quantity, strata)
+            return bounds
+        if (
+            rate_name == "I(X;Z|Y)"
+            and self.complete.all()
+            and self.y.ndim == 1
+            and not self.y.is_floating_point()
+        ):
+            bracket_name, strata = rate_name, self.y
+        if not self._code_comes_first and not names:
+            bracket_name = bracket_name.replace("X", "X and earlier draws")
+        return bracketed(bounds, *self.code, self.seed, bracket_name, strata, units=self.units)
 
-    def _variational(self, rates: Tensor, rate: str, relevance: str, entropy: float | None) -> Bounds:
-        unit = f"nats per {self.pair.item}"
-        value, error = figures.mean_and_error(rates)
-        kept = Figure(rate, value, "upper bound" if rate.startswith("I(") else "penalty", error, unit=unit)
-        if self.law is None:
-            checks.unused("without a target", entropy=entropy is not None)
-            return Bounds(kept, None)
-        if not self.complete.any():
-            raise ValueError("y has no fully labelled row; leave it out to get the rate alone")
-        fits, surprise = self.fits.mean(0)[self.complete], self.surprise()
-        if surprise is None and entropy is None:
-            terms = Draws(self.pair, self.inputs, 1, self.seed).mean(_contrast).cpu()[self.complete]
-            value, error = figures.mean_and_error(terms)
-            ceiling = math.log(min(len(self.y), BATCH_ROWS))
-            return Bounds(kept, Figure(f"{relevance} by InfoNCE", value, "lower bound", error, ceiling, unit))
-        return Bounds(kept, figures.relevance(fits, *(surprise or (fits, False)), entropy, unit, relevance))
-
-    def _quantities(self) -> tuple[str, str]:
-        """A prior that reads the target changes what the rate bounds, and so does a model that reads x."""
-        inputs = self.inputs[: 1 + max((i for i, x in enumerate(self.inputs) if x is not None), default=0)]
-        if not rows_in(inputs):
-            return "I(X;Z)", "I(Z;Y)"
-        if not self.pair.structure(self.inputs).tied:
-            inputs = select(inputs, spaced_rows(rows_in(inputs), min(max(rows_in(inputs), 2), 64)))
-        targets = self._target_places(len(inputs))
-        by_x, by_y = self._moved(inputs, {*range(len(inputs))} - targets), self._moved(inputs, targets)
-        rate = (
-            "KL from a prior that reads x" if "prior" in by_x else "I(X;Z|Y)" if "prior" in by_y else "I(X;Z)"
-        )
-        return rate, "I(X,Z;Y)" if "likelihood" in by_x else "I(Z;Y)"
-
-    def _target_places(self, count: int) -> set[int]:
-        """Return the argument that holds the target's values, else the last. The first is always x."""
-        if self.law is None:
-            return set()
-        y = self.y.flatten().double().nan_to_num()
-        holds = [
-            place
-            for place, part in enumerate(self.inputs)
-            if isinstance(part, Tensor) and part.cpu().flatten().double().nan_to_num().equal(y)
-        ]
-        return set(holds or [count - 1]) - {0}
-
-    def _moved(self, inputs: Inputs, places: set[int]) -> set[str]:
-        """Return which of the model's laws change when those arguments are shifted by a row."""
-        order = torch.arange(rows_in(inputs), device="cpu").roll(1)
-        shifted = [select(part, order) if place in places else part for place, part in enumerate(inputs)]
-        rest = self.inputs[len(inputs) :]
-        with self.pair.evaluating(self.seed):
-            model, guide = traced(self.pair.model, self.pair.guide, *self.pair.on_device((*inputs, *rest)))
-            with Fixed({name: site["value"] for name, site in model.items()}):
-                other = traced(self.pair.model, lambda *_: None, *self.pair.on_device((*shifted, *rest)))[0]
-            return {
-                "prior" if name in guide else "likelihood"
-                for name, site in model.items()
-                if not _log_prob(site, site).allclose(_log_prob(other[name], site), equal_nan=True)
-            }
+    def _marked(self, figure: Figure) -> Figure:
+        return replace(figure, kind="in-sample") if self.in_sample else figure
 
 
-def _log_prob(site: Site, at: Site) -> Tensor:
-    return site["fn"].log_prob(at["value"])
+def log_weights(pair: Traceable, inputs: Inputs, draws: int, seed: int = 0) -> Tensor:
+    """Return log r(z) p(y | z) − log q(z | x), [draws, items], for a pair with a code and a target."""
+
+    def read(run: Pass) -> Iterator[Variable]:
+        site, rate = run.target, run.rate(exact=False)
+        assert site is not None
+        assert rate is not None
+        yield rate._replace(values=_by_draw_and_item(run.log_likelihood(site).values) - rate.values)
+
+    (found,) = Draws(pair, inputs, draws, seed).collect(read).values()
+    return found.values
 
 
-def _contrast(run: Pass) -> Variable:
-    """Score each target against every code of its batch, which needs no entropy of Y."""
+def _by_draw_and_item(values: Tensor) -> Tensor:
+    return values.reshape(*values.shape[:2], -1).sum(-1)
+
+
+def _predictions(run: Pass) -> Predictions:
+    """Read the target's site of a pass that has no axis of draws."""
     site = run.target
     assert site is not None
-    y, known = (each.values for each in run.observed(site))
-    law, frame = site["fn"], run.structure.frame(site)
-    if frame.dim != -1 or len(site["cond_indep_stack"]) > 1 + run.sampling.together:  # type: ignore[union-attr]
-        raise ValueError(f"the relevance for site {site['name']!r} needs its entropy; give entropy=")
-    scores = law.log_prob(y.unflatten(0, (-1, *[1] * len(law.batch_shape)))).reshape(len(y), len(y))
-    present = known.reshape(len(y), -1).all(-1)
-    others = scores.masked_fill(~present, -math.inf).logsumexp(1) - present.sum().log()
-    return Variable("", "contrast", ("draw", run.pair.item), (scores.diagonal() - others)[None])
+    frame = run.structure.frame(site)
+    assert frame is not None
+    distribution = base(site["fn"])
+    events = distribution.event_shape
+    shape = torch.broadcast_shapes(site["fn"].batch_shape + site["fn"].event_shape, site["value"].shape)
+    batch_shape = shape[: len(shape) - len(events)]
+    if distribution.batch_shape != batch_shape:
+        distribution = distribution.expand(batch_shape)
+    observed = known(site).expand(shape).reshape(*batch_shape, -1).all(-1)
+    axis = len(shape) - len(site["fn"].event_shape) + frame.dim
+    return Predictions(distribution, site["value"].expand(shape), observed, axis)

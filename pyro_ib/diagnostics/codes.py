@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Normal
+from torch.distributions import Distribution, Normal
 
 from pyro_ib.core.draws import Draws
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.core.passes import NoSiteError, Pass
 from pyro_ib.core.sites import base, is_point
+from pyro_ib.diagnostics.predictive import left_out
 from pyro_ib.distributions.codes import moments
 from pyro_ib.inference.batches import gathered
-from pyro_ib.utils.inputs import Inputs, rows_in, select, spaced_rows
+from pyro_ib.utils.inputs import Inputs, constants, rows_in, select, spaced_rows
 from pyro_ib.utils.precision import widened
 
 ACTIVE = 0.01
@@ -95,14 +96,18 @@ def code_of(pair: Pair, data: Any, most: int) -> Code | None:
     return Code(mean, None if is_point({"fn": law}) else deviation, other, prior, items)
 
 
-def _shared_prior(pair: Pair, inputs: Inputs) -> Any:
-    """Return the code's prior if the inputs are enough to run the model, and it scores all items alike."""
-    with suppress(Exception):
-        run = Draws.once(pair, inputs)
-        site = run.code
-        assert site is not None
-        if site["mask"] is not False and not run.structure.sums:
+def _shared_prior(pair: Pair, inputs: Inputs) -> Distribution | None:
+    """Return the code's prior if it is the same for all items, whatever arguments were left out."""
+    missing = left_out(pair, inputs)
+    scores = []
+    for fill in (0, 1) if missing else (0,):
+        complete = pair.checked((*inputs, *constants(missing, rows_in(inputs), fill))) if missing else inputs
+        with pair.evaluating():
+            run = Draws.once(pair, complete)
+            site = run.code
+            if site is None or site["mask"] is False or run.structure.sums or site["name"] not in run.model:
+                return None
             prior = run.model[site["name"]]["fn"]
-            scores = prior.log_prob(site["value"][:1])
-            return prior if scores.ndim == 1 and scores.allclose(scores[:1]) else None
-    return None
+            scores.append(prior.log_prob(site["value"][:1]))
+    is_shared = all(each.ndim == 1 and each.allclose(scores[0][:1]) for each in scores)
+    return prior if is_shared else None

@@ -7,16 +7,23 @@ from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from pyro_ib.core.findings import Finding
+from pyro_ib.core.measuring import Measured, log_weights
 from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import findings, predictive
+from pyro_ib.diagnostics.calibration import calibration, claims
 from pyro_ib.diagnostics.codes import code_of
 from pyro_ib.inference.batches import gathered
+from pyro_ib.information.units import unit_labels
 from pyro_ib.utils.inputs import Inputs, rows_in, select
 
 CODED, SCORED, TAILED = 1000, 10_000, 100
 """The most items that the checks of the code, of predictions and of k-hat look at."""
+DRAWS, TAIL_DRAWS = 32, 1000
+EMPTY_CODE = ("active dimensions", "information kept")
+"""The checks that fail when the code says nothing."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,14 +55,22 @@ class Diagnosis:
         cell = '<td style="text-align:left">{}</td>'.format
         rows = (
             cell("<b>warning</b>" if f.advice else "ok")
-            + cell(f.check)
+            + cell(escape(f.check))
             + cell(escape(f"{f.message} {f.advice or ''}"))
             for f in self.findings
         )
         return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
 
-def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 0) -> Diagnosis:
+def diagnose(
+    pair: Pair,
+    data: Any = None,
+    training: Any = None,
+    *,
+    seed: int = 0,
+    groups: Any = None,
+    ordered: bool | None = None,
+) -> Diagnosis:
     """Check a fitted pair for the usual faults, and say in plain words what to try.
 
     It runs every check that applies, such as whether the code has collapsed, whether predictions beat chance,
@@ -68,6 +83,9 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
         training: The training data, to check how much of the fit carries over to ``data``. For a ``GIB``, the
             graph's ``train_mask`` and ``val_mask`` serve as both.
         seed: Decides the draws of the code, and which items are checked if there are many.
+        groups: A label for each row of ``data``, such as its patient. Sampling errors then count groups.
+        ordered: Whether the rows are in time order, so that sampling errors count blocks of them. By default
+            it is whether they depend on their neighbours.
 
     Returns:
         A ``Diagnosis``, which prints a line for each check. Its ``warnings`` names those that failed, and its
@@ -86,52 +104,66 @@ def diagnose(pair: Pair, data: Any = None, training: Any = None, *, seed: int = 
         >>> diagnosis.table.loc["information kept", "advice"]
         'Lower beta, or warm it up with ib.WarmUp.'
     """
-    code, inputs = code_of(pair, data, CODED), gathered(pair, data)
+    code = code_of(pair, data, CODED)
     if code is not None and len(code.mean) < 8:
         raise ValueError(f"a diagnosis needs at least 8 items, not {len(code.mean)}")
-    training = data if training is None and pair.item == "node" and pair.predicts else training
-    found: list[Finding] = []
-    khat = None
+    inputs = gathered(pair, data)
+    if training is None and pair.held_out(data) is not None:
+        training = data  # One graph holds both sets of labels.
+    beta = findings.largest_beta(pair)
+
     with pair.evaluating(seed):
-        held_out = predictive.measured(pair, _some(pair, predictive.held_out(pair, data), SCORED), 32)
+        held_out = _measured(pair, predictive.scored_inputs(pair, data), groups, ordered)
+        seen = None if training is None else _measured(pair, gathered(pair, training), None, ordered)
+        some_inputs = _some(pair, inputs)[0]
         cause = cache(partial(findings.cause, pair, held_out))
-        if code is not None:
-            found += findings.of_code(code, pair.max_rate, cause)
+
+        found = [] if code is None else list(findings.of_code(code, pair.max_rate, cause))
+        is_empty = any(each.advice for each in found if each.check in EMPTY_CODE)
+        if held_out and held_out.in_sample:
+            found.append(findings.in_sample())
         if held_out:
-            dead = any(
-                each.advice for each in found if each.check in ("active dimensions", "information kept")
-            )
-            found += findings.chance(held_out, cause() if dead else None)
-        found += pair.findings(*pair.on_device(_some(pair, inputs, SCORED)))
-        seen = (
-            None
-            if training is None
-            else predictive.measured(pair, _some(pair, gathered(pair, training), SCORED), 32)
-        )
-        if held_out and not held_out.weighted and (claims := predictive.claims(held_out)):
-            found.append(findings.calibration(*claims, max(pair.beta.values(), default=0)))
-        if held_out and seen:
-            found.append(findings.gap(seen, held_out))
-        if pair.max_rate is not None:
-            scored = seen or held_out
-            rate = pair.bounds(scored.inputs if scored else _some(pair, inputs, SCORED)).rate
-            found.append(findings.budget(pair, rate.value, rate.standard_error))
-        structure = held_out and pair.structure(held_out.inputs)
+            found.append(findings.chance(held_out, cause() if is_empty else None))
+        found += pair.findings(*pair.on_device(some_inputs))
         if (
             held_out
-            and structure
-            and rows_in(inputs)
-            and not (held_out.weighted or structure.has_globals or structure.tied or pair.parts)
+            and not (held_out.weighted or held_out.encodes_target)
+            and (claimed := claims(pair, held_out))
         ):
-            labelled = select(held_out.inputs, held_out.labelled.nonzero()[:, 0])
-            rows = torch.randperm(rows_in(labelled), device="cpu")[:TAILED].sort().values
-            if (weights := predictive.posterior_weights(pair, select(labelled, rows), 1000)) is not None:
-                khat = pd.Series(predictive.pareto_k(weights).numpy(), rows.numpy(), name="k-hat")
-                found.append(findings.tails(pair, khat))
+            found.append(calibration(claimed, beta))
+        if held_out and seen:
+            found.append(findings.generalisation(seen, held_out))
+        if pair.max_rate is not None:
+            scored = seen or held_out
+            rate = pair.bounds(scored.inputs if scored else some_inputs).rate
+            found.append(findings.budget(rate, pair.max_rate, beta))
+        khat = _khat(pair, held_out) if held_out else None
+        if khat is not None:
+            found.append(findings.tails(khat, beta))
     return Diagnosis(tuple(found), khat)
 
 
-def _some(pair: Pair, inputs: Inputs, most: int) -> Inputs:
-    if rows_in(inputs) <= most or pair.structure(inputs).tied:
-        return inputs
-    return select(inputs, torch.randperm(rows_in(inputs), device="cpu")[:most])
+def _some(pair: Pair, inputs: Inputs) -> tuple[Inputs, Tensor | slice]:
+    """Return at most ``SCORED`` rows, in their order, and which they are."""
+    if rows_in(inputs) <= SCORED or pair.structure(inputs).tied:
+        return inputs, slice(None)
+    rows = torch.randperm(rows_in(inputs), device="cpu")[:SCORED].sort().values
+    return select(inputs, rows), rows
+
+
+def _measured(pair: Pair, inputs: Inputs, groups: object, ordered: bool | None) -> Measured | None:
+    units = unit_labels(inputs, groups, ordered)
+    some, rows = _some(pair, inputs)
+    return predictive.measured(pair, some, DRAWS, groups=None if units is None else units[rows])
+
+
+def _khat(pair: Pair, held_out: Measured) -> pd.Series | None:
+    """Return k-hat for some labelled rows, if each row has a code and importance weights of its own."""
+    structure = pair.structure(held_out.inputs)
+    rows_interact = held_out.weighted or structure.has_globals or structure.tied or pair.parts
+    if rows_interact or held_out.rate is None or not rows_in(held_out.inputs):
+        return None
+    labelled = held_out.labelled.nonzero()[:, 0]
+    rows = torch.randperm(len(labelled), device="cpu")[:TAILED].sort().values
+    weights = log_weights(pair, select(held_out.inputs, labelled[rows]), TAIL_DRAWS)
+    return pd.Series(predictive.pareto_k(weights).numpy(), rows.numpy(), name="k-hat")

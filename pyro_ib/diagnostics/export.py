@@ -3,27 +3,35 @@
 import json
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.distributions import Bernoulli, Categorical
 
-from pyro_ib.core.draws import Draws
+from pyro_ib.core.draws import Draws, Key
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.core.passes import CHAINS, Pass, Variable
-from pyro_ib.core.sites import base, is_point
+from pyro_ib.core.sites import Sites, base, enumerated, is_point
+from pyro_ib.diagnostics.capabilities import if_implemented
 from pyro_ib.inference.batches import gathered
 from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import Inputs, rows_in
+from pyro_ib.utils.inputs import Inputs
 from pyro_ib.utils.precision import widened
 from pyro_ib.version import __version__
 
-Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]
+if TYPE_CHECKING:
+    import xarray as xr
+
+Group = dict[str, tuple[tuple[str, ...], np.ndarray]]
+"""Each variable's dimensions and values, by its name."""
+Groups = dict[str, Group]
 KNOWN = "known"
+DECODER = "decoder_log_likelihood"
+"""The group of log p(y | z). As ``log_likelihood``, ArviZ would take it for a leave-one-out estimate."""
 
 
 def to_arviz(
@@ -35,13 +43,16 @@ def to_arviz(
     max_bytes: float = 6e8,
     batch_size: int = 256,
     seed: int = 0,
-    labelled_only: bool | None = None,
 ) -> Any:
     """Draw codes and predictions for some data, in the form that ArviZ's plots and checks take.
 
-    One pair's draws are independent, so R-hat and ESS say nothing about the fit, and ``az.loo`` on them
-    is not leave-one-out. Several fits become chains of what they can be compared on, such as predicted
-    probabilities and rates. R-hat then shows whether they agree.
+    One pair's draws are independent, so R-hat and ESS say nothing about the fit. They give no
+    leave-one-out estimate either, so log p(y | z) is in the group ``decoder_log_likelihood``, where
+    ``az.loo`` does not find it. Several fits become chains of what they can be compared on, such as
+    predicted probabilities and rates. R-hat then shows whether they agree.
+
+    If some items have no label, ``posterior_predictive`` holds the labelled ones alone, as ArviZ's checks
+    need, and ``predictions`` holds all.
 
     Args:
         pair: A fitted pair, or a list of fits of one method.
@@ -52,9 +63,6 @@ def to_arviz(
         max_bytes: The most that the result may take. Draws are cut to fit, with a warning.
         batch_size: The rows that are on the device at one time.
         seed: Decides the draws.
-        labelled_only: Where some items have no label, whether ``posterior_predictive`` holds the labelled
-            ones alone, as ArviZ's checks need. ``predictions`` then has all. By default it is so for rows,
-            and not for the nodes of a graph.
 
     Returns:
         An ``InferenceData`` under ArviZ 0.x, and a ``DataTree`` under 1.x.
@@ -67,124 +75,171 @@ def to_arviz(
         >>> dict(ib.to_arviz(pair, data, draws=20)["posterior"]["z"].sizes)
         {'chain': 1, 'draw': 20, 'row': 150, 'latent': 2}
     """
-    chains = isinstance(pair, list | tuple)
-    pairs: list[Any] = list(pair) if isinstance(pair, list | tuple) else [pair]
+    as_chains = isinstance(pair, list | tuple)
+    pairs = list(pair) if isinstance(pair, Sequence) and as_chains else [cast(Pair, pair)]
     for each in pairs:
         require_pair(each)
-    if chains and (len(pairs) < 2 or len({type(each) for each in pairs}) > 1):
+    if as_chains and (len(pairs) < 2 or len({type(each) for each in pairs}) > 1):
         raise ValueError("chains need at least two fits of one method")
-    draws, batch_size = checks.count("draws", draws), checks.count("batch_size", batch_size)
-
-    def read(run: Pass) -> Iterator[Variable]:
-        for piece in (*variables(run), *run.pair.variables(run)):
-            if chains and piece.group in (CHAINS, KNOWN, "observed_data", "posterior_predictive"):
-                yield piece._replace(group="posterior") if piece.group == CHAINS else piece
-            elif not chains and (piece.group != CHAINS or piece.name == "probability"):
-                yield piece._replace(group="posterior_predictive") if piece.group == CHAINS else piece
-
+    draws = checks.count("draws", draws)
+    batch_size = checks.count("batch_size", batch_size)
+    max_bytes = checks.number("max_bytes", max_bytes, positive=True)
+    read = _read_as_chain if as_chains else _read_alone
     inputs = [gathered(each, data) for each in pairs]
-    size, random = _size_of_a_draw(pairs[0], inputs[0], batch_size, read)
-    if chains and not random:
+
+    draw_bytes, is_random = _size_of_a_draw(pairs[0], inputs[0], batch_size, read)
+    if as_chains and not is_random:
         raise ValueError("codes that are points have no draws to compare; build the pairs with gaussian=True")
-    most = int(checks.number("max_bytes", max_bytes, positive=True) / (size * len(pairs)))
-    if not most:
+    affordable = int(max_bytes / (draw_bytes * len(pairs)))
+    if not affordable:
         raise ValueError(f"a single draw would pass max_bytes={max_bytes:g}; give fewer rows, or raise it")
-    if most < draws and random:
+    if affordable < draws and is_random:
         warnings.warn(
-            f"drew {most} times and not {draws}, to stay within max_bytes={max_bytes:g}", stacklevel=2
+            f"drew {affordable} times and not {draws}, to stay within max_bytes={max_bytes:g}", stacklevel=2
         )
-    drawn = [
-        Draws(each, its, min(draws, most) if random else 1, seed + chain, batch_size=batch_size).collect(read)
-        for chain, (each, its) in enumerate(zip(pairs, inputs, strict=True))
+    draws = min(draws, affordable) if is_random else 1
+
+    fits = [
+        Draws(pairs[chain], inputs[chain], draws, seed + chain, batch_size=batch_size).collect(read)
+        for chain in range(len(pairs))
     ]
-    if len({tuple((key, each.values.shape) for key, each in fit.items()) for fit in drawn}) > 1:
+    if len({tuple((key, each.values.shape) for key, each in fit.items()) for fit in fits}) > 1:
         raise ValueError("the fits predict different targets, so they cannot be chains of one posterior")
+    item = pairs[0].item
+    groups = _groups(fits, item)
+
     first = data[0] if isinstance(data, tuple | list) and data else data
-    names = {pairs[0].item: first.index} if isinstance(first, pd.DataFrame) else {}
-    cut = bool(rows_in(inputs[0])) if labelled_only is None else labelled_only
-    groups = _groups(drawn, pairs[0].item, cut)
-    names = names if any(pairs[0].item in dims for g in groups.values() for dims, _ in g.values()) else {}
-    return assembled(groups, pairs[0], {**names, **(coords or {})})
+    has_items = any(item in dims for group in groups.values() for dims, _ in group.values())
+    index = {item: first.index} if has_items and isinstance(first, pd.DataFrame) else {}
+    return assembled(groups, pairs[0], {**index, **(coords or {})})
 
 
-def variables(run: Pass) -> Iterator[Variable]:
-    """Yield what the traces of one pass hold. What a law cannot draw is left out."""
-    for name, site in run.latents.items():
-        compact = getattr(site["fn"], "compact", lambda value: value)
-        yield (drawn := run.variable("posterior", site, compact(site["value"])))
-        if run.structure.rows and run.pair.item not in drawn.dims and "per" not in site["infer"]:
-            yield drawn._replace(group=CHAINS)
-        with suppress(NotImplementedError):
-            if name in run.prior:
-                yield run.variable("prior", site, compact(run.prior[name]["value"]))
-    for name, site in run.model.items():
-        if name not in run.guide and site["infer"].get("enumerate") and not site["is_observed"]:
-            yield run.variable("posterior", site, site["value"])
-    for name, site in run.model.derived.items():
-        own = [f"{name}_dim_{axis}" for axis in range(site["value"].ndim)]
-        dims = [run.pair.item, *own[1:]] if name in run.structure.per_batch else own
-        yield Variable("posterior", name, ("draw", *dims), site["value"][None])
+def _read_alone(run: Pass) -> Iterator[Variable]:
+    """One fit has no use for what compares fits, but for the probabilities of its classes."""
+    for piece in _variables(run):
+        if piece.group == "log_likelihood":
+            yield piece._replace(group=DECODER)
+        elif piece.group != CHAINS:
+            yield piece
+        elif piece.name == "probability":
+            yield piece._replace(group="posterior_predictive")
+
+
+def _read_as_chain(run: Pass) -> Iterator[Variable]:
+    """Several fits keep only what means the same in each."""
+    for piece in _variables(run):
+        if piece.group == CHAINS:
+            yield piece._replace(group="posterior")
+        elif piece.group in (KNOWN, "observed_data", "posterior_predictive"):
+            yield piece
+
+
+def _variables(run: Pass) -> Iterator[Variable]:
+    """Yield what the traces of one pass hold, and what the pair adds. What cannot be drawn is left out."""
+    prior = if_implemented(lambda: run.prior) or Sites()
+    yield from _latents(run, prior)
     if rate := run.rate(exact=True):
         yield rate._replace(group="constant_data", averaged=True)
         yield (run.rate(exact=False) or rate)._replace(group=CHAINS)
+    yield from _targets(run, prior)
+    yield from cast(Pair, run.pair).variables(run)
+
+
+def _latents(run: Pass, prior: Sites) -> Iterator[Variable]:
+    for name, site in run.latents.items():
+        compact = getattr(site["fn"], "compact", lambda value: value)
+        drawn = run.variable("posterior", site, compact(site["value"]))
+        yield drawn
+        is_global = run.structure.rows and run.pair.item not in drawn.dims and "per" not in site["infer"]
+        if is_global:
+            yield drawn._replace(group=CHAINS)
+        if name in prior:
+            yield run.variable("prior", site, compact(prior[name]["value"]))
+    for name, site in run.model.items():
+        if name not in run.guide and enumerated(site):
+            yield run.variable("posterior", site, site["value"])
+    for name, site in run.model.derived.items():
+        dims = [f"{name}_dim_{axis}" for axis in range(site["value"].ndim)]
+        if name in run.structure.per_batch:
+            dims[0] = run.pair.item
+        yield Variable("posterior", name, ("draw", *dims), site["value"][None])
+
+
+def _targets(run: Pass, prior: Sites) -> Iterator[Variable]:
     for name, site in run.targets.items():
-        with suppress(NotImplementedError):
-            yield run.variable("posterior_predictive", site, site["fn"].sample())
-            yield run.variable("prior_predictive", site, run.prior[name]["fn"].sample())
+        if (drawn := if_implemented(site["fn"].sample)) is not None:
+            yield run.variable("posterior_predictive", site, drawn)
+            if name in prior:
+                yield run.variable("prior_predictive", site, prior[name]["fn"].sample())
         if site["is_observed"]:
-            fit, (y, known) = run.log_likelihood(site), run.observed(site)
+            fit = run.log_likelihood(site)
             yield fit._replace(values=widened(fit.values))
+            y, known = run.observed(site)
             values = y.values.where(known.values, torch.nan) if y.values.is_floating_point() else y.values
-            yield from (y._replace(group="observed_data", values=values), known._replace(group=KNOWN))
-    if target := run.target:
-        chances = isinstance(base(target["fn"]), Categorical | Bernoulli)
-        with suppress(NotImplementedError):
-            yield run.expected(CHAINS, target)._replace(name="probability" if chances else "mean")
+            yield y._replace(group="observed_data", values=values)
+            yield known._replace(group=KNOWN)
+    if (target := run.target) and (expected := if_implemented(lambda: run.expected(CHAINS, target))):
+        is_class = isinstance(base(target["fn"]), Categorical | Bernoulli)
+        yield expected._replace(name="probability" if is_class else "mean")
 
 
-def _size_of_a_draw(pair: Pair, inputs: Inputs, batch_size: int, read: Any) -> tuple[float, bool]:
+def _size_of_a_draw(
+    pair: Pair, inputs: Inputs, batch_size: int, read: Callable[[Pass], Iterator[Variable]]
+) -> tuple[float, bool]:
     """Return its bytes, judged by the first batch, and whether a second draw would differ."""
     source = Draws(pair, inputs, 1, batch_size=batch_size)
     with pair.evaluating():
         run = next(iter(source))
-        scale = source.rows / run.rows.stop if source.rows else 1
         pieces = [each for each in read(run) if "draw" in each.dims and not each.averaged]
-        random = bool(run.targets) or not all(map(is_point, run.latents.values())) or bool(run.rate())
-    return max(
-        1,
-        sum(
-            each.values.nbytes * (scale if {pair.item, *pair.parts} & {*each.dims} else 1) for each in pieces
-        ),
-    ), random
+        is_random = bool(run.targets or run.rate()) or not all(map(is_point, run.latents.values()))
+    batches = source.rows / run.rows.stop if source.rows else 1
+    growing = {pair.item, *pair.parts}
+    size = sum(each.values.nbytes * (batches if growing & set(each.dims) else 1) for each in pieces)
+    return max(size, 1), is_random
 
 
-def _groups(fits: list[dict[tuple[str, str], Variable]], item: str, labelled_only: bool) -> Groups:
-    """Make chains of the fits. Observations and their likelihoods are kept for the labelled items alone."""
-    known = [each.values for (group, _), each in fits[0].items() if group == KNOWN and item in each.dims]
-    labelled = torch.stack([each.reshape(len(each), -1).any(-1) for each in known]).any(0) if known else None
-    groups: Groups = defaultdict(dict)
-    cut = ["log_likelihood", "observed_data"]
-    if labelled_only and labelled is not None and labelled.any() and not labelled.all():
-        cut.append("posterior_predictive")
+def _groups(fits: list[dict[Key, Variable]], item: str) -> Groups:
+    """Make chains of the fits, which are emptied.
+
+    ArviZ's checks pair each observation with its prediction, so those groups hold the labelled items alone,
+    and ``predictions`` then holds every item.
+    """
+    labelled = _labelled(fits[0], item)
+    with_labels = ["observed_data", DECODER]
+    if labelled is not None and labelled.any() and not labelled.all():
+        with_labels.append("posterior_predictive")
     # xarray keeps a dimension's name for its coordinate, so one that is named like a site gives way.
     renamed = {name: f"{name}_dim" for (_, name), each in fits[0].items() if each.dims != (name,)}
+
+    groups: Groups = defaultdict(dict)
     for group, name in [key for key in fits[0] if key[0] != KNOWN]:
-        parts = [fit.pop((group, name)) for fit in fits]
-        dims, values = parts[0].dims, parts[0].values
-        if "draw" in dims:
-            dims = ("chain", *dims)
-            values = torch.stack([part.values for part in parts]) if len(parts) > 1 else values[None]
+        dims, values = _chained([fit.pop((group, name)) for fit in fits])
         named = tuple(renamed.get(dim, dim) for dim in dims)
-        if group == "posterior_predictive" and group in cut:
+        if group == "posterior_predictive" and group in with_labels:
             groups["predictions"][name] = named, values.numpy()
-        if group in cut and labelled is not None and item in dims:
+        if group in with_labels and labelled is not None and item in dims:
             if not labelled.any():
                 continue
             places = labelled.nonzero()[:, 0]
-            values, along = values.index_select(dims.index(item), places), renamed.get(item, item)
+            values = values.index_select(dims.index(item), places)
+            along = renamed.get(item, item)
             groups[group][along] = (along,), places.numpy()
         groups[group][name] = named, values.numpy()
     return groups
+
+
+def _labelled(fit: dict[Key, Variable], item: str) -> Tensor | None:
+    """Return which items have an entry of some target, or ``None`` if no target is observed by item."""
+    known = [each.values for (group, _), each in fit.items() if group == KNOWN and item in each.dims]
+    return torch.stack([each.reshape(len(each), -1).any(-1) for each in known]).any(0) if known else None
+
+
+def _chained(parts: list[Variable]) -> tuple[tuple[str, ...], Tensor]:
+    """Stack the fits' draws of one variable. What has no draws is the same in each."""
+    dims, values = parts[0].dims, parts[0].values
+    if "draw" not in dims:
+        return dims, values
+    return ("chain", *dims), torch.stack([part.values for part in parts]) if len(parts) > 1 else values[None]
 
 
 def assembled(groups: Groups, pair: Pair, coords: Mapping[str, Any]) -> Any:
@@ -207,20 +262,24 @@ def assembled(groups: Groups, pair: Pair, coords: Mapping[str, Any]) -> Any:
         known = sorted({str(dim) for dataset in datasets.values() for dim in dataset.dims})
         raise ValueError(f"coords names the dimension {unknown[0]!r}, but there are only {', '.join(known)}")
     names = {dim: _plain(values) for dim, values in coords.items()}
-    for group, dataset in datasets.items():
-        places = {}
-        for dim, size in dataset.sizes.items():
-            places[dim] = dataset[dim].to_numpy()
-            if dim in names:
-                if len(names[dim]) <= places[dim].max() or (
-                    dim not in dataset.coords and len(names[dim]) != size
-                ):
-                    raise ValueError(f"coords has {len(names[dim])} names for {size} places along {dim!r}")
-                places[dim] = names[dim][places[dim]]
-        datasets[group] = dataset.assign_coords(places)
+    datasets = {group: _with_coordinates(dataset, names) for group, dataset in datasets.items()}
     if int(arviz.__version__.partition(".")[0]) >= 1:
         return xr.DataTree.from_dict(datasets)
     return arviz.InferenceData(**datasets)
+
+
+def _with_coordinates(dataset: "xr.Dataset", names: Mapping[str, np.ndarray]) -> "xr.Dataset":
+    coordinates = {}
+    for dim, size in dataset.sizes.items():
+        places = dataset[dim].to_numpy()
+        if dim in names:
+            given = names[str(dim)]
+            has_all_places = dim not in dataset.coords
+            if len(given) <= places.max() or (has_all_places and len(given) != size):
+                raise ValueError(f"coords has {len(given)} names for {size} places along {dim!r}")
+            places = given[places]
+        coordinates[dim] = places
+    return dataset.assign_coords(coordinates)
 
 
 def _plain(values: Any) -> np.ndarray:

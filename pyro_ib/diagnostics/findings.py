@@ -1,21 +1,29 @@
-"""The checks that ``diagnose`` makes. Each yields what it measured, and advice if something is wrong."""
+"""The checks that ``diagnose`` makes. Each gives what it measured, and advice if something is wrong."""
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, MultivariateNormal, Normal
 
 from pyro_ib.core.findings import LOWER_BETA, NOTHING, Finding, kept
 from pyro_ib.core.measuring import Measured
 from pyro_ib.core.pair import Pair
 from pyro_ib.core.sites import base
-from pyro_ib.diagnostics import predictive
 from pyro_ib.diagnostics.codes import ACTIVE, Code
 from pyro_ib.distributions.mixture import GaussianMixture
-from pyro_ib.information.bounds import mean_and_error
+from pyro_ib.information.bounds import IN_SAMPLE, Figure, mean_and_error
+
+LEAST_GAIN = 0.005
+"""Nats per item by which a fit must beat chance, however small its standard error."""
+TREE_ROWS = 1000
+
+
+def largest_beta(pair: Pair) -> float:
+    """Return the largest β of the pair's rates, or 0 before a fit."""
+    return max(pair.beta.values(), default=0)
 
 
 def cause(pair: Pair, held_out: Measured | None) -> str:
@@ -23,57 +31,103 @@ def cause(pair: Pair, held_out: Measured | None) -> str:
 
     From β = 1 an empty code is the best one for any data. Below that, a plain model must show a signal.
     """
-    beta = max(pair.beta.values(), default=0)
+    beta = largest_beta(pair)
     if not pair.trained:
         return "The pair has not been trained."
-    if beta >= 1 or (beta > 0 and (held_out is None or predictive.plainly_predictable(held_out))):
+    if beta >= 1 or (beta > 0 and (held_out is None or _trees_find_signal(held_out))):
         return LOWER_BETA
     return "Check that the features vary and predict the target, or give more rows or epochs."
 
 
-def chance(held_out: Measured, advice: str | None) -> Iterator[Finding]:
-    """Compare the predictions with a guess that ignores the input."""
-    if not held_out.complete.any() or (surprise := held_out.surprise()) is None:
-        return
-    gains = held_out.log_densities()[held_out.complete[held_out.labelled]] + surprise[0]
-    gain, error = mean_and_error(gains)
-    message = f"The log predictive density is {gain:.2f} ± {error:.2f} nats above that of ignoring the input."
-    if gain > max(2 * error, 0.005) or predictive.ranks_well(held_out):
-        yield Finding("chance", gain, message)
+def _trees_find_signal(held_out: Measured) -> bool:
+    """Whether trees predict the target from the rows, by cross-validation. Other inputs get the benefit."""
+    from sklearn.ensemble import ExtraTreesRegressor  # scikit-learn is slow to import.
+    from sklearn.model_selection import GroupKFold, cross_val_predict
+
+    x, rows = held_out.inputs[0], held_out.complete.nonzero()[:TREE_ROWS, 0]
+    units = held_out.units[rows]
+    if not isinstance(x, Tensor) or len(rows) < 8 or len(units.unique()) < 4:
+        return True
+    y = held_out.y[rows]
+    if isinstance(held_out.distribution, Categorical):
+        y = torch.nn.functional.one_hot(y)
+    features = x.cpu().index_select(0, rows).to_dense().reshape(len(rows), -1).double().numpy()
+    targets = y.reshape(len(rows), -1).double().numpy()
+    targets = targets - targets.mean(0)
+
+    trees = ExtraTreesRegressor(20, min_samples_leaf=3, max_features="sqrt", random_state=0)
+    guesses = cross_val_predict(trees, features, targets.squeeze(), groups=units.numpy(), cv=GroupKFold(4))
+    products = torch.from_numpy(guesses.reshape(targets.shape) * targets).sum(1)
+    agreement, error = mean_and_error(products, units)
+    return agreement > 3 * error
+
+
+def in_sample() -> Finding:
+    """Return the warning that the data to check is not held out."""
+    return Finding("held out", 0.0, IN_SAMPLE, "Give rows that it was not trained on.")
+
+
+def chance(held_out: Measured, advice: str | None) -> Finding:
+    """Compare the fit with the same likelihood fitted without the input.
+
+    A fit must also say something by the contrastive bound if it has several targets, since noise in the code
+    can imitate their correlation. That bound is enough for classes, which may be ranked well and yet be
+    stated badly, and for a likelihood that cannot be fitted on its own.
+    """
+
+    def informs() -> bool:
+        return _is_clear(held_out.contrastive_bound.value, held_out.contrastive_bound.standard_error)
+
+    if held_out.chance_log_densities is None:
+        gain, error = held_out.contrastive_bound.value, held_out.contrastive_bound.standard_error
+        message = f"The code says at least {gain:.2f} ± {error:.2f} nats about the target."
+        is_better = informs()
     else:
-        advice = (
-            advice
-            or "Its code is not empty, so give more rows, or check that the features predict the target."
+        gain, error = held_out.mean_and_error(held_out.log_densities - held_out.chance_log_densities)
+        message = (
+            f"The log predictive density is {gain:.2f} ± {error:.2f} nats above that of ignoring the input."
         )
-        yield Finding("chance", gain, f"The fit is no better than chance. {message}", advice)
+        if _is_clear(gain, error):
+            is_better = held_out.y[0].numel() == 1 or informs()
+        else:
+            is_better = isinstance(held_out.distribution, Categorical | Bernoulli) and informs()
+    if is_better:
+        return Finding("chance", gain, message)
+    advice = (
+        advice or "Its code is not empty, so give more rows, or check that the features predict the target."
+    )
+    return Finding("chance", gain, f"The fit is no better than chance. {message}", advice)
 
 
-def of_code(code: Code, budget: float | None, cause: Callable[[], str]) -> Iterator[Finding]:
+def _is_clear(gain: float, error: float) -> bool:
+    return gain > max(2 * error, LEAST_GAIN)
+
+
+def of_code(code: Code, max_rate: float | None, cause: Callable[[], str]) -> Iterator[Finding]:
+    """Check that the code is in use, and that its prior fits it."""
     items, width = code.mean.shape
     active = int((code.signal_to_noise() > ACTIVE).sum())
     message = f"{active} of the code's {width} dimensions are in use."
     yield Finding("active dimensions", active, message, None if active else cause())
     if code.deviation is None:
         if not active:
-            yield Finding(
-                "information kept",
-                0.0,
-                "The code has collapsed to one point.",
-                "Check that the features vary.",
-            )
+            message = "The code has collapsed to one point."
+            yield Finding("information kept", 0.0, message, "Check that the features vary.")
         return
-    floor, by_dimension = min(NOTHING, (budget or 1) / 10), code.rate_by_dimension().sum().item()
+
+    floor = min(NOTHING, (max_rate or 1) / 10)
+    gaussian_rate = code.rate_by_dimension().sum().item()
     if (drawn := code.draw()) is None:
-        found = kept(by_dimension, floor, cause)
         message = (
-            f"A Gaussian code of the same means and deviations would keep up to {by_dimension:.2f} nats."
+            f"A Gaussian code of the same means and variances would keep up to {gaussian_rate:.2f} nats."
         )
-        yield Finding(found.check, found.value, message, found.advice)
+        yield Finding("information kept", gaussian_rate, message, kept(gaussian_rate, floor, cause).advice)
         return
+
     z, densities = drawn
-    # With z's own posterior in the mixture this bounds I(X;Z) from below, and without it from above.
+    # With z's own posterior in the mixture, this bounds I(X;Z) from below.
     information = (densities.diagonal() - densities.logsumexp(1)).mean().item() + math.log(items)
-    yield kept(min(information, by_dimension if code.law is None else math.inf), floor, cause)
+    yield kept(min(information, gaussian_rate) if code.law is None else information, floor, cause)
     if code.prior is not None and not code.prior.support.is_discrete:
         yield _slack(code, z, densities)
     if isinstance(mixture := base(code.prior), GaussianMixture):
@@ -81,17 +135,14 @@ def of_code(code: Code, budget: float | None, cause: Callable[[], str]) -> Itera
 
 
 def _slack(code: Code, z: Tensor, densities: Tensor) -> Finding:
-    """Any rival to the prior gives another upper bound, so their difference is slack for certain."""
-    own, prior = densities.diagonal(), code.log_prior(z)
-    others = densities.clone().fill_diagonal_(-math.inf).logsumexp(1) - math.log(len(z) - 1)
-    gaussians = []
-    for fitted, scored in ((z[1::2], z[::2]), (z[::2], z[1::2])):
-        spread = fitted.T.cov(correction=0).reshape(z.shape[1], -1)
-        weight = len(fitted) / (len(fitted) + z.shape[1])
-        spread = weight * spread + (1 - weight) * (spread.diagonal() + 1e-9).diag()
-        gaussians.append(torch.distributions.MultivariateNormal(fitted.mean(0), spread).log_prob(scored))
-    rate = (own - prior).mean().item()
-    slack = max(0.0, max(others.mean().item(), torch.cat(gaussians).mean().item()) - prior.mean().item())
+    """Any other prior gives another upper bound, so what it would save is slack for certain."""
+    prior = code.log_prior(z).mean().item()
+    rate = densities.diagonal().mean().item() - prior
+    other_items = densities.clone().fill_diagonal_(-math.inf).logsumexp(1) - math.log(len(z) - 1)
+    even, odd = z[::2], z[1::2]
+    gaussian = torch.cat([_gaussian_of(odd).log_prob(even), _gaussian_of(even).log_prob(odd)])
+    slack = max(0.0, other_items.mean().item() - prior, gaussian.mean().item() - prior)
+
     message = (
         f"At least {slack:.2f} of the code's rate of {rate:.2f} nats is slack: a better prior would save it."
     )
@@ -99,66 +150,59 @@ def _slack(code: Code, z: Tensor, densities: Tensor) -> Finding:
     return Finding("slack", slack, message, advice if slack > max(1, 0.8 * rate) else None)
 
 
-def _components(prior: Any, z: Tensor) -> Finding:
-    laws = torch.distributions.Normal(prior.loc, prior.scale)
-    shares = (laws.log_prob(z[:, None]).sum(-1) + prior.logits).softmax(-1).mean(0)
+def _gaussian_of(z: Tensor) -> MultivariateNormal:
+    """Fit a Gaussian, whose covariance shrinks to its diagonal where there are few codes."""
+    items, width = z.shape
+    covariance = z.T.cov(correction=0).reshape(width, width)
+    weight = items / (items + width)
+    diagonal = (covariance.diagonal() + 1e-9).diag()
+    return MultivariateNormal(z.mean(0), weight * covariance + (1 - weight) * diagonal)
+
+
+def _components(prior: GaussianMixture, z: Tensor) -> Finding:
+    by_component = Normal(prior.loc, prior.scale).log_prob(z[:, None]).sum(-1)
+    shares = (by_component + prior.logits).softmax(-1).mean(0)
     unused = int((shares < 0.02 / len(shares)).sum())
     message = f"{unused} of the prior's {len(shares)} components are unused."
     advice = "Use fewer components, or train for longer."
     return Finding("mixture components", unused, message, advice if unused > 0.75 * len(shares) else None)
 
 
-def calibration(chance: Tensor, came_true: Tensor, beta: float) -> Finding:
-    table = predictive.reliability(chance, came_true)
-    shares, gaps = table["count"] / table["count"].sum(), table["stated"] - table["observed"]
-    error = float(shares @ gaps.abs())
-    by_chance = float(shares @ (table["stated"] * (1 - table["stated"]) / table["count"]) ** 0.5)
-    message = (
-        f"Stated chances are off by {100 * error:.1f} points on average; "
-        f"luck alone gives about {80 * by_chance:.1f}."
-    )
-    advice = None
-    if error > 0.1 + by_chance:
-        over = shares @ gaps > 0
-        advice = (
-            "It is overconfident: raise beta, or stop on validation data."
-            if over
-            else f"It is underconfident: {'lower beta, or ' * (beta > 0)}train for longer."
-        )
-    return Finding("calibration", error, message, advice)
-
-
-def gap(training: Measured, held_out: Measured) -> Finding:
-    (seen, first), (new, second) = (mean_and_error(each.log_densities()) for each in (training, held_out))
-    surprise = training.surprise() if training.complete.any() else None
-    lost, gained = seen - new, seen + surprise[0].mean().item() if surprise else 1.0
+def generalisation(training: Measured, held_out: Measured) -> Finding:
+    """Check how much of the gain over chance on the training data is lost on held-out data."""
+    seen, seen_error = training.mean_and_error(training.log_densities)
+    new, new_error = held_out.mean_and_error(held_out.log_densities)
+    baseline = training.chance_log_densities
+    gained = training.contrastive_bound.value if baseline is None else seen - baseline.mean().item()
+    lost = seen - new
     message = (
         f"The log predictive density is {seen:.2f} nats on training data and {new:.2f} on held-out data."
     )
-    wide = lost > max(0.1, gained / 2, 2 * math.hypot(first, second))
     advice = (
         "Most of what it learnt does not carry over: raise beta, add dropout, or stop on validation data."
     )
-    return Finding("generalisation", lost, message, advice if wide else None)
+    is_wide = lost > max(0.1, gained / 2, 2 * math.hypot(seen_error, new_error))
+    return Finding("generalisation", lost, message, advice if is_wide else None)
 
 
-def budget(pair: Any, rate: float, error: float) -> Finding:
-    allowed, room = pair.max_rate, 0.2 * pair.max_rate + 2 * error
-    message = f"The rate is {rate:.3g} nats, and its budget {allowed:g}."
-    missed = rate > allowed + room or (rate < allowed - room and max(pair.beta.values(), default=0) > 1e-3)
+def budget(rate: Figure, max_rate: float, beta: float) -> Finding:
+    """Check that the rate meets its budget. It may fall short only if nothing holds it down."""
+    room = 0.2 * max_rate + 2 * rate.standard_error
+    missed = rate.value > max_rate + room or (rate.value < max_rate - room and beta > 1e-3)
+    message = f"The rate is {rate.value:.3g} nats, and its budget {max_rate:g}."
     advice = "The budget was missed: train for longer, and leave beta to its default."
-    return Finding("budget", rate, message, advice if missed else None)
+    return Finding("budget", rate.value, message, advice if missed else None)
 
 
-def tails(pair: Pair, khat: pd.Series) -> Finding:
+def tails(khat: pd.Series, beta: float) -> Finding:
+    """Check the guide as a proposal for importance sampling."""
     share = float((khat > 0.7).mean())
     message = (
         f"k-hat is above 0.7 on {share:.0%} of {len(khat)} rows, with q(z|x) as the proposal for the target "
         "p(z|y) ∝ r(z) p(y|z)."
     )
-    if max(pair.beta.values(), default=0) < 0.9:
-        return Finding(
-            "k-hat", share, message + " Only at β = 1 is the encoder meant to be near that target."
-        )
+    if beta < 0.9:
+        message += " Only at β = 1 is the encoder meant to be near that target."
+        return Finding("k-hat", share, message)
     advice = "Do not importance-sample with this guide; train for longer, or widen the encoder."
     return Finding("k-hat", share, message, advice if share > 0.5 else None)

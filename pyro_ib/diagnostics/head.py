@@ -12,9 +12,10 @@ import pyro
 import torch
 from pyro.infer import MCMC, NUTS
 from torch import Tensor
+from torch.distributions import Categorical, Distribution, Normal
 
 from pyro_ib.core.pair import Pair, require_pair
-from pyro_ib.diagnostics.export import Groups, assembled
+from pyro_ib.diagnostics.export import Group, Groups, assembled
 from pyro_ib.utils import checks
 from pyro_ib.utils.rng import seeded
 
@@ -43,8 +44,8 @@ def bayesian_head(
 
     Args:
         pair: The fitted pair, which is not changed.
-        data: ``(x, y)`` that the encoder was **not trained on**, with one target for each item. ``x`` may be
-            a graph. Items whose class is -1, or whose target is NaN, are left out.
+        data: ``(x, y)`` with one target for each item. ``x`` may be a graph. Items whose class is -1, or
+            whose target is NaN, are left out. Those that a pair with a target was trained on are refused.
         draws: The number of draws that each chain keeps.
         chains: The number of chains, which run one after another on the CPU.
         warmup: The number of steps in which each chain tunes its step size first.
@@ -76,29 +77,18 @@ def bayesian_head(
     require_pair(pair)
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise ValueError("the Bayesian head takes its data as (x, y); for a graph, (data, labels)")
-    draws, chains, warmup = (
-        checks.count("draws", draws),
-        checks.count("chains", chains),
-        checks.count("warmup", warmup),
-    )
+    draws = checks.count("draws", draws)
+    chains = checks.count("chains", chains)
+    warmup = checks.count("warmup", warmup)
     codes = pair.encode(data[0]).to("cpu", torch.float64)
-    y = checks.one_per_row(checks.tensor("y", data[1]), len(codes)).to("cpu", torch.float64)
-    checks.refuse(y.isinf(), y, "y", "targets must be finite")
-    if regression is None:
-        regression = (
-            pair.arguments["num_classes"] is None
-            if "num_classes" in pair.arguments
-            else bool((y % 1 > 0).any())
-        )
-    if not regression:
-        y = checks.labels(y, len(y), pair.arguments.get("num_classes") or MOST_WEIGHTS)
-    rows = (~y.isnan() if regression else y >= 0).nonzero()[:, 0]
+    y, classes = _targets(pair, data[1], len(codes), regression)
+    rows = (~y.isnan() if classes is None else y >= 0).nonzero()[:, 0]
     if len(y[rows].unique()) < 2:
         raise ValueError("the Bayesian head needs at least two different targets")
-    classes = None if regression else pair.arguments.get("num_classes") or int(y.max()) + 1
-    head = Head(
-        _principal(codes[rows], checks.count("components", components)), y[rows], classes, prior_scale
-    )
+    _require_held_out(pair, data[0], rows)
+
+    features = _principal(codes[rows], checks.count("components", components))
+    head = Head(features, y[rows], classes, prior_scale)
     if head.size > MOST_WEIGHTS or draws * chains * len(rows) > MOST_ENTRIES:
         raise ValueError(
             f"the head is limited to {MOST_WEIGHTS:,} weights and {MOST_ENTRIES:,} log-likelihoods; "
@@ -109,51 +99,94 @@ def bayesian_head(
         return assembled(head.groups(weights, diverging, rows), pair, coords or {})
 
 
+def _targets(pair: Pair, given: object, rows: int, regression: bool | None) -> tuple[Tensor, int | None]:
+    """Return the checked targets, and the number of classes, which is ``None`` for a regression."""
+    y = checks.one_per_row(checks.tensor("y", given), rows).to("cpu", torch.float64)
+    checks.refuse(y.isinf(), y, "y", "targets must be finite")
+    declared = pair.arguments.get("num_classes")
+    if regression is None:
+        regression = declared is None if "num_classes" in pair.arguments else bool((y % 1 > 0).any())
+    if regression:
+        return y, None
+    y = checks.labels(y, rows, declared or MOST_WEIGHTS)
+    return y, declared or int(y.max()) + 1
+
+
+def _require_held_out(pair: Pair, x: object, labelled: Tensor) -> None:
+    """An encoder that was trained on a row's target has it in its code, which no head can leave out."""
+    if not pair.predicts:
+        return
+    trained_on = pair.fitted_rows.holds(pair.inputs_for(x))
+    if pair.trained and (train_mask := getattr(x, "train_mask", None)) is not None:
+        trained_on = trained_on or bool(checks.tensor("train_mask", train_mask).cpu()[labelled].any())
+    if trained_on:
+        raise ValueError(
+            "the pair was trained on these items, so az.loo on their codes would not hold for new data; "
+            "give held-out ones"
+        )
+
+
 class Head:
-    """All parameters have one Normal prior. A regression has standardised targets and a log deviation."""
+    """A softmax regression, or a Gaussian one on standardised targets. All parameters have one Normal prior.
 
-    def __init__(self, features: Tensor, y: Tensor, classes: int | None, scale: float | None) -> None:
-        self.design, self.y, self.classes = torch.nn.functional.pad(features, (1, 0), value=1), y, classes
-        self.size = self.design.shape[1] * (classes or 1) + (classes is None)
-        # Few rows are often separable. Under a wide prior single rows then decide, and PSIS fails.
-        narrowing = min(1.0, max(0.2, (len(y) / (10 * self.size)) ** (2 / 3))) if classes else 1.0
-        self.scale = (
-            PRIOR_SCALE * narrowing if scale is None else checks.number("prior_scale", scale, positive=True)
-        )
+    They lie in one flat vector: the bias, the weights and, for a Gaussian, the log of its scale.
+    """
 
-    def law(self, flat: Tensor) -> Any:
+    def __init__(self, features: Tensor, y: Tensor, classes: int | None, prior_scale: float | None) -> None:
+        self.design = torch.nn.functional.pad(features, (1, 0), value=1)
+        self.y = y
+        self.classes = classes
+        columns = self.design.shape[1]
+        self.size = columns * classes if classes else columns + 1
+        if prior_scale is not None:
+            self.scale = checks.number("prior_scale", prior_scale, positive=True)
+        elif classes:
+            # Few rows are often separable. Under a wide prior single rows then decide, and PSIS fails.
+            rows_per_weight = len(y) / self.size
+            self.scale = PRIOR_SCALE * min(1.0, max(0.2, (rows_per_weight / 10) ** (2 / 3)))
+        else:
+            self.scale = PRIOR_SCALE
+
+    def likelihood(self, parameters: Tensor) -> Distribution:
         if self.classes:
-            return torch.distributions.Categorical(
-                logits=self.design @ flat.view(-1, self.classes), validate_args=False
-            )
-        unit = self.y.std()
-        return torch.distributions.Normal(
-            self.y.mean() + unit * self.design @ flat[:-1], unit * flat[-1].exp(), False
-        )
+            return Categorical(logits=self.design @ parameters.view(-1, self.classes), validate_args=False)
+        weights, log_scale = parameters[:-1], parameters[-1]
+        centre, unit = self.y.mean(), self.y.std()
+        return Normal(centre + unit * self.design @ weights, unit * log_scale.exp(), validate_args=False)
 
-    def energy(self, flat: Tensor) -> Tensor:
-        return flat.square().sum() / (2 * self.scale**2) - self.law(flat).log_prob(self.y).sum()
+    def energy(self, parameters: Tensor) -> Tensor:
+        """Return the negative log-posterior, but for a constant."""
+        log_prior = -parameters.square().sum() / (2 * self.scale**2)
+        return -log_prior - self.likelihood(parameters).log_prob(self.y).sum()
 
-    def groups(self, weights: Tensor, diverging: np.ndarray, rows: Tensor) -> Groups:
-        lead, shape = ("chain", "draw"), weights.shape[:2]
-        per_draw = ((law.log_prob(self.y), law.sample()) for law in map(self.law, weights.flatten(0, 1)))
-        fits, guesses = (torch.stack(part).view(*shape, -1).numpy() for part in zip(*per_draw, strict=True))
-        own = ("class",) if self.classes else ()
-        linear = weights.unflatten(-1, (-1, self.classes)) if self.classes else weights[..., :-1]
+    def groups(self, draws: Tensor, diverging: np.ndarray, rows: Tensor) -> Groups:
+        """Return ArviZ's groups for parameters of shape [chains, draws, size]."""
+        fits, predictions = [], []
+        for likelihood in map(self.likelihood, draws.flatten(0, 1)):
+            fits.append(likelihood.log_prob(self.y))
+            predictions.append(likelihood.sample())
+
+        by_draw = ("chain", "draw")
+        by_class = ("class",) if self.classes else ()
+        linear = draws.unflatten(-1, (-1, self.classes)) if self.classes else draws[..., :-1]
         posterior = {
-            "bias": ((*lead, *own), linear[:, :, 0].numpy()),
-            "weight": ((*lead, "component", *own), linear[:, :, 1:].numpy()),
+            "bias": ((*by_draw, *by_class), linear[:, :, 0].numpy()),
+            "weight": ((*by_draw, "component", *by_class), linear[:, :, 1:].numpy()),
         }
         if not self.classes:
-            posterior["sigma"] = lead, (self.y.std() * weights[..., -1].exp()).numpy()
-        index: Any = {"row": (("row",), rows.numpy())}
+            posterior["sigma"] = by_draw, (self.y.std() * draws[..., -1].exp()).numpy()
+
+        def of_rows(name: str, dims: tuple[str, ...], values: Tensor) -> Group:
+            return {name: (dims, values.numpy()), "row": (("row",), rows.numpy())}
+
+        shape = (*draws.shape[:2], len(rows))
         return {
             "posterior": posterior,
-            "sample_stats": {"diverging": (lead, diverging)},
-            "log_likelihood": {"y": ((*lead, "row"), fits), **index},
-            "posterior_predictive": {"y": ((*lead, "row"), guesses), **index},
-            "observed_data": {"y": (("row",), self.y.numpy()), **index},
-            "constant_data": {"features": (("row", "component"), self.design[:, 1:].numpy()), **index},
+            "sample_stats": {"diverging": (by_draw, diverging)},
+            "log_likelihood": of_rows("y", (*by_draw, "row"), torch.stack(fits).view(shape)),
+            "posterior_predictive": of_rows("y", (*by_draw, "row"), torch.stack(predictions).view(shape)),
+            "observed_data": of_rows("y", ("row",), self.y),
+            "constant_data": of_rows("features", ("row", "component"), self.design[:, 1:]),
         }
 
 

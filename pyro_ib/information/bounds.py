@@ -1,8 +1,8 @@
 """The two variational bounds, as figures that carry their unit, kind, error and ceiling."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -10,9 +10,18 @@ from torch.distributions import Distribution, kl_divergence
 
 from pyro_ib.utils.precision import widened
 
-Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty"]
+Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty", "in-sample"]
 MARGIN = 2.6
 """The standard errors by which a bracket is widened at each end, so that 1 in 100 misses by luck."""
+
+
+IN_SAMPLE = "The pair was fitted to these data, so the figures do not hold for new data."
+
+
+class _Printer(Protocol):
+    """IPython's."""
+
+    def text(self, text: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -23,8 +32,10 @@ class Figure:
         quantity: What was measured, such as ``"I(X;Z)"``.
         value: The amount, in ``unit``.
         kind: How ``value`` relates to the true quantity. It is ``"upper bound"``, ``"lower bound"``,
-            ``"estimate"``, ``"exact"``, or ``"penalty"``, which claims no relation.
-        standard_error: The error that comes from the choice of items, for the fitted weights.
+            ``"estimate"`` or ``"exact"``. Two kinds claim no relation: ``"penalty"``, and ``"in-sample"``, a
+            score on the data that the pair was fitted to.
+        standard_error: The error that comes from the choice of items, for the fitted weights. It counts
+            groups, or blocks of time, where items depend on each other.
         ceiling: The most that the figure could be, where that is known.
         unit: Nats or bits, and per what.
         baseline: What the same estimator gives once the labels are shuffled, where the truth is 0.
@@ -46,9 +57,10 @@ class Figure:
         ceiling += "" if self.baseline is None else f", {self.baseline:.3f} with shuffled labels"
         error = f" ± {self.standard_error:.3f}" if self.standard_error > 0 else ""
         amount = f"{self.value:.3f}{error} {self.unit}"
-        return f"{self.quantity}: {amount} ({self.kind}{ceiling})"
+        kind = "in-sample, on training data" if self.kind == "in-sample" else self.kind
+        return f"{self.quantity}: {amount} ({kind}{ceiling})"
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+    def _repr_pretty_(self, printer: _Printer, cycle: bool) -> None:
         printer.text(str(self))
 
 
@@ -63,12 +75,23 @@ class Bounds:
         rate_lower: For a Gaussian code, a lower bound on what it keeps, found by comparing items with each
             other. It cannot pass the log of the number that were compared.
         rate_upper: The matching upper bound, which is tight well below that ceiling.
+        distortion: Where the target is the input, as in a VAE, the mean of −log p(x | z).
+        elbo: There too, minus the distortion and the rate, a lower bound on log p(x).
+        in_sample: Whether the pair was fitted to these data, so that the figures do not hold for new data.
     """
 
     rate: Figure
     relevance: Figure | None
     rate_lower: Figure | None = field(default=None, kw_only=True)
     rate_upper: Figure | None = field(default=None, kw_only=True)
+    distortion: Figure | None = field(default=None, kw_only=True)
+    elbo: Figure | None = field(default=None, kw_only=True)
+    in_sample: bool = field(default=False, kw_only=True)
+
+    def as_in_sample(self) -> Self:
+        """Return the same figures, marked as measured on the data that the pair was fitted to."""
+        relevance = self.relevance and replace(self.relevance, kind="in-sample")
+        return replace(self, relevance=relevance, in_sample=True)
 
     @property
     def bracket(self) -> tuple[float, float] | None:
@@ -92,9 +115,10 @@ class Bounds:
         )
 
     def __str__(self) -> str:
-        return "\n".join(str(each) for each in (self.rate, self._bracket_in_words(), self.relevance) if each)
+        lines = [self.rate, self._bracket_in_words(), self.relevance, self.distortion, self.elbo]
+        return "\n".join(str(line) for line in [*lines, self.in_sample and IN_SAMPLE] if line)
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+    def _repr_pretty_(self, printer: _Printer, cycle: bool) -> None:
         printer.text(str(self))
 
 

@@ -21,6 +21,7 @@ COMPARED = 1024
 """K, the most items that are compared with one another."""
 CODES = 4096
 """Of few items, each is drawn several times, to make about this many codes."""
+MOST_DRAWS = 16
 B = TypeVar("B", bound=Bounds)
 
 
@@ -32,28 +33,42 @@ def contrasts(
     Args:
         strata: A number for each item. Items are then compared only within one, which bounds I(X;Z|S).
     """
-    loc, scale = (each.detach().reshape(len(loc), -1).cpu().double() for each in (loc, scale))
-    stream, draws = torch.Generator().manual_seed(seed), min(math.ceil(codes / len(loc)), 16)
-    order = torch.randperm(len(loc), generator=stream, device="cpu")
-    kinds = torch.zeros(len(loc), device="cpu") if strata is None else strata.cpu()[order]
-    lower, upper, ceiling = torch.zeros(3, len(loc), dtype=torch.float64, device="cpu")
-    for kind in kinds.unique():
-        items = order[kinds == kind]
-        for part in items.tensor_split(math.ceil(len(items) / COMPARED)):
-            count, (mean, deviation) = len(part), (loc[part] - loc[part].mean(0), scale[part])
-            precision = deviation**-2
-            weights = torch.cat([-precision / 2, mean * precision], 1).T
-            constant = -(mean**2 * precision / 2 + deviation.log()).sum(1)
-            ceiling[part] = math.log(count)
+    items = len(loc)
+    loc, scale = (each.detach().reshape(items, -1).cpu().double() for each in (loc, scale))
+    stream = torch.Generator().manual_seed(seed)
+    draws = min(math.ceil(codes / items), MOST_DRAWS)
+    order = torch.randperm(items, generator=stream, device="cpu")
+    strata = torch.zeros(items, device="cpu") if strata is None else strata.cpu()[order]
+
+    lower, upper, ceiling = torch.zeros(3, items, dtype=torch.float64, device="cpu")
+    for stratum in strata.unique():
+        members = order[strata == stratum]
+        for batch in members.tensor_split(math.ceil(len(members) / COMPARED)):
+            count = len(batch)
+            ceiling[batch] = math.log(count)
             for _ in range(draws):
-                noise = torch.randn(mean.shape, generator=stream, dtype=mean.dtype, device="cpu")
-                z, own = mean + deviation * noise, -(noise**2 / 2 + deviation.log()).sum(1)
-                others = torch.addmm(constant, torch.cat([z * z, z], 1), weights).fill_diagonal_(-math.inf)
-                peak = others.amax(1).clamp_(min=-1e300)
-                rest = others.sub_(peak[:, None]).float().clamp_(min=-80).exp_().sum(1).log() + peak
-                lower[part] += (own - torch.logaddexp(own, rest) + math.log(count)) / draws
-                upper[part] += (own - rest + math.log(count - 1)) / draws if count > 1 else math.inf
+                own, others = _log_densities(loc[batch], scale[batch], stream)
+                lower[batch] += (own - torch.logaddexp(own, others) + math.log(count)) / draws
+                upper[batch] += (own - others + math.log(count - 1)) / draws if count > 1 else math.inf
     return lower, upper, ceiling.mean().item()
+
+
+def _log_densities(loc: Tensor, scale: Tensor, stream: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Draw each item's code. Return log q(z_i | x_i) and log Σ_{j≠i} q(z_i | x_j), but for a constant."""
+    loc = loc - loc.mean(0)
+    noise = torch.randn(loc.shape, generator=stream, dtype=loc.dtype, device="cpu")
+    z = loc + scale * noise
+    own = -(noise**2 / 2 + scale.log()).sum(1)
+
+    # A Gaussian's log-density is linear in z² and z, so all of them are one product of matrices.
+    precision = scale**-2
+    coefficients = torch.cat([-precision / 2, loc * precision], 1).T
+    constant = -(loc**2 * precision / 2 + scale.log()).sum(1)
+    others = torch.addmm(constant, torch.cat([z * z, z], 1), coefficients).fill_diagonal_(-math.inf)
+
+    # This is logsumexp in single precision, kept clear of the slow subnormal numbers.
+    peak = others.amax(1).clamp_(min=-1e300)
+    return own, others.sub_(peak[:, None]).float().clamp_(min=-80).exp_().sum(1).log() + peak
 
 
 def bracketed(
@@ -64,11 +79,17 @@ def bracketed(
     quantity: str | None = None,
     strata: Tensor | None = None,
     codes: int = CODES,
+    units: Tensor | None = None,
 ) -> B:
-    """Return ``bounds`` with both bounds added. They are on its rate's quantity, unless one is named."""
+    """Return ``bounds`` with both bounds added. They are on its rate's quantity, unless one is named.
+
+    Args:
+        units: A number for each item, shared by those that depend on each other, for the standard errors.
+    """
     lower, upper, ceiling = contrasts(loc, scale, seed, strata, codes)
     quantity, unit = quantity or bounds.rate.quantity, bounds.rate.unit
-    (low, low_error), (high, high_error) = mean_and_error(lower), mean_and_error(upper)
+    low, low_error = mean_and_error(lower, units)
+    high, high_error = mean_and_error(upper, units)
     return replace(
         bounds,
         rate_lower=Figure(quantity, low, "lower bound", low_error, ceiling, unit),

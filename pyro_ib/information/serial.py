@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
 from pyro_ib.information.columns import Matrix, dense_columns, numbered, row_hashes
 
 FEWEST_ROWS = 40
+ROWS_PER_CLASS = 5
+"""Whole numbers are classes if each has at least so many rows, on average."""
 MOST_ROWS, MOST_COLUMNS = 20_000, 64
 """How much of a large table is read: its last rows, in evenly spread columns."""
 CORRELATION = 0.25
@@ -25,88 +28,95 @@ class Series:
 
     Attributes:
         inputs: [rows, columns], without the constant ones.
-        targets: The same for the target. It has no columns if the table is sorted by class.
-        runs: Each row's class if the table is sorted by class, and otherwise 0.
+        targets: The same for the target.
+        classes: Each row's class, or zeros if the target is not a class.
     """
 
     inputs: np.ndarray
     targets: np.ndarray
-    runs: np.ndarray
+    classes: np.ndarray
 
     @classmethod
     def of(cls, arguments: Sequence[Sequence[Matrix]], rows: np.ndarray) -> Self:
         """Read the given rows of the first two arguments."""
         rows = rows[-MOST_ROWS:]
         inputs = _varying(dense_columns(arguments[0], rows, MOST_COLUMNS))
-        runs = class_runs(arguments)[rows]
-        if len(arguments) == 1 or runs.any():
-            return cls(inputs, inputs[:, :0], runs)
-        return cls(inputs, _varying(dense_columns(arguments[1], rows, MOST_COLUMNS)), runs)
+        if len(arguments) == 1:
+            return cls(inputs, inputs[:, :0], np.zeros(len(rows), int))
+        targets = _varying(dense_columns(arguments[1], rows, MOST_COLUMNS))
+        classes = numbered(row_hashes([targets])) if targets.size else np.zeros(len(rows), int)
+        is_class = (targets == targets.round()).all() and classes.max() < len(rows) / ROWS_PER_CLASS
+        return cls(inputs, targets, classes if is_class else np.zeros(len(rows), int))
+
+    @property
+    def is_sorted_by_class(self) -> bool:
+        """Whether all the rows of each class are adjacent."""
+        return bool(self.classes.any() and (np.diff(self.classes) >= 0).all())
 
     def is_dependent(self) -> bool:
-        """Whether neighbours are alike in the target and in some input, or else in half of the inputs.
+        """Whether neighbours are alike in the target, or in half of the inputs.
 
-        Sorting makes neighbours alike too. So in a table that is sorted by class, rows are compared within
-        their class; and where any other column is sorted, only what departs from a smooth trend counts.
+        Sorting makes neighbours alike too, and does not count. So inputs are compared within a class, and
+        classes that come in runs count only if some input bears them out. Where a column of numbers is
+        sorted, only what departs from a smooth trend counts.
         """
-        if len(self.runs) < FEWEST_ROWS or not self.inputs.size:
+        if len(self.inputs) < FEWEST_ROWS:
             return False
         sorted_inputs = _is_sorted(self.inputs)
-        has_trend = sorted_inputs.any() or _is_sorted(self.targets).any()
-        test = self._wanders if has_trend else self._resembles_neighbors
-        inputs = test(self.inputs[:, ~sorted_inputs])
-        targets = test(self.targets[:, ~_is_sorted(self.targets)])
-        if targets.any() and (inputs.any() or sorted_inputs.any()):
+        sorted_targets = _is_sorted(self.targets) | self.is_sorted_by_class
+        has_trend = sorted_inputs.any() or (sorted_targets.any() and not self.is_sorted_by_class)
+        test = _wanders if has_trend else _resembles_neighbors
+
+        inputs = test(self.inputs[:, ~sorted_inputs], self.classes)
+        if inputs.any() and inputs.mean() >= 0.5:
             return True
-        return bool(inputs.any() and inputs.mean() >= 0.5)
+        targets = test(self.targets[:, ~sorted_targets], np.zeros_like(self.classes))
+        borne_out = not self.classes.any() or inputs.any() or sorted_inputs.all()
+        return bool(targets.any() and borne_out)
 
     def reach(self) -> int:
         """Return the distance, in rows, at which most dependent columns have lost their correlation."""
-        columns = np.concatenate([self.inputs, self.targets], axis=1)
-        ranks = rankdata(columns[:, ~_is_sorted(columns)], axis=0)
-        for run in np.unique(self.runs):
-            ranks[self.runs == run] -= ranks[self.runs == run].mean(0)
-        ranks = ranks[:, _autocorrelation(ranks, 1) > FADED]
+        inputs = _centred_ranks(self.inputs[:, ~_is_sorted(self.inputs)], self.classes)
+        targets = self.targets[:, ~(_is_sorted(self.targets) | self.is_sorted_by_class)]
+        ranks = np.concatenate([inputs, _centred_ranks(targets, np.zeros_like(self.classes))], axis=1)
+        clearly = max(FADED, STANDARD_ERRORS / np.sqrt(len(ranks)))
+        ranks = ranks[:, _autocorrelation(ranks, 1) > clearly]
         lag = 1
         while ranks.size and lag < len(ranks) / 4 and np.median(_autocorrelation(ranks, lag)) > FADED:
             lag = max(lag + 1, round(1.25 * lag))
         return lag
 
-    def _resembles_neighbors(self, columns: np.ndarray) -> np.ndarray:
-        """Whether each column is closer to the next row than to one about a twentieth of the table away."""
-        ranks, rows = rankdata(columns, axis=0), len(columns)
-        run_length = rows // len(np.unique(self.runs))
-        farthest = max(min(max(rows // 20, 16), run_length // 2), 2)
-        here = np.arange(rows - farthest)
-        there = here + np.random.RandomState(0).randint(farthest // 2 + 1, farthest + 1, len(here))
-        same_class = self.runs[here] == self.runs[there]
-        here, there = here[same_class], there[same_class]
-        near = (ranks[here + 1] - ranks[here]) ** 2
-        far = (ranks[there] - ranks[here]) ** 2
-        return _clearly_less(near, far, 1 - CORRELATION)
 
-    def _wanders(self, columns: np.ndarray) -> np.ndarray:
-        """Whether each column bends more over four rows than over one, as a random walk does.
-
-        Around a smooth trend, independent noise bends equally over both. With no noise at all, a curve bends
-        16 times as much over four rows.
-        """
-        here = np.arange(4, len(columns) - 4)
-        here = here[self.runs[here - 4] == self.runs[here + 4]]
-        near = np.abs(columns[here - 1] - 2 * columns[here] + columns[here + 1])
-        far = np.abs(columns[here - 4] - 2 * columns[here] + columns[here + 4])
-        is_curve = far.sum(0) > 12 * near.sum(0)
-        return _clearly_less(near, far, 1 - CORRELATION) & ~is_curve
+def _resembles_neighbors(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Whether each column is closer to the next row than to one about a twentieth of the table away."""
+    ranks = _centred_ranks(columns, classes)
+    farthest = max(len(ranks) // 20, 16)
+    here = np.arange(len(ranks) - farthest)
+    there = here + np.random.RandomState(0).randint(farthest // 2, farthest + 1, len(here))
+    return _clearly_less((ranks[here + 1] - ranks[here]) ** 2, (ranks[there] - ranks[here]) ** 2)
 
 
-def class_runs(arguments: Sequence[Sequence[Matrix]]) -> np.ndarray:
-    """Return each row's class if all the rows of every class are adjacent, and otherwise zeros."""
-    rows = arguments[0][0].shape[0]
-    if len(arguments) > 1:
-        classes = numbered(row_hashes(arguments[1]))
-        if (np.diff(classes) >= 0).all() and classes[-1] < rows / 4:
-            return classes
-    return np.zeros(rows, int)
+def _wanders(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Whether each column bends more over four rows than over one, as a random walk does.
+
+    Around a smooth trend, independent noise bends equally over both. With no noise at all, a curve bends 16
+    times as much over four rows.
+    """
+    columns = _centred(columns, classes)
+    here = np.arange(4, len(columns) - 4)
+    near = np.abs(columns[here - 1] - 2 * columns[here] + columns[here + 1])
+    far = np.abs(columns[here - 4] - 2 * columns[here] + columns[here + 4])
+    is_curve = far.sum(0) > 12 * near.sum(0)
+    return _clearly_less(near, far) & ~is_curve
+
+
+def _centred(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Subtract each class's means."""
+    return columns - pd.DataFrame(columns).groupby(classes).transform("mean").to_numpy()
+
+
+def _centred_ranks(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return _centred(rankdata(columns, axis=0), classes)
 
 
 def _varying(columns: np.ndarray) -> np.ndarray:
@@ -122,13 +132,11 @@ def _is_sorted(columns: np.ndarray) -> np.ndarray:
     return (steps >= 0).all(0) | (steps <= 0).all(0)
 
 
-def _clearly_less(near: np.ndarray, far: np.ndarray, ratio: float) -> np.ndarray:
-    """Whether each column of ``near`` is under ``ratio`` times that of ``far``, and not by luck."""
+def _clearly_less(near: np.ndarray, far: np.ndarray) -> np.ndarray:
+    """Whether each column of ``near`` is smaller than that of ``far``, by enough and not by luck."""
     excess = far - near
-    if len(excess) < 2:
-        return np.zeros(excess.shape[1], bool)
     beyond_luck = excess.mean(0) > STANDARD_ERRORS * excess.std(0) / np.sqrt(len(excess))
-    return beyond_luck & (near.mean(0) < ratio * far.mean(0))
+    return beyond_luck & (near.mean(0) < (1 - CORRELATION) * far.mean(0))
 
 
 def _autocorrelation(centred: np.ndarray, lag: int) -> np.ndarray:

@@ -10,9 +10,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from pyro_ib.information.columns import arguments_of, numbered
+from pyro_ib.information.columns import arguments_of, numbered, row_hashes
 from pyro_ib.information.copies import originals
-from pyro_ib.information.serial import Series, class_runs
+from pyro_ib.information.serial import Series
 from pyro_ib.utils.inputs import rows_in
 
 UnitKind = Literal["rows", "copies", "groups", "blocks"]
@@ -69,7 +69,7 @@ def units_of(data: object, groups: object = None, ordered: bool | None = None) -
     together = originals(arguments) if arguments else np.arange(rows_in(data))
     kind: UnitKind = "copies" if together.max() + 1 < len(together) else "rows"
     if groups is not None:
-        together = _merged(together, group_numbers(groups, len(together)))
+        together = joined(together, group_numbers(groups, len(together)))
         kind = "groups"
     if not arguments:
         return Units("blocks", together, reach=1) if ordered else Units(kind, together)
@@ -77,7 +77,9 @@ def units_of(data: object, groups: object = None, ordered: bool | None = None) -
     if ordered or (ordered is None and groups is None):
         series = Series.of(arguments, rows=np.unique(together, return_index=True)[1])
         if ordered or series.is_dependent():
-            return Units("blocks", together, series.reach(), None if ordered else class_runs(arguments))
+            by_class = series.is_sorted_by_class and not ordered
+            runs = numbered(row_hashes(arguments[1])) if by_class else None
+            return Units("blocks", together, series.reach(), runs)
     return Units(kind, together)
 
 
@@ -101,8 +103,11 @@ def group_numbers(groups: object, rows: int) -> np.ndarray:
     return numbered(labels)
 
 
-def _merged(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Join the groups that hold copies of one row."""
-    rows = len(copies)
-    links = sparse.coo_array((np.ones(rows, bool), (copies, rows + groups)), shape=(2 * rows, 2 * rows))
-    return numbered(connected_components(links, directed=False)[1][copies])
+def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the finest grouping that parts no group of either. Both number their groups from 0."""
+    rows = len(first)
+    links = sparse.coo_array((np.ones(rows, bool), (first, rows + second)), shape=(2 * rows, 2 * rows))
+    return numbered(connected_components(links, directed=False)[1][first])
+
+
+_merged = joined

@@ -1,4 +1,4 @@
-"""Whether stated chances come true as often as they say."""
+"""Whether stated probabilities come true as often as they say."""
 
 from typing import Any
 
@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 
 from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import predictive
+from pyro_ib.diagnostics.calibration import claims, reliability
 from pyro_ib.plots.style import axes
 
 
 def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
-    """Plot whether a fit's stated chances come true as often as they say.
+    """Plot whether a fit's stated probabilities come true as often as they say.
 
     For classes it draws accuracy against confidence. For a regression it draws how many targets fall into
     central intervals of each level. A calibrated fit lies on the diagonal, and an overconfident one below it.
@@ -34,13 +35,12 @@ def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
         >>> ib.plots.plot_reliability(pair, (x[200:], y[200:])).get_xlabel()
         'confidence'
     """
-    found = predictive.measured(pair, predictive.held_out(pair, data), 1)
+    found = predictive.measured(pair, predictive.scored_inputs(pair, data), 1)
     if found is None:
         raise ValueError("a reliability plot needs targets: (x, y), or a graph with a val_mask")
-    if (claims := predictive.claims(found)) is None:
+    if (claimed := claims(pair, found)) is None:
         raise ValueError("a reliability plot needs a likelihood with a cdf, or one that can be sampled")
-    chance, came_true = claims
-    return draw_reliability(predictive.reliability(chance, came_true), chance.ndim > 1, ax)
+    return draw_reliability(reliability(claimed.stated, claimed.came_true), claimed.are_intervals, ax)
 
 
 def draw_reliability(table: pd.DataFrame, intervals: bool, ax: Axes | None) -> Axes:

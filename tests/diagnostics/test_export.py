@@ -3,8 +3,12 @@ import warnings
 import arviz as az
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
 import torch
+from pyro import poutine
+from pyro.infer.reparam import LocScaleReparam
 from scipy import special, stats
 from torch.distributions import Bernoulli, Normal
 from torch.utils.data import DataLoader, TensorDataset
@@ -32,7 +36,7 @@ def test_each_group_holds_what_it_says(pair):
     rate = ((mean**2 + deviation**2 - 1) / 2 - np.log(deviation)).sum(-1)
     np.testing.assert_allclose(found["constant_data"]["rate"], rate, rtol=1e-4)
     log_p = special.log_softmax(pair.model.likelihood.linear(torch.tensor(z.values)).detach(), -1)
-    np.testing.assert_allclose(found["log_likelihood"]["y"], log_p[..., np.arange(20), y], atol=1e-5)
+    np.testing.assert_allclose(found["decoder_log_likelihood"]["y"], log_p[..., np.arange(20), y], atol=1e-5)
     shares = np.eye(3)[found["posterior_predictive"]["y"].values[0]].mean(0)
     np.testing.assert_allclose(shares, pair.predict(x, draws=2000), atol=0.04)
     np.testing.assert_array_equal(found["observed_data"]["y"], y)
@@ -52,18 +56,47 @@ def test_unlabelled_rows_are_predicted_but_not_scored(pair):
     found = ib.to_arviz(pair, (blobs(5)[0], [-1, -1, 2, -1, 1]), draws=9, batch_size=2)
     assert found["predictions"]["y"].shape == (1, 9, 5)
     assert found["posterior_predictive"]["row"].equals(found["observed_data"]["row"])
-    assert found["log_likelihood"]["row"].values.tolist() == [2, 4]
+    assert found["decoder_log_likelihood"]["row"].values.tolist() == [2, 4]
     assert found["observed_data"]["y"].sel(row=4) == 1
-    assert "log_likelihood" not in ib.to_arviz(pair, blobs(5)[0], draws=9)
+    assert "decoder_log_likelihood" not in ib.to_arviz(pair, blobs(5)[0], draws=9)
 
 
-@pytest.mark.filterwarnings("ignore")  # ArviZ doubts a leave-one-out of such draws, and rightly.
+def test_loo_cannot_run_on_one_fit_or_on_chains(pair):
+    for fits in (pair, [pair, pair]):
+        with pytest.raises((TypeError, KeyError, AttributeError), match=r"log.likelihood"):
+            az.loo(ib.to_arviz(fits, blobs(10), 30))
+
+
+def test_a_reparametrised_site_is_no_target():
+    def model(x, y):
+        with pyro.plate("rows", len(x)):
+            z = pyro.sample("z", dist.Normal(x.new_ones(()), 2.0))
+            pyro.sample("y", dist.Normal(z, 1.0), obs=y)
+
+    def guide(x, y):
+        with pyro.plate("rows", len(x)):
+            pyro.sample("z_decentered", dist.Normal(x, 1.0))
+
+    pair = ib.Pair(poutine.reparam(model, {"z": LocScaleReparam(0.0)}), guide)
+    assert list(ib.to_arviz(pair, tuple(torch.randn(2, 9)), 3)["observed_data"].data_vars) == ["y"]
+
+
+def test_a_graphs_observations_line_up_with_their_predictions():
+    found = ib.to_arviz(ib.GIB(4, 3, latent=2), communities(), 3)
+    assert found["posterior_predictive"]["node"].equals(found["observed_data"]["node"])
+    assert found["predictions"].sizes["node"] == 60 > found["observed_data"].sizes["node"]
+
+
+def test_the_head_refuses_the_rows_that_the_pair_was_fitted_to(pair):
+    with one_line_error("was trained on these items"):
+        ib.bayesian_head(pair, blobs())
+
+
 def test_arvizs_predictive_checks_take_unlabelled_rows_and_chains():
     x = blobs(40)[0]
     data, pair = (x, x[:, 0].where(torch.arange(40) % 4 > 0, torch.nan)), small_vib(None)
     found = ib.to_arviz(pair, data, 100)
-    pit = az.loo_pit(found, y="y") if az.__version__ < "1" else az.loo_pit(found, var_names="y")["y"]
-    assert pit.shape == (30,)
+    assert (found["posterior_predictive"]["y"] < found["observed_data"]["y"]).shape == (1, 100, 30)
     assert ib.to_arviz([pair, pair], data, 5)["posterior_predictive"]["y"].shape == (2, 5, 30)
 
 
@@ -74,7 +107,7 @@ def test_arvizs_predictive_checks_take_unlabelled_rows_and_chains():
 def test_a_targets_own_axis_is_named(options, dim):
     found = ib.to_arviz(small_vib(**options), (blobs(5)[0], torch.ones(5, 2)), draws=9)
     assert found["posterior_predictive"]["y"].dims == ("chain", "draw", "row", dim)
-    assert found["log_likelihood"]["y"].dims == ("chain", "draw", "row")
+    assert found["decoder_log_likelihood"]["y"].dims == ("chain", "draw", "row")
 
 
 def test_the_users_names_are_coordinates_and_survive_a_file(tmp_path):
@@ -85,7 +118,7 @@ def test_the_users_names_are_coordinates_and_survive_a_file(tmp_path):
     )
     found = az.from_netcdf(str(tmp_path / "named.nc"))
     assert list(found["prior_predictive"]["row"].values) == list("abcdef")
-    assert list(found["log_likelihood"]["row"].values) == list("bcef")
+    assert list(found["decoder_log_likelihood"]["row"].values) == list("bcef")
     assert found["predictions"]["probability"].sel({"class": "q/r", "row": "a"}).shape == (1, 5)
     for coords, message in (({"row": range(7)}, "7 names for 6"), ({"node": []}, "dimension 'node'")):
         with one_line_error(message):
@@ -95,7 +128,7 @@ def test_the_users_names_are_coordinates_and_survive_a_file(tmp_path):
 def test_draws_are_cut_to_the_size_allowed():
     with pytest.warns(UserWarning, match="to stay within max_bytes"):
         found = ib.to_arviz(small_vib(), blobs(), max_bytes=50_000)
-    groups = ("posterior", "prior", "posterior_predictive", "prior_predictive", "log_likelihood")
+    groups = ("posterior", "prior", "posterior_predictive", "prior_predictive", "decoder_log_likelihood")
     assert 40_000 < sum(each.nbytes for group in groups for each in found[group].data_vars.values()) <= 50_000
 
 

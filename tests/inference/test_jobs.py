@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import pyro_ib as ib
 from pyro_ib.cli.main import app
-from pyro_ib.inference.jobs import card_for, each_fit
+from pyro_ib.inference.jobs import device_for, each_fit
 from tests.cases import assert_same_state, blobs, ceb, communities, one_line_error, shop, small_vib, snapshot
 from tests.inference.test_replay import regression
 
@@ -97,8 +97,8 @@ def test_a_wrong_number_of_jobs_is_named(n_jobs):
 
 
 def test_cards_take_turns_unless_one_is_named():
-    assert [card_for(number, "cuda", 2) for number in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
-    assert [card_for(1, *case) for case in (("auto", 2), ("auto", 0), ("cuda:0", 2), ("cpu", 2))] == [
+    assert [device_for(number, "cuda", 2) for number in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [device_for(1, *case) for case in (("auto", 2), ("auto", 0), ("cuda:0", 2), ("cpu", 2))] == [
         *("cuda:1", "auto", "cuda:0", "cpu")
     ]
 

@@ -158,6 +158,7 @@ def test_sorting_alone_is_no_dependence(rng, rows):
         sorted_by(x[:, 0], x, y),
         sorted_by(classes * 7 % 10, clusters, classes),
         sorted_by(classes, clusters, np.eye(10)[classes]),
+        sorted_by(classes + 10 * (np.arange(rows) % 2), clusters, classes),
         (np.c_[np.arange(rows), x], y),
         (grid, np.sin(grid) + 0.1 * rng.normal(size=rows)),
         (grid, np.sin(grid)),
