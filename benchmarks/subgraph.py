@@ -56,7 +56,7 @@ class GIN(nn.Module):
             self.train()
             for part in map(graphs.take, torch.randperm(len(graphs)).tensor_split(batches)):
                 adam.zero_grad()
-                logits = self(part.x, part.edge_index, part.edge_attr, part.nodes.row)
+                logits = self(part.x, part.edge_index, part.edge_attr, part.nodes.graph)
                 nn.functional.cross_entropy(logits, part.y).backward()
                 adam.step()
                 schedule.step()

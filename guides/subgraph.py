@@ -1,4 +1,19 @@
-"""The encoder side of the subgraph bottleneck."""
+r"""The guide of the subgraph bottleneck: it draws a subgraph, and then a code of that subgraph alone.
+
+A graph network gives each node a state :math:`h_v`, first on the whole graph :math:`G` and then on the
+subgraph :math:`G_S` that the mask :math:`S` leaves. The parts :math:`i` are the bonds, or the nodes:
+
+.. math::
+    S_i \sim \mathrm{Bernoulli}(\mathrm{sigmoid}(\mathrm{gate}_i(h(G)))), \qquad
+    z \sim N(\mu, \mathrm{diag}\,\sigma^2), \quad
+    (\mu, \sigma) = \mathrm{encoder}(\mathrm{pool}_v\, h_v(G_S)).
+
+The site ``kept`` has the rate ``subgraph``, and the site ``z`` has the rate ``code``.
+
+In evaluation mode the mask is 0 or 1. In training mode it is relaxed, and a fifth of the graphs, chosen at
+random, are not masked at all, so that the network also learns to read what the gate drops. The rate is the KL
+of the Bernoulli variables in both modes.
+"""
 
 from typing import Any
 
@@ -9,76 +24,98 @@ from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
-from pyro_ib.distributions.neighbors import KeptMembers
-from pyro_ib.graphs.collection import Collector, Graphs, Members
+from pyro_ib.distributions.subgraphs import BernoulliMask
+from pyro_ib.graphs.collecting import Collector
+from pyro_ib.graphs.collection import Graphs, Subgraph
 from pyro_ib.guides.encoders import GaussianEncoder
-from pyro_ib.nn.subgraph import Gate, Kept, Start, peaks
+from pyro_ib.nn.subgraph import GIN, Gate, NodeStates, OwnNetwork
 
-HOT, COLD = 1.0, 0.3
-WHOLE = 0.2
-"""The share of training graphs that are kept whole, so that the reader also knows what the gate drops."""
+INITIAL_TEMPERATURE = 1.0
+FINAL_TEMPERATURE = 0.3
+UNMASKED_SHARE = 0.2
+GATE_FROZEN_UNTIL = 0.15
+"""A share of the run. Before the network can read a graph, the gate might drop the very part that decides."""
+SUM_DIVISOR = 10
+"""Brings a sum over the nodes of a small graph to about the size of their maximum."""
 
 
 class SubgraphGuide(Program):
-    r""":math:`S \sim q(S \mid G)`, a coin for each node or bond, and then :math:`z \sim q(z \mid G_S)`.
+    """Draws each graph's mask, and its code given the mask.
 
-    Draws are soft in training mode, and 0 or 1 otherwise.
+    Args:
+        collect: Checks a user's graphs, and lays them end to end.
+        masks_nodes: Whether the parts are nodes. Otherwise they are bonds, each of which is all the edges
+            between two nodes.
+        pooling: ``"max"``, ``"sum"``, or ``"both"`` side by side.
     """
 
-    def __init__(self, collect: Collector, network: Any, by_node: bool, pooling: str, latent: int) -> None:
+    def __init__(
+        self, collect: Collector, network: GIN | OwnNetwork, masks_nodes: bool, pooling: str, latent: int
+    ) -> None:
         super().__init__()
-        self.collect, self.network, self.by_node, self.pooling = collect, network, by_node, pooling
+        self.collect = collect
+        self.masks_nodes = masks_nodes
+        self.pooling = pooling
+        self.temperature = FINAL_TEMPERATURE
+        self.gate_is_frozen = False
+
         width = network.width
-        self.gate = Gate(width * (1 if by_node else 2), width)
-        body = nn.Sequential(nn.Linear(width * (1 + (pooling == "both")), width), nn.ReLU())
-        self.encoder = GaussianEncoder(body, width, latent)
-        self.temperature, self.waiting = COLD, False
+        pooled_width = 2 * width if pooling == "both" else width
+        self.network = network
+        self.gate = Gate(width if masks_nodes else 2 * width, width)
+        self.encoder = GaussianEncoder(
+            nn.Sequential(nn.Linear(pooled_width, width), nn.ReLU()), width, latent
+        )
 
     def forward(self, data: Any) -> Tensor:
-        graphs = self.collect(data, self.gate.first.weight)
-        start = self.network.start(graphs)
-        coins = pyro.sample(
-            "kept",
-            self.coins(graphs, start),
-            infer={"rate": "subgraph", "per": len(graphs), "dims": ["head", "coin"]},
-        )
-        laws = [
-            self.code(graphs, self.kept(graphs, draw), start) for draw in coins.reshape(-1, coins.shape[-1])
-        ]
-        shape = (*coins.shape[:-3], len(graphs), -1)
-        loc, scale = (
-            torch.stack(part).view(shape)
-            for part in zip(*((q.mean, q.base_dist.scale) for q in laws), strict=True)
-        )
+        graphs = self.collect(data, like=self.gate.first.weight)
+        states = self.network(graphs)
+
+        # The mask of the whole batch is one event. "per" divides its rate by the number of graphs.
+        infer = {"rate": "subgraph", "per": len(graphs), "dims": ["part"]}
+        mask = pyro.sample("kept", self.mask_posterior(graphs, states), infer=infer)
+
         with pyro.plate("rows", len(graphs), dim=-1):
-            return pyro.sample("z", diagonal_normal(loc, scale), infer={"rate": "code"})
+            return pyro.sample("z", self.code_posterior(graphs, states, mask), infer={"rate": "code"})
 
-    def members(self, graphs: Graphs) -> Members:
-        return graphs.nodes if self.by_node else graphs.bonds
+    def mask_posterior(self, graphs: Graphs, states: NodeStates) -> BernoulliMask:
+        """Return q(S | G). The gate sees a bond as the sum and the absolute difference of its ends."""
+        h = states.whole()
+        if self.masks_nodes:
+            parts, features = graphs.nodes, h
+        else:
+            first, second = (h.index_select(0, ends) for ends in graphs.bond_ends)
+            parts, features = graphs.bonds, torch.cat([first + second, (first - second).abs()], 1)
+        logits = self.gate(features, parts)
 
-    def coins(self, graphs: Graphs, start: Start | None = None) -> KeptMembers:
-        state = self.network(graphs, None, start)
-        if not self.by_node:
-            first, second = (state.index_select(0, end) for end in graphs.ends)
-            state = torch.cat([first + second, (first - second).abs()], 1)
-        members = self.members(graphs)
-        logits = self.gate(state, members)
-        logits = logits.detach() if self.waiting and self.training else logits
-        return KeptMembers(logits, members, self.temperature if self.training else None, WHOLE)
+        if not self.training:
+            return BernoulliMask(logits, parts)
+        if self.gate_is_frozen:
+            logits = logits.detach()
+        return BernoulliMask(logits, parts, self.temperature, UNMASKED_SHARE)
 
-    def kept(self, graphs: Graphs, coins: Tensor) -> Kept:
-        """An edge stays with both its ends, or a node with any of its bonds."""
-        if self.by_node:
-            return Kept(coins, coins[graphs.edge_index[0]] * coins[graphs.edge_index[1]])
-        return Kept(peaks(coins.repeat(2), graphs.ends.flatten(), len(graphs.x)), coins[graphs.bond])
+    def code_posterior(self, graphs: Graphs, states: NodeStates, mask: Tensor) -> TorchDistribution:
+        """Return q(z | G_S). If ``mask`` is [particles, 1, parts], the network runs once a particle."""
+        subgraphs = [self.subgraph(graphs, each) for each in mask.reshape(-1, mask.shape[-1])]
+        pooled = [self.pooled(graphs, states.masked(*subgraph)) for subgraph in subgraphs]
+        posterior = self.encoder(torch.cat(pooled))
+        shape = (*mask.shape[:-2], len(graphs), -1)
+        return diagonal_normal(posterior.mean.reshape(shape), posterior.base_dist.scale.reshape(shape))
 
-    def code(self, graphs: Graphs, kept: Kept, start: Start | None = None) -> TorchDistribution:
-        """Return q(z | G_S). Nothing that was dropped reaches it."""
-        state, pooled = self.network(graphs, kept, start) * kept.nodes[:, None], []
+    def subgraph(self, graphs: Graphs, mask: Tensor) -> Subgraph:
+        """Return G_S. An edge stays if both its nodes are kept, or a node if any of its bonds is."""
+        return graphs.keeping_nodes(mask) if self.masks_nodes else graphs.keeping_bonds(mask)
+
+    def pooled(self, graphs: Graphs, h: Tensor) -> Tensor:
+        """Return each graph's features. A dropped node's state is 0, so it counts for nothing."""
+        features = []
         if self.pooling != "sum":
-            pooled.append(peaks(state, graphs.nodes.row, len(graphs)))
+            features.append(graphs.nodes.max(h))
         if self.pooling != "max":
-            pooled.append(
-                state.new_zeros(len(graphs), state.shape[1]).index_add(0, graphs.nodes.row, state) / 10
-            )
-        return self.encoder(torch.cat(pooled, 1))
+            features.append(graphs.nodes.sum(h) / SUM_DIVISOR)
+        return torch.cat(features, 1)
+
+    def anneal(self, progress: float) -> None:
+        """Cool the relaxed masks geometrically over the run, and give the gate no gradient at its start."""
+        self.temperature = INITIAL_TEMPERATURE * (FINAL_TEMPERATURE / INITIAL_TEMPERATURE) ** progress
+        self.gate_is_frozen = progress < GATE_FROZEN_UNTIL

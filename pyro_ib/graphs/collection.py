@@ -1,66 +1,107 @@
 """Many small graphs, laid end to end, which the rest of the library cuts and joins as rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, RandomSampler, Subset, SubsetRandomSampler
 
-from pyro_ib.graphs import reading
-from pyro_ib.utils import checks
+from pyro_ib.information.columns import row_hashes
 from pyro_ib.utils.inputs import Ragged
 
 NODES, EDGES, BONDS = range(3)
+"""The columns of ``Graphs.sizes``."""
+HASH_ROUNDS = 6
 
 
 class Members:
-    """Nodes, edges or bonds in the order of their graphs, as the neighbour laws take them."""
+    """The nodes, the edges or the bonds of a batch, graph after graph.
 
-    def __init__(self, sizes: np.ndarray, device: torch.device) -> None:
-        starts, row = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
-        self.sizes, self.row_starts, self.row = (torch.tensor(a, device=device) for a in (sizes, starts, row))
+    Attributes:
+        sizes: How many each graph has, [graphs].
+        graph: The graph of each, [members].
+    """
 
-    def row_sizes(self) -> Tensor:
-        return self.sizes
-
-    def row_sums(self, entries: Tensor) -> Tensor:
-        return entries.new_zeros(*entries.shape[:-1], len(self.sizes)).index_add(-1, self.row, entries)
+    def __init__(self, sizes: np.ndarray, device: torch.device, ranks: Tensor | None = None) -> None:
+        self.sizes = torch.tensor(sizes, device=device)
+        self.graph = torch.tensor(np.repeat(np.arange(len(sizes)), sizes), device=device)
+        self._ranks = ranks
 
     @property
     def places(self) -> Tensor:
         """Each one's number within its graph."""
-        return torch.arange(len(self.row), device=self.row.device) - self.row_starts[self.row]
+        starts = self.sizes.cumsum(0) - self.sizes
+        return torch.arange(len(self.graph), device=self.graph.device) - starts[self.graph]
+
+    @property
+    def ranks(self) -> Tensor:
+        """Each one's number in its graph's canonical order, if there is one, and otherwise its place."""
+        return self.places if self._ranks is None else self._ranks
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Add up [members, width] within each graph."""
+        return values.new_zeros(len(self.sizes), values.shape[1]).index_add(0, self.graph, values)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Average [members, width] within each graph."""
+        return self.sum(values) / self.sizes[:, None]
+
+    def max(self, values: Tensor) -> Tensor:
+        """Return the greatest of 0 and [members, width] within each graph."""
+        return positive_max(values, self.graph, len(self.sizes))
+
+    def broadcast(self, values: Tensor) -> Tensor:
+        """Give each member its graph's row of ``values``."""
+        return values.index_select(0, self.graph)
+
+
+class Subgraph(NamedTuple):
+    """How much of each node and edge is kept: 0 or 1, or between them for a relaxed draw or a probability."""
+
+    nodes: Tensor
+    edges: Tensor
+
+
+def positive_max(values: Tensor, index: Tensor, count: int) -> Tensor:
+    """Return, for each of ``count`` places, the greatest of 0 and the rows that ``index`` sends there."""
+    places = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    return values.new_zeros(count, *values.shape[1:]).scatter_reduce(0, places, values, "amax")
 
 
 @dataclass(frozen=True, eq=False)
 class Graphs(Ragged):
-    """A bond is all the edges between two nodes, in either direction, or else a node that has no edge.
+    """A batch of graphs. A *bond* is all the edges between two nodes, or else a node that has no edge.
 
     Attributes:
-        sizes: [graphs, 3], the nodes, edges and bonds of each.
-        ends: [2, bonds].
-        bond: Each edge's bond.
+        sizes: The nodes, edges and bonds of each graph, [graphs, 3].
+        bond_ends: The two nodes of each bond, [2, bonds].
+        edge_bond: The bond of each edge.
+        node_rank: Each node's number in its graph's canonical order.
+        bond_rank: The same for each bond.
+        censored: For each entry of ``y``: -1 if the true value lies below it, 1 if above, 0 if it is exact.
     """
 
     sizes: np.ndarray
     x: Tensor
     edge_index: Tensor
-    ends: Tensor
-    bond: Tensor
+    bond_ends: Tensor
+    edge_bond: Tensor
+    node_rank: Tensor
+    bond_rank: Tensor
     edge_attr: Tensor | None
     edge_weight: Tensor | None
     y: Tensor | None
+    censored: Tensor | None
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     @cached_property
     def nodes(self) -> Members:
-        return Members(self.sizes[:, NODES], self.x.device)
+        return Members(self.sizes[:, NODES], self.x.device, self.node_rank)
 
     @cached_property
     def edges(self) -> Members:
@@ -68,173 +109,141 @@ class Graphs(Ragged):
 
     @cached_property
     def bonds(self) -> Members:
-        return Members(self.sizes[:, BONDS], self.x.device)
+        return Members(self.sizes[:, BONDS], self.x.device, self.bond_rank)
 
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return self.sizes.cumsum(0) - self.sizes
+    def keeping_nodes(self, mask: Tensor) -> Subgraph:
+        """Return the subgraph of some nodes, in which an edge stays if both its ends do."""
+        source, target = self.edge_index
+        return Subgraph(mask, mask[source] * mask[target])
+
+    def keeping_bonds(self, mask: Tensor) -> Subgraph:
+        """Return the subgraph of some bonds, in which a node stays if any of its bonds does."""
+        nodes = positive_max(mask.repeat(2), self.bond_ends.flatten(), len(self.x))
+        return Subgraph(nodes, mask[self.edge_bond])
 
     def tensors(self) -> list[Tensor]:
-        return [each for field in fields(self) if isinstance(each := getattr(self, field.name), Tensor)]
+        """Return what a checkpoint knows its training data by. The ranks play no part in training."""
+        return [each for name, each in self._tensors().items() if not name.endswith("_rank")]
+
+    def _tensors(self) -> dict[str, Tensor]:
+        held = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: each for name, each in held.items() if isinstance(each, Tensor)}
 
     def to(self, device: torch.device) -> Self:
         if self.x.device == device:
             return self
-        held = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: Any = {name: each.to(device) for name, each in held.items() if isinstance(each, Tensor)}
+        moved: dict = {name: each.to(device) for name, each in self._tensors().items()}
         return replace(self, **moved)
 
     def take(self, rows: Tensor | slice) -> "Graphs":
         chosen = np.arange(len(self))[rows] if isinstance(rows, slice) else rows.cpu().numpy()
         sizes = self.sizes[chosen]
-        shifts = self._starts[chosen] - (sizes.cumsum(0) - sizes)
+        moves = self._starts[chosen] - (sizes.cumsum(0) - sizes)
+        device = self.x.device
 
-        def shift(kind: int, of: int) -> Tensor:
-            return torch.from_numpy(np.repeat(shifts[:, kind], sizes[:, of])).to(self.x.device)
+        def move(kind: int, for_each: int) -> Tensor:
+            """How far the numbers of one kind of member fall, repeated for each member of another kind."""
+            return torch.from_numpy(np.repeat(moves[:, kind], sizes[:, for_each])).to(device)
 
-        nodes, edges, bonds = (
-            shift(kind, kind) + torch.arange(sizes[:, kind].sum(), device=self.x.device) for kind in range(3)
-        )
+        def members(kind: int) -> Tensor:
+            return torch.arange(sizes[:, kind].sum(), device=device) + move(kind, kind)
+
+        nodes, edges, bonds = members(NODES), members(EDGES), members(BONDS)
+        graphs = torch.from_numpy(chosen).to(device)
         return Graphs(
             sizes,
-            self.x.index_select(0, nodes),
-            self.edge_index.index_select(1, edges) - shift(NODES, EDGES),
-            self.ends.index_select(1, bonds) - shift(NODES, BONDS),
-            self.bond.index_select(0, edges) - shift(BONDS, EDGES),
-            None if self.edge_attr is None else self.edge_attr.index_select(0, edges),
-            None if self.edge_weight is None else self.edge_weight[edges],
-            None if self.y is None else self.y[torch.from_numpy(chosen).to(self.y.device)],
+            x=self.x.index_select(0, nodes),
+            edge_index=self.edge_index.index_select(1, edges) - move(NODES, EDGES),
+            bond_ends=self.bond_ends.index_select(1, bonds) - move(NODES, BONDS),
+            edge_bond=self.edge_bond.index_select(0, edges) - move(BONDS, EDGES),
+            node_rank=self.node_rank.index_select(0, nodes),
+            bond_rank=self.bond_rank.index_select(0, bonds),
+            edge_attr=_rows(self.edge_attr, edges),
+            edge_weight=_rows(self.edge_weight, edges),
+            y=_rows(self.y, graphs),
+            censored=_rows(self.censored, graphs),
         )
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self.sizes.cumsum(0) - self.sizes
 
     @classmethod
     def joined(cls, parts: Sequence["Graphs"]) -> "Graphs":
         totals = np.array([part.sizes.sum(0) for part in parts])
         starts = totals.cumsum(0) - totals
 
-        def numbered(name: str, kind: int) -> Tensor:
-            shifted = zip(parts, starts[:, kind].tolist(), strict=True)
-            return torch.cat([getattr(part, name) + start for part, start in shifted], -1)
-
-        def stacked(name: str) -> Any:
-            return _all_or_none(name, [getattr(part, name) for part in parts], torch.cat)
+        def renumbered(numbers: list[Tensor], kind: int) -> Tensor:
+            shifted = zip(numbers, starts[:, kind].tolist(), strict=True)
+            return torch.cat([each + start for each, start in shifted], -1)
 
         return Graphs(
             np.concatenate([part.sizes for part in parts]),
-            stacked("x"),
-            numbered("edge_index", NODES),
-            numbered("ends", NODES),
-            numbered("bond", BONDS),
-            *map(stacked, ("edge_attr", "edge_weight", "y")),
+            x=torch.cat([part.x for part in parts]),
+            edge_index=renumbered([part.edge_index for part in parts], NODES),
+            bond_ends=renumbered([part.bond_ends for part in parts], NODES),
+            edge_bond=renumbered([part.edge_bond for part in parts], BONDS),
+            node_rank=torch.cat([part.node_rank for part in parts]),
+            bond_rank=torch.cat([part.bond_rank for part in parts]),
+            edge_attr=stacked("edge_attr", [part.edge_attr for part in parts]),
+            edge_weight=stacked("edge_weight", [part.edge_weight for part in parts]),
+            y=stacked("y", [part.y for part in parts]),
+            censored=stacked_censoring([part.y for part in parts], [part.censored for part in parts]),
         )
 
+    def description(self) -> Tensor:
+        """Return each graph's log size, its log number of edges and its mean node features."""
+        sizes = torch.from_numpy(np.log1p(self.sizes[:, [NODES, EDGES]])).to(self.x.device, torch.float32)
+        return torch.cat([sizes, self.nodes.mean(self.x.float())], 1)
 
-@dataclass(frozen=True)
-class Collector:
-    """Checks a ``Data``, a ``Batch``, or a list, dataset or loader of them, and returns their ``Graphs``."""
+    def as_table(self) -> tuple[np.ndarray, Tensor | None]:
+        """Return a Weisfeiler-Lehman hash of each graph, as fractions, and the targets.
 
-    in_features: int
-    edge_features: int
-    targets: Callable[[Any, int], Tensor] | None
+        The splitter reads them, to keep copies of a graph together whatever the order of their nodes.
+        """
+        source, target = self.edge_index.cpu().numpy()
+        edge_values = [each for each in (self.edge_attr, self.edge_weight) if each is not None]
+        edge_hashes = np.zeros(len(source), np.uint64)
+        for values in edge_values if len(source) else ():
+            edge_hashes = _scrambled(edge_hashes + _hashes(values))
 
-    def __call__(self, data: Any, like: Tensor) -> Graphs:
-        if isinstance(data, Graphs):
-            return data.to(like.device)
-        # Results follow the order of the graphs, which a shuffle would lose.
-        if isinstance(data, DataLoader) and isinstance(data.sampler, RandomSampler | SubsetRandomSampler):
-            whole = isinstance(data.sampler, RandomSampler)
-            data = data.dataset if whole else Subset(data.dataset, data.sampler.indices)  # type: ignore[union-attr]
-        one = hasattr(data, "edge_index") and not hasattr(data, "indices")
-        several = isinstance(data, Iterable | Dataset) and not (one or hasattr(data, "edge_types"))
-        parts = list(data) if several else [data]
-        if not parts:
-            raise ValueError("there are no graphs: the list is empty")
-        if all(isinstance(part, Graphs) for part in parts):
-            return (parts[0] if len(parts) == 1 else Graphs.joined(parts)).to(like.device)
-        read = []
-        for place, part in enumerate(parts):
-            try:
-                read.append(self._read(part))
-            except (TypeError, ValueError) as error:
-                raise (error if one else type(error)(f"graph {place}: {error}")) from None
-        counts, x, edges, attr, weight, y = zip(*read, strict=True)
-        starts = np.cumsum([0, *map(len, x)])
-        edge_index = np.concatenate([each + start for each, start in zip(edges, starts, strict=False)], 1)
-        sizes: Any = np.concatenate(counts)
-        ends, bond = _bonds(edge_index, starts[-1])
-        bonds = np.bincount(np.repeat(np.arange(len(sizes)), sizes[:, NODES])[ends[0]])
-        labels = _all_or_none("y", y, _targets)
-        return Graphs(
-            np.c_[sizes, bonds],
-            checks.narrowed("x", torch.cat(x), like.dtype),
-            torch.from_numpy(edge_index),
-            torch.from_numpy(ends),
-            torch.from_numpy(bond),
-            _all_or_none(
-                "edge_attr", attr, lambda each: checks.narrowed("edge_attr", torch.cat(each), like.dtype)
-            ),
-            _all_or_none("edge_weight", weight, lambda each: torch.cat(each).to(like.dtype)),
-            self.targets(labels, len(sizes)) if self.targets and labels is not None else None,
-        ).to(like.device)
-
-    def _read(self, data: Any) -> tuple[Any, ...]:
-        nodes = reading.node_count(data)
-        edges = reading.edge_list(data, nodes)
-        sizes = _sizes(getattr(data, "batch", None), edges, nodes)
-        x, y = getattr(data, "x", None), self.targets and getattr(data, "y", None)
-        if x is None or not self.in_features:
-            reading.feature_rows(x, self.in_features)
-            x = torch.ones(nodes, 1, device="cpu")
-        attr = getattr(data, "edge_attr", None)
-        attr = (
-            torch.zeros(0, self.edge_features, device="cpu")
-            if self.edge_features and not edges.size
-            else attr
-        )
-        attr = reading.edge_rows(attr, edges.shape[1], self.edge_features)
-        weight = reading.edge_weights(getattr(data, "edge_weight", None), edges.shape[1])
-        if y is not None:
-            y = checks.tensor("y", y).cpu()
-            if y.numel() % len(sizes):
-                raise ValueError(f"y has shape {list(y.shape)}, but there are {len(sizes)} graphs")
-            y = y.reshape(len(sizes), -1)
-        x = checks.tensor("x", x)
-        x = checks.features(x, [self.in_features or 1], x.dtype).cpu()
-        return sizes, x, edges, *(each if each is None else each.cpu() for each in (attr, weight)), y
+        node_hashes = _scrambled(_hashes(self.x))
+        for _ in range(HASH_ROUNDS):
+            received = node_hashes.copy()
+            np.add.at(received, target, _scrambled(node_hashes[source] + edge_hashes))
+            node_hashes = _scrambled(received)
+        graph_hashes = np.add.reduceat(node_hashes, self._starts[:, NODES])
+        return (graph_hashes / 2.0**64)[:, None], self.y
 
 
-def _sizes(batch: Any, edges: np.ndarray, nodes: int) -> np.ndarray:
-    if batch is None:
-        return np.array([[nodes, edges.shape[1]]])
-    graph = reading.members(batch, nodes)
-    first, second = graph[edges]
-    if (first != second).any() or (np.diff(graph) < 0).any() or (np.diff(first) < 0).any():
-        raise ValueError(
-            "a batch must list its nodes and edges graph by graph, with no edge between two graphs, "
-            "as Batch.from_data_list does"
-        )
-    return np.stack([np.bincount(each, minlength=graph[-1] + 1) for each in (graph, first)], 1)
+def stacked(name: str, parts: Sequence[Tensor | None]) -> Tensor | None:
+    """Join an attribute that all the graphs must have, or none."""
+    present = [part for part in parts if part is not None]
+    if present and len(present) < len(parts):
+        first = next(place for place, part in enumerate(parts) if part is None)
+        remedy = "; mark an unknown target with -1 or NaN" if name == "y" else ""
+        raise ValueError(f"graph {first} has no {name}, but others have{remedy}")
+    return torch.cat(present) if present else None
 
 
-def _bonds(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    lone = np.flatnonzero(np.bincount(edges.ravel(), minlength=nodes) == 0)
-    keys, bond = np.unique(
-        np.r_[edges.min(0) * nodes + edges.max(0), lone * (nodes + 1)], return_inverse=True
-    )
-    return np.stack(np.divmod(keys, nodes)), bond[: edges.shape[1]]
+def stacked_censoring(y: Sequence[Tensor | None], censored: Sequence[Tensor | None]) -> Tensor | None:
+    """Join the graphs' ``censored``. The targets of a graph that has none are exact."""
+    if all(each is None for each in censored):
+        return None
+    pairs = [(values, sides) for values, sides in zip(y, censored, strict=True) if values is not None]
+    return torch.cat([torch.zeros_like(values) if sides is None else sides for values, sides in pairs])
 
 
-def _targets(parts: Sequence[Tensor]) -> Tensor:
-    if len(widths := sorted({part.shape[1] for part in parts})) > 1:
-        raise ValueError(
-            f"y must hold the targets of a whole graph, but it has {widths[0]} values in one graph and "
-            f"{widths[-1]} in another; for the labels of nodes, use GIB"
-        )
-    return torch.cat(list(parts))
+def _rows(values: Tensor | None, rows: Tensor) -> Tensor | None:
+    return None if values is None else values.index_select(0, rows)
 
 
-def _all_or_none(name: str, parts: Sequence[Any], join: Callable[[Any], Tensor]) -> Tensor | None:
-    absent = [place for place, part in enumerate(parts) if part is None]
-    if absent and len(absent) < len(parts):
-        mark = "; mark an unknown target with -1 or NaN" * (name == "y")
-        raise ValueError(f"graph {absent[0]} has no {name}, but others have{mark}")
-    return None if absent else join(list(parts))
+def _hashes(values: Tensor) -> np.ndarray:
+    return row_hashes([values.detach().cpu().reshape(len(values), -1).numpy()])
+
+
+def _scrambled(hashes: np.ndarray) -> np.ndarray:
+    """Mix the bits of 64-bit words, so that sums of different words differ (SplitMix64's finaliser)."""
+    hashes = (hashes ^ (hashes >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    hashes = (hashes ^ (hashes >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (hashes ^ (hashes >> np.uint64(31))) + np.uint64(1)

@@ -1,158 +1,228 @@
-"""Networks over small graphs. Each reads a whole graph for the gate, and then only what was kept of it."""
+"""The networks of ``SubgraphIB``. Each reads a batch twice: whole, for the gate, and then masked."""
 
 import copy
 import inspect
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from pyro_ib.nn.scaling import Standardize
+from pyro_ib.utils.modules import evaluated
 
-FAINT = 0.1
-"""A user's network does not see what a soft draw keeps less of than this."""
-
-
-class Kept(NamedTuple):
-    """How much of each node and edge is kept: 0 or 1, but for the soft draws of training."""
-
-    nodes: Tensor
-    edges: Tensor
+REMOVED_BELOW = 0.1
+"""A user's network does not see what a relaxed draw keeps less of than this."""
+INITIAL_LOGIT = 2.0
+"""Nearly everything is kept at first, so that there is a prediction to be explained."""
 
 
-def peaks(values: Tensor, index: Tensor, count: int) -> Tensor:
-    """Return the greatest of 0 and the rows of ``values`` that ``index`` gives each of ``count`` places."""
-    places = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
-    return values.new_zeros(count, *values.shape[1:]).scatter_reduce(0, places, values, "amax")
+class Groups(Protocol):
+    """The nodes or the bonds of a batch, grouped by graph."""
+
+    @property
+    def graph(self) -> Tensor: ...
+
+    def mean(self, values: Tensor) -> Tensor: ...
+
+    def broadcast(self, values: Tensor) -> Tensor: ...
 
 
-class _Layer(nn.Module):
-    """A GIN layer with edge features. Whole graphs and subgraphs share weights, but not statistics."""
+class Batch(Protocol):
+    """Graphs laid end to end."""
+
+    @property
+    def x(self) -> Tensor: ...
+
+    @property
+    def edge_index(self) -> Tensor: ...
+
+    @property
+    def edge_attr(self) -> Tensor | None: ...
+
+    @property
+    def edge_weight(self) -> Tensor | None: ...
+
+    @property
+    def nodes(self) -> Groups: ...
+
+
+class NodeStates(Protocol):
+    """What a network returns for a batch. Both methods give the nodes' states, [nodes, width]."""
+
+    def whole(self) -> Tensor:
+        """Pass messages along every edge."""
+
+    def masked(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        """Pass messages along the kept edges alone. States are not negative, and 0 for a dropped node."""
+
+
+class GINLayer(nn.Module):
+    """A GIN layer with edge features. Whole and masked graphs share its weights, but not its statistics."""
 
     def __init__(self, width: int, edge_features: int) -> None:
         super().__init__()
         self.edge = nn.Linear(edge_features, width) if edge_features else None
-        self.first, self.second = nn.Linear(width, width, bias=False), nn.Linear(width, width)
-        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(2))
-        self.norms[1].weight, self.norms[1].bias = self.norms[0].weight, self.norms[0].bias
+        self.first = nn.Linear(width, width, bias=False)
+        self.second = nn.Linear(width, width)
+        masked_norm, whole_norm = nn.BatchNorm1d(width), nn.BatchNorm1d(width)
+        whole_norm.weight, whole_norm.bias = masked_norm.weight, masked_norm.bias
+        self.norms = nn.ModuleList([masked_norm, whole_norm])
 
-    def messages(self, state: Tensor, edges: Tensor, bonds: Tensor | None) -> Tensor:
-        """Return what each edge would carry, given its own features as ``edge`` maps them."""
-        sent = state.index_select(0, edges[0])
-        return sent if bonds is None else sent.add_(bonds).relu_()
-
-    def forward(self, state: Tensor, edges: Tensor, messages: Tensor, whole: bool) -> Tensor:
-        state = state.index_add(0, edges[1], messages)
-        return self.second(self.norms[-whole](self.first(state)).relu_()).relu_()
-
-
-class Start(NamedTuple):
-    """What both readings of a graph have in common, since nothing that is dropped changes it."""
-
-    state: Tensor
-    bonds: list[Tensor | None]
-    messages: Tensor
+    def forward(self, state: Tensor, targets: Tensor, messages: Tensor, whole: bool) -> Tensor:
+        norm = self.norms[1 if whole else 0]
+        received = state.index_add(0, targets, messages)
+        hidden = norm(self.first(received)).relu_()
+        return self.second(hidden).relu_()
 
 
-class SumNetwork(nn.Module):
-    """Messages are summed, so an edge of weight 0 is exactly no edge."""
+class GIN(nn.Module):
+    """A graph isomorphism network. Messages are summed, so an edge of weight 0 is exactly no edge."""
 
     def __init__(self, in_features: int, edge_features: int, width: int, depth: int) -> None:
         super().__init__()
-        self.width, self.unit = width, Standardize([in_features])
+        self.width = width
+        self.unit = Standardize([in_features])
         self.edge_unit = Standardize([edge_features]) if edge_features else None
         self.embed = nn.Linear(in_features, width)
-        self.layers = nn.ModuleList(_Layer(width, edge_features) for _ in range(depth))
+        self.layers = nn.ModuleList(GINLayer(width, edge_features) for _ in range(depth))
 
-    def adapt(self, graphs: Any) -> None:
-        for unit, values in ((self.unit, graphs.x), (self.edge_unit, graphs.edge_attr)):
-            # Indicators and shares are in a sound unit as they are.
-            if unit is not None and len(values) and not 0.1 < values.abs().max() <= 1:
-                unit.adapt(values)
+    def adapt(self, graphs: Batch) -> None:
+        """Read the features' scales off the training graphs. Those between -1 and 1 stay as they are."""
+        for unit, features in ((self.unit, graphs.x), (self.edge_unit, graphs.edge_attr)):
+            if unit is not None and features is not None and len(features) and not _in_unit_range(features):
+                unit.adapt(features)
 
-    def start(self, graphs: Any) -> Start:
-        state = self.embed(self.unit(graphs.x))
-        attr = self.edge_unit and self.edge_unit(graphs.edge_attr)
-        layers: Any = self.layers
-        bonds = [layer.edge and layer.edge(attr) for layer in layers]
-        return Start(state, bonds, layers[0].messages(state, graphs.edge_index, bonds[0]))
+    def forward(self, graphs: Batch) -> NodeStates:
+        return _GINStates(self, graphs)
 
-    def forward(self, graphs: Any, kept: Kept | None = None, start: Start | None = None) -> Tensor:
-        weight, edges = graphs.edge_weight, graphs.edge_index
-        if kept is not None:
-            weight = kept.edges if weight is None else kept.edges * weight
-        state, bonds, messages = start or self.start(graphs)
-        layer: Any
+
+class _GINStates:
+    """Holds what the two readings share, since no mask changes it: the embeddings and the first messages."""
+
+    def __init__(self, network: GIN, graphs: Batch) -> None:
+        self.layers = [layer for layer in network.layers if isinstance(layer, GINLayer)]
+        self.sources, self.targets = graphs.edge_index
+        self.edge_weight = graphs.edge_weight
+        self.embedded = network.embed(network.unit(graphs.x))
+        edge_attr = None if network.edge_unit is None else network.edge_unit(graphs.edge_attr)
+        self.edge_terms = [None if layer.edge is None else layer.edge(edge_attr) for layer in self.layers]
+        self.first_messages = self._messages(self.embedded, 0)
+
+    def whole(self) -> Tensor:
+        return self._propagated(self.edge_weight, whole=True)
+
+    def masked(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        weights = edges if self.edge_weight is None else edges * self.edge_weight
+        return self._propagated(weights, whole=False) * nodes[:, None]
+
+    def _propagated(self, weights: Tensor | None, whole: bool) -> Tensor:
+        state = self.embedded
         for depth, layer in enumerate(self.layers):
-            messages = layer.messages(state, edges, bonds[depth]) if depth else messages
-            state = layer(
-                state, edges, messages if weight is None else messages * weight[:, None], kept is None
-            )
+            messages = self._messages(state, depth) if depth else self.first_messages
+            if weights is not None:
+                messages = messages * weights[:, None]
+            state = layer(state, self.targets, messages, whole)
         return state
+
+    def _messages(self, state: Tensor, depth: int) -> Tensor:
+        sent = state.index_select(0, self.sources)
+        edge_term = self.edge_terms[depth]
+        return sent if edge_term is None else sent.add_(edge_term).relu_()
 
 
 class OwnNetwork(nn.Module):
-    """A user's PyG network, and a copy of it for the gate.
+    """A user's PyG network, which reads masked graphs, and a copy of it, which reads whole ones for the gate.
 
-    What is dropped is taken out of the graph, since a mask would leave it in degrees and attention weights.
+    It is called once on a graph of three blank nodes, to learn its width.
     """
 
     def __init__(self, network: nn.Module, in_features: int, edge_features: int) -> None:
         super().__init__()
-        self.reader, like = network, next(network.parameters(), torch.empty(0))
-        self.takes = {*inspect.signature(network.forward).parameters} & {"edge_attr", "edge_weight", "batch"}
+        self.for_code = network
+        self.takes = {"edge_attr", "edge_weight", "batch"} & {*inspect.signature(network.forward).parameters}
         if edge_features and "edge_attr" not in self.takes:
             raise ValueError(f"edge_features={edge_features}, but the network's forward takes no edge_attr")
-        edges = torch.tensor([[0, 1], [1, 0]], device=like.device)
-        attr = like.new_zeros(2, edge_features) if edge_features else None
-        modes = [(each, each.training) for each in network.modules()]
+        self.width = self._output_width(in_features, edge_features)
+        self.for_gate = copy.deepcopy(network)
+
+    def _output_width(self, in_features: int, edge_features: int) -> int:
+        like = next(self.for_code.parameters(), torch.empty(0))
+        edge_index = torch.tensor([[0, 1], [1, 0]], device=like.device)
+        edge_attr = like.new_zeros(2, edge_features) if edge_features else None
+        blank = _Arguments(
+            like.new_zeros(3, in_features), edge_index, edge_attr, None, edge_index.new_zeros(3)
+        )
         try:
-            with torch.no_grad():
-                batch = edges.new_zeros(3)
-                state = self._called(network.eval(), like.new_ones(3, in_features), edges, attr, None, batch)
+            with evaluated(self.for_code), torch.no_grad():
+                state = self.call(self.for_code, blank)
         except (RuntimeError, TypeError) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"the network cannot take nodes of {in_features} features: {reason}") from error
-        finally:
-            for each, mode in modes:
-                each.training = mode
         if state.ndim != 2 or len(state) != 3:
             raise ValueError("the network must return a row of features for each node; leave its pooling out")
-        self.width, self.surveyor = state.shape[1], copy.deepcopy(network)
+        return state.shape[1]
 
-    def adapt(self, graphs: Any) -> None:
+    def adapt(self, graphs: Batch) -> None:
         """It gets its features unscaled."""
 
-    def start(self, graphs: Any) -> None:
-        """Its two copies share nothing."""
+    def forward(self, graphs: Batch) -> NodeStates:
+        return _OwnStates(self, graphs)
 
-    def forward(self, graphs: Any, kept: Kept | None = None, start: None = None) -> Tensor:
+    def call(self, network: nn.Module, given: "_Arguments") -> Tensor:
+        """Call one of the two copies with the arguments that its ``forward`` names."""
+        if given.edge_weight is not None and "edge_weight" not in self.takes:
+            raise ValueError("the graphs have an edge_weight, but the network's forward takes none")
+        optional = {name: getattr(given, name) for name in self.takes if getattr(given, name) is not None}
+        return network(given.x, given.edge_index, **optional)
+
+
+class _Arguments(NamedTuple):
+    x: Tensor
+    edge_index: Tensor
+    edge_attr: Tensor | None
+    edge_weight: Tensor | None
+    batch: Tensor
+
+    def within(self, nodes: Tensor, edges: Tensor) -> "_Arguments":
+        """Return the graph of the nodes and edges that two boolean masks select."""
+        new_numbers = nodes.cumsum(0) - 1
+        return _Arguments(
+            self.x[nodes],
+            new_numbers[self.edge_index[:, edges]],
+            None if self.edge_attr is None else self.edge_attr[edges],
+            None if self.edge_weight is None else self.edge_weight[edges],
+            self.batch[nodes],
+        )
+
+
+class _OwnStates:
+    """What is dropped is taken out of the graph, since a mask would leave it in degrees and attention."""
+
+    def __init__(self, network: OwnNetwork, graphs: Batch) -> None:
+        self.network = network
+        self.given = _Arguments(
+            graphs.x, graphs.edge_index, graphs.edge_attr, graphs.edge_weight, graphs.nodes.graph
+        )
+
+    def whole(self) -> Tensor:
+        return self.network.call(self.network.for_gate, self.given)
+
+    def masked(self, nodes: Tensor, edges: Tensor) -> Tensor:
         from torch_geometric.explain.algorithm.utils import clear_masks, set_masks  # Slow to import.
 
-        parts, batch = (graphs.edge_attr, graphs.edge_weight), graphs.nodes.row
-        if kept is None:
-            return self._called(self.surveyor, graphs.x, graphs.edge_index, *parts, batch)
-        nodes, edges = kept.nodes > FAINT, kept.edges > FAINT
-        state = graphs.x.new_zeros(len(nodes), self.width)
-        if not nodes.any():
+        present_nodes, present_edges = nodes > REMOVED_BELOW, edges > REMOVED_BELOW
+        state = nodes.new_zeros(len(nodes), self.network.width)
+        if not present_nodes.any():
             return state
-        index = (nodes.cumsum(0) - 1)[graphs.edge_index[:, edges]]
-        attr, weight = (each if each is None else each[edges] for each in parts)
+        subgraph = self.given.within(present_nodes, present_edges)
+        module = self.network.for_code
         try:
-            if kept.edges.requires_grad:
-                set_masks(self.reader, kept.edges[edges], index, apply_sigmoid=False)
-            found = self._called(self.reader, graphs.x[nodes], index, attr, weight, batch[nodes])
+            if edges.requires_grad:  # PyG's mask on the messages carries the gradient to the gate.
+                set_masks(module, edges[present_edges], subgraph.edge_index, apply_sigmoid=False)
+            output = self.network.call(module, subgraph)
         finally:
-            clear_masks(self.reader)
-        return state.index_put((nodes,), nn.functional.softplus(found, 4))
-
-    def _called(
-        self, network: nn.Module, x: Tensor, edges: Tensor, attr: Any, weight: Any, batch: Any
-    ) -> Tensor:
-        if weight is not None and "edge_weight" not in self.takes:
-            raise ValueError("the graphs have an edge_weight, but the network's forward takes none")
-        given = {"edge_attr": attr, "edge_weight": weight, "batch": batch}
-        return network(x, edges, **{k: given[k] for k in self.takes if given[k] is not None})
+            clear_masks(module)
+        return state.index_put((present_nodes,), nn.functional.softplus(output, 4)) * nodes[:, None]
 
 
 class Gate(nn.Module):
@@ -160,15 +230,17 @@ class Gate(nn.Module):
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Linear(inputs, width, bias=False), nn.Linear(width, 1)
+        self.first = nn.Linear(inputs, width, bias=False)
+        self.second = nn.Linear(width, 1)
 
-    def forward(self, state: Tensor, members: Any) -> Tensor:
-        def mean(values: Tensor) -> Tensor:
-            sums = values.new_zeros(len(members.sizes), values.shape[1]).index_add(0, members.row, values)
-            return sums / members.sizes[:, None]
+    def forward(self, state: Tensor, parts: Groups) -> Tensor:
+        hidden = self.first(state)
+        centred = hidden - parts.broadcast(parts.mean(hidden))
+        variance = parts.mean(centred * centred)
+        normalised = centred * parts.broadcast((variance + 1e-3).rsqrt())
+        return self.second(normalised.relu()).squeeze(-1) + INITIAL_LOGIT
 
-        state = self.first(state)
-        state = state - mean(state).index_select(0, members.row)
-        state = state * (mean(state * state) + 1e-3).rsqrt().index_select(0, members.row)
-        # Nearly everything is kept at first, so that there is a prediction to be explained.
-        return self.second(state.relu()).T + 2
+
+def _in_unit_range(features: Tensor) -> bool:
+    """Indicators and shares are such. Dividing by their spread would let the rare ones drown the others."""
+    return bool(0.1 < features.abs().max() <= 1)

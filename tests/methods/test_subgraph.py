@@ -7,6 +7,7 @@ import pyro
 import pytest
 import torch
 from pyro.infer import Trace_ELBO
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.utils.data import Subset, SubsetRandomSampler
@@ -54,16 +55,24 @@ def test_a_graphs_results_do_not_depend_on_its_batch(coins, own):
     pair = ib.SubgraphIB(3, 2, coins=coins, network=GAT(3, 4, 2) if own else None)
     graphs = [*NEW[:3], *ODD]
     fit(pair, graphs, epochs=2)
-    calls = "predict", "encode", "rates", "novelty", "edge_probabilities", "node_probabilities"
+    calls = (
+        "predict",
+        "encode",
+        "rates",
+        "novelty",
+        "edge_probabilities",
+        "node_probabilities",
+        "contributions",
+    )
     for call in (*(getattr(pair, name) for name in calls), lambda data: pair.posterior(data).mean):
         torch.testing.assert_close(call(graphs), torch.cat([call(g) for g in graphs]), atol=2e-3, rtol=1e-3)
 
 
-def test_both_directions_share_a_coin_and_results_follow_the_edges_order(trained):
+def test_both_directions_share_a_variable_and_results_follow_the_edges_order(trained):
     graph = NEW[1].clone()
-    chances = trained.edge_probabilities(graph)
+    probabilities = trained.edge_probabilities(graph)
     graph.edge_index = graph.edge_index[:, order := torch.randperm(graph.num_edges)].flip(0)
-    torch.testing.assert_close(trained.edge_probabilities(graph), chances[order])
+    torch.testing.assert_close(trained.edge_probabilities(graph), probabilities[order])
     drawn = ib.to_arviz(trained, graph, 50)["posterior"]["kept"].values[0]
     edges = graph.edge_index.T.tolist()
     assert (drawn == drawn[:, [edges.index([b, a]) for a, b in edges]]).all()
@@ -76,7 +85,7 @@ def test_the_code_is_that_of_the_subgraph_alone(coins, network):
     pair, graph = ib.SubgraphIB(3, 2, coins=coins, network=network).eval(), NEW[1]
 
     def code(data, kept):
-        with torch.no_grad(), Fixed({"kept": kept[None].float()}):
+        with torch.no_grad(), Fixed({"kept": kept.float()}):
             return pyro.poutine.trace(pair.guide).get_trace(data).nodes["z"]["fn"].mean
 
     # The first three nodes of the chain, with their two bonds.
@@ -86,13 +95,13 @@ def test_the_code_is_that_of_the_subgraph_alone(coins, network):
     torch.testing.assert_close(code(graph, torch.zeros(total)), code(part, torch.zeros(count)))
 
 
-def test_the_rate_of_the_coins_is_their_exact_kl(trained):
+def test_the_rate_of_the_mask_is_its_exact_kl(trained):
     graph = marked_graphs(1, 3)[0]
     q = trained.edge_probabilities(graph)[graph.edge_index[0] < graph.edge_index[1]].double()
     kl = 0.0
     for kept in map(torch.tensor, itertools.product([False, True], repeat=len(q))):
-        chance, prior = q.where(kept, 1 - q).prod(), torch.where(kept, 0.7, 0.3).prod()
-        kl += chance * (chance / prior).log()
+        posterior, prior = q.where(kept, 1 - q).prod(), torch.where(kept, 0.7, 0.3).prod()
+        kl += posterior * (posterior / prior).log()
     found = ib.BetaELBO().terms(trained.model, trained.guide, Batch.from_data_list([graph] * 3))
     assert found.rates["subgraph"].item() == pytest.approx(kl.item(), rel=1e-4)
 
@@ -108,7 +117,7 @@ def test_a_weight_of_two_counts_a_graph_twice():
     def rate(graphs, **options):
         return fit(small(depth=1), graphs, epochs=1, learning_rate=1e-9, **options)["rate_subgraph"][0]
 
-    # Alike nodes get alike coins, so a graph's rate follows its size whatever the batch's statistics are.
+    # Equal nodes get equal probabilities, so a graph's rate follows its size in any batch.
     rings = [
         Data(torch.ones(n, 3), torch.stack([torch.arange(n), torch.arange(n).roll(1)]), y=n % 2)
         for n in (3, 8)
@@ -183,11 +192,129 @@ def test_pygs_fidelity_applies(trained):
     torch.testing.assert_close(found.edge_mask, trained.edge_probabilities(NEW))
 
 
-def test_the_plot_shades_each_edge_by_its_chance(trained):
+def test_the_plot_shades_each_edge_by_its_probability(trained):
     lines = ib.plots.plot_subgraph(trained, NEW[1]).collections[0]
     np.testing.assert_allclose(lines.get_array(), trained.edge_probabilities(NEW[1]))
     for graph in ODD:
         assert np.isfinite(ib.plots.plot_subgraph(trained, graph).collections[1].get_offsets()).all()
+
+
+@pytest.mark.covers("plot_subgraph:contributions_to")
+def test_the_plot_shows_signed_contributions(trained):
+    dots = ib.plots.plot_subgraph(trained, NEW[1], contributions_to=1).collections[1]
+    np.testing.assert_allclose(dots.get_array(), trained.contributions(NEW[1])[:, 1])
+    assert dots.norm(0) == 0.5
+
+
+def targeted(graphs, y):
+    return [graph.clone().update({"y": each}) for graph, each in zip(graphs, y, strict=True)]
+
+
+@pytest.mark.covers("SubgraphIB.contributions:draws", "SubgraphIB.contributions:seed")
+@pytest.mark.parametrize(
+    ("options", "y"),
+    [
+        ({"num_classes": 3}, torch.arange(9) % 3),
+        ({"num_classes": 2, "multilabel": True, "pooling": "both"}, torch.eye(9)[:, :2]),
+        ({"coins": "nodes", "alpha": 0.2}, 100 + torch.arange(9.0)),
+        ({"outputs": 2, "pooling": "sum"}, torch.arange(18.0).view(9, 2)),
+        ({"num_classes": 2, "network": GCN(3, 4, 2)}, torch.arange(9) % 2),
+    ],
+)
+def test_contributions_add_up_to_the_prediction_less_the_baseline(options, y):
+    graphs = targeted([*NEW[:6], *ODD], y)
+    fit(pair := ib.SubgraphIB(3, **options), graphs, epochs=8, learning_rate=0.03)
+    for draws, seed in ((1, 0), (5, 3)):
+        shares = pair.contributions(graphs, draws, seed=seed).split([graph.num_nodes for graph in graphs])
+        totals = torch.stack([each.sum(0) for each in shares]) + pair.baseline()
+        torch.testing.assert_close(totals, pair.predict(graphs, draws, seed=seed), atol=1e-4, rtol=1e-5)
+
+
+def test_a_dropped_node_contributes_nothing(trained):
+    graph = NEW[0]
+    with Fixed({"kept": (torch.arange(graph.num_edges // 2) < 2).float()}):
+        shares = trained.contributions(graph, 1)
+    assert shares[:3].any()
+    assert not shares[3:].any()
+
+
+def test_contributions_have_the_signs_of_a_known_sum():
+    terms = torch.tensor([0.0, 2.0, -1.0])
+    chain = NEW[0].edge_index[:, (NEW[0].edge_index < 4).all(0)]
+    kinds = torch.randint(3, (150, 4), generator=torch.Generator().manual_seed(0))
+    graphs = [Data(torch.eye(3)[each], chain, y=terms[each].sum()) for each in kinds]
+    fit(pair := small(3, None), graphs, epochs=30, batch_size=50, learning_rate=0.02)
+    shares = pair.contributions(graphs)
+    neutral, raising, lowering = (shares[kinds.flatten() == kind].mean() for kind in range(3))
+    assert raising > 0 > lowering
+    assert raising > neutral > lowering
+
+
+def test_a_posterior_that_keeps_everything_is_a_warning(trained):
+    pair = copy.deepcopy(trained)
+    with torch.no_grad():
+        pair.guide.gate.second.bias += 20
+    (finding,) = pair.findings(*pair.prepare(NEW))
+    assert finding.value == 1
+    assert "keeps nearly everything" in finding.advice
+
+
+@pytest.mark.covers("SubgraphIB.as_module:draws", "SubgraphIB.as_module:seed")
+def test_the_module_is_predict_with_the_gradient_of_finite_differences(trained):
+    pair, batch = copy.deepcopy(trained).double(), Batch.from_data_list(NEW[:3])
+    module = pair.as_module(3, seed=1)
+    torch.testing.assert_close(module(NEW[:3]).exp(), pair.predict(batch, 3, seed=1))
+
+    def output(x):
+        return module(x, batch.edge_index, batch=batch.batch)[:, 1].sum()
+
+    x = batch.x.double() + 0.1 * torch.rand(batch.x.shape)  # Equal nodes would tie for the maximum.
+    step = 1e-7 * torch.randn_like(x)
+    (gradient,) = torch.autograd.grad(output(x.requires_grad_()), x)
+    assert gradient.any()
+    torch.testing.assert_close((gradient * step).sum(), output(x + step) - output(x), atol=0, rtol=1e-3)
+
+
+@pytest.mark.covers("SubgraphIB.bounds:y")
+def test_bounds_takes_targets_apart_from_the_graphs(trained):
+    y = torch.arange(30) % 2
+    assert trained.bounds(NEW, y, 4).relevance.value == trained.bounds(NEW, draws=4).relevance.value
+    assert trained.bounds(NEW, 1 - y, 4).relevance.value < trained.bounds(NEW, y, 4).relevance.value
+
+
+def test_a_bound_costs_the_probability_of_its_side():
+    pair, graphs = small(3, None).eval(), targeted(NEW[:4], torch.tensor([0.5, -1.0, 2.0, math.nan]))
+    graphs[0].censored, graphs[1].censored = torch.tensor(-1), torch.tensor(1)
+    z = torch.randn(4, 4)
+    with Fixed({"z": z}), torch.no_grad():
+        distortion = ib.BetaELBO().terms(pair.model, pair.guide, graphs).distortion
+        normal = pair.model.likelihood(z)
+    below, above, exact, _ = map(stats.norm, normal.mean, normal.stddev)
+    assert distortion.item() == pytest.approx(
+        -(below.logcdf(0.5) + above.logsf(-1) + exact.logpdf(2)) / 3, 1e-4
+    )
+
+
+def test_a_featureless_graph_has_the_nodes_that_its_edges_name():
+    graphs = [Data(edge_index=graph.edge_index, y=graph.y.view(1)) for graph in NEW[:4]]
+    assert len(small(0, 2).node_probabilities(graphs)) == sum(graph.num_nodes for graph in NEW[:4])
+
+
+def test_wild_cells_and_a_large_offset_do_not_reach_the_network():
+    graphs = [graph.clone().update({"x": 1.7e9 + graph.x.double()}) for graph in GRAPHS]
+    graphs[0].x[0] = -9999
+    fit(pair := small(), graphs, epochs=20, batch_size=30, learning_rate=0.01)
+    assert roc_auc_score(np.arange(120) % 2, pair.predict(graphs, 2)[:, 1]) > 0.9
+
+
+def test_copies_of_a_graph_have_one_hash_whatever_the_order_of_their_nodes():
+    graph = NEW[1]
+    order = torch.randperm(graph.num_nodes)
+    renumbered = Data(graph.x[order], order.argsort()[graph.edge_index].flip(1))
+    moved = Data(graph.x.roll(1, 0), graph.edge_index)
+    hashes, _ = small().inputs_for([graph, renumbered, moved, *ODD])[0].as_table()
+    assert hashes[0] == hashes[1]
+    assert len(np.unique(hashes)) == 5
 
 
 def test_a_fit_resumes_and_is_not_compiled(tmp_path):
