@@ -69,9 +69,9 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     cases = {
         "by hand": None,
-        "VIB": {"encoder_learning_rate": ENCODER_RATE},
-        "VIB, β = 0": {"encoder_learning_rate": ENCODER_RATE, "beta": 0.0},
-        "VIB, one learning rate": {},
+        "VIB": {},
+        "VIB, β = 0": {"beta": 0.0},
+        "VIB, one learning rate": {"learning_rate": HEAD_RATE},
     }
     by_case(arguments, "pretrained", "Test accuracy", measure, cases)
 
