@@ -275,27 +275,38 @@ class Pair(Buildable):
             return TransformedDistribution(unconstrained["fn"], biject_to(support))
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = 64,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the code keeps of its input, and how much it says about the target.
 
         The first is the *rate*, an upper bound on I(X;Z). The second is the *relevance*, a lower bound on
-        I(Z;Y). They hold for new data only if these rows were not trained on. Global latents are not counted.
+        I(Z;Y). On rows that the pair was fitted to, it is marked in-sample. Global latents are not counted.
 
         Args:
             x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
             y: The rows' targets. Without them only the rate is measured.
             draws: How many draws of each row's code to average over.
-            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise it is estimated from
-                the targets. Under a Gaussian likelihood the relevance is then an estimate, which is a lower
-                bound only when Y is Gaussian.
+            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise classes use their
+                frequencies, and any other target gets the contrastive bound, which needs no entropy.
             seed: Decides the random draws. The global random stream is left alone.
+            groups: A label for each row, such as its patient. Standard errors then count groups.
+            ordered: Whether the rows are in time order, so that standard errors count blocks of them. By
+                default it is whether they depend on their neighbours.
 
         Returns:
             A ``Bounds`` with ``rate`` and ``relevance``, in nats per row. Each names the quantity that it
             bounds. A Gaussian code also gets a ``bracket``, which bounds what it keeps from both sides.
         """
-        return Measured(self, self.inputs_for(x, y), checks.count("draws", draws), seed).bounds(entropy)
+        inputs, draws = self.inputs_for(x, y), checks.count("draws", draws)
+        return Measured(self, inputs, draws, seed, groups=groups, ordered=ordered).bounds(entropy)
 
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return what each row's code costs, which is the KL of its posterior from the prior.
@@ -637,10 +648,14 @@ class Pair(Buildable):
         """Hook: drop the inputs that only training is told, so that a fit is judged as it is used."""
         return inputs
 
-    def measure(self, data: Any) -> Bounds:
-        """Hook: return the rate and the relevance by which ``sweep`` compares fits; by default ``bounds``."""
+    def measure(self, data: Any, groups: Tensor | None = None) -> Bounds:
+        """Hook: return the rate and the relevance by which ``sweep`` compares fits; by default ``bounds``.
+
+        It is given ``groups``, each row's group or block, only if the rows depend on each other.
+        """
         inputs = self.checked(data)
-        return self.bounds(*inputs) if len(inputs) in (1, 2) else self.bounds(inputs)
+        arguments = inputs if len(inputs) in (1, 2) else (inputs,)
+        return self.bounds(*arguments) if groups is None else self.bounds(*arguments, groups=groups)
 
     def findings(self, *inputs: Any, **unused: Any) -> Iterable[Finding]:
         """Hook: yield further checks for ``diagnose``."""
