@@ -235,6 +235,11 @@ def _digest(value: Any) -> str:
     for part in leaves(value):
         part = part.to_dict() if hasattr(part, "to_dict") else part
         for each in part.tensors() if hasattr(part, "tensors") else leaves(part):
-            dense = each.detach().cpu().to_dense().contiguous().numpy() if isinstance(each, Tensor) else None
-            digest.update(repr(each).encode() if dense is None else dense.reshape(-1).view("u1").data)
+            digest.update(_bytes_of(each))
     return digest.hexdigest()[:16]
+
+
+def _bytes_of(value: object) -> bytes | memoryview:
+    if not isinstance(value, Tensor):
+        return repr(value).encode()
+    return value.detach().cpu().to_dense().contiguous().numpy().reshape(-1).view("u1").data

@@ -1,8 +1,10 @@
 """The terms of the negative ELBO, site by site, before any sum or weight."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import NamedTuple
 
+import torch
 from pyro.distributions.util import scale_and_mask
 from torch import Tensor
 
@@ -50,7 +52,8 @@ def rates(
                 "so in place of a guide that runs the model, such as AutoNormalMessenger, take AutoNormal"
             )
         owner, rate = joint.get(name, (name, name))
-        rate, posterior, value = site["infer"].get("rate", rate), site["fn"], site["value"]
+        rate = site["infer"].get("rate", rate)
+        posterior, value = site["fn"], site["value"]
         if name not in model and site["infer"].get("is_auxiliary"):
             yield Cost(owner, rate, _log_q(site), site)
             continue
@@ -83,18 +86,21 @@ def needs_score(site: Site) -> bool:
     return not (site["fn"].has_rsample or enumerated(site) or site["is_observed"])
 
 
-def require_drawn(model: Sites, guide: Sites, arguments: tuple[Any, ...]) -> None:
+def require_drawn(model: Sites, guide: Sites, arguments: tuple[object, ...]) -> None:
     """Raise for a latent that the guide forgot. A target that was left out comes last, and costs nothing."""
-    free = [n for n, site in model.items() if not (site["is_observed"] or n in guide or enumerated(site))]
-    if free:
-        withheld = any(each is None for each in arguments) or not any(
-            s["is_observed"] for s in model.values()
+    undrawn = [
+        name for name, site in model.items() if not (site["is_observed"] or name in guide or enumerated(site))
+    ]
+    if not undrawn:
+        return
+    observes = any(site["is_observed"] for site in model.values())
+    target_left_out = not observes or any(argument is None for argument in arguments)
+    come_last = list(model)[-len(undrawn) :] == undrawn
+    if not (target_left_out and come_last):
+        raise ValueError(
+            f"the model's latent {undrawn[0]!r} has no site in the guide; draw it there, enumerate it, "
+            "or give its observed value"
         )
-        if not withheld or list(model)[-len(free) :] != free:
-            raise ValueError(
-                f"the model's latent {free[0]!r} has no site in the guide; draw it there, enumerate it, "
-                "or give its observed value"
-            )
 
 
 def _log_q(site: Site) -> Tensor:
@@ -108,14 +114,16 @@ def _joint_names(guide: Sites) -> dict[str, tuple[str, str]]:
     found: dict[str, tuple[str, str]] = {}
     sites = list(guide.values())
     for place, site in enumerate(sites):
-        if site["infer"].get("is_auxiliary"):
-            points: list[str] = []
-            for later in sites[place + 1 :]:
-                if not is_point(later) or (points and site["name"] == f"{points[0]}_unconstrained"):
-                    break
-                points.append(later["name"])
-            rate = "+".join(points) or site["name"]
-            found |= {name: (name, rate) for name in points} | {site["name"]: (rate, rate)}
+        if not site["infer"].get("is_auxiliary"):
+            continue
+        points = [later["name"] for later in takewhile(is_point, sites[place + 1 :])]
+        if (
+            points and site["name"] == f"{points[0]}_unconstrained"
+        ):  # AutoNormal's sites serve one point each.
+            points = points[:1]
+        rate = "+".join(points) or site["name"]
+        found[site["name"]] = rate, rate
+        found |= {name: (name, rate) for name in points}
     return found
 
 
@@ -133,8 +141,11 @@ def _prior_site(site: Site, model: Sites) -> Site:
     return prior
 
 
-def _differ(first: Any, second: Any) -> bool:
+def _differ(first: Tensor | float, second: Tensor | float) -> bool:
     tensor = first if isinstance(first, Tensor) else second
     if not isinstance(tensor, Tensor):
-        return first != second
-    return checks.reads_values(tensor) and bool(((1.0 * first - 1.0 * second).abs() > 1e-5 * tensor).any())
+        return bool(first != second)
+    if not checks.reads_values(tensor):
+        return False
+    gap = torch.as_tensor(1.0 * first - 1.0 * second).abs()  # A mask becomes numbers.
+    return bool((gap > 1e-5 * tensor).any())

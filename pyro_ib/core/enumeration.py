@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from pyro.distributions.util import scale_and_mask
 from torch import Tensor
 
-from pyro_ib.core.sites import Site, enumerated
+from pyro_ib.core.sites import Frame, Site, enumerated
+
+
+class _Factor(NamedTuple):
+    """A term of the log joint, which lies in the plates of ``site``."""
+
+    log_prob: Tensor
+    site: Site
 
 
 def require_parallel(sites: Sequence[Site]) -> None:
@@ -37,49 +45,67 @@ def marginals(model: Mapping[str, Site], guide: Mapping[str, Site]) -> dict[str,
     summed = [site for name, site in model.items() if name not in guide and enumerated(site)]
     if not summed:
         return {}
-    scored = [s for name, s in model.items() if s["is_observed"] or name in guide or enumerated(s)]
-    logs = {s["name"]: scale_and_mask(s["fn"].log_prob(s["value"]), 1.0, s["mask"]) for s in scored}
-    priors = [site["name"] for site in summed]
-    dependent = [
-        site
-        for site in sorted(scored, key=lambda site: site["is_observed"])
-        if site["name"] not in priors and any(_varies(logs[site["name"]], each) for each in summed)
+    scored = [
+        site for name, site in model.items() if site["is_observed"] or name in guide or enumerated(site)
     ]
-    for site in (*dependent, *summed):
-        if isinstance(site["scale"], Tensor) or "per" in site["infer"] or site["scale"] != summed[0]["scale"]:
-            raise ValueError(
-                f"site {site['name']!r} is summed with the enumerated {priors[0]!r}, so it cannot have "
-                "a scale, a subsample or a 'per' of its own"
-            )
-    left = [f for f in summed[0]["cond_indep_stack"] if all(f in s["cond_indep_stack"] for s in summed)]
-    found, before, included = {}, 0.0, set(priors)
+    factors = [_Factor(_masked_log_prob(site), site) for site in scored]
+    summed_names = [site["name"] for site in summed]
+    dependent = [
+        factor.site
+        for factor in sorted(factors, key=lambda factor: factor.site["is_observed"])
+        if factor.site["name"] not in summed_names and any(_varies(factor.log_prob, site) for site in summed)
+    ]
+    _require_one_scale([*dependent, *summed], summed[0])
+    shared_plates = [
+        frame
+        for frame in summed[0]["cond_indep_stack"]
+        if all(frame in site["cond_indep_stack"] for site in summed)
+    ]
+
+    conditionals = {}
+    included = set(summed_names)
+    log_joint_before: Tensor | float = 0.0
     for site in dependent:
         included.add(site["name"])
-        total = _eliminated([(logs[s["name"]], s) for s in scored if s["name"] in included], priors, left)
-        found[site["name"]] = squeezed(total - before), {**site, "cond_indep_stack": left, "mask": None}
-        before = total  # type: ignore[assignment]
-    return found
+        so_far = [factor for factor in factors if factor.site["name"] in included]
+        log_joint = _eliminated(so_far, summed_names, shared_plates)
+        moved = {**site, "cond_indep_stack": shared_plates, "mask": None}
+        conditionals[site["name"]] = squeezed(log_joint - log_joint_before), moved
+        log_joint_before = log_joint
+    return conditionals
 
 
-def _eliminated(factors: list[tuple[Tensor, Site]], summed: list[str], left: list[object]) -> Tensor:
+def _masked_log_prob(site: Site) -> Tensor:
+    return scale_and_mask(site["fn"].log_prob(site["value"]), 1.0, site["mask"])
+
+
+def _require_one_scale(sites: Sequence[Site], summed: Site) -> None:
+    for site in sites:
+        if isinstance(site["scale"], Tensor) or "per" in site["infer"] or site["scale"] != summed["scale"]:
+            raise ValueError(
+                f"site {site['name']!r} is summed with the enumerated {summed['name']!r}, so it cannot have "
+                "a scale, a subsample or a 'per' of its own"
+            )
+
+
+def _eliminated(factors: list[_Factor], summed: list[str], shared_plates: list[Frame]) -> Tensor:
     """Variable elimination from the last site to the first, which suits ``pyro.markov``'s reused dims."""
-    order = {site["name"]: place for place, (_, site) in enumerate(factors)}
-    choices = [site for _, site in factors if site["name"] in summed]
-    later: list[tuple[Tensor, Site]] = []
-    for values, site in reversed(factors):
+    choices = [factor.site for factor in factors if factor.site["name"] in summed]
+    later: list[_Factor] = []
+    for log_prob, site in reversed(factors):
         if site["name"] not in summed:
-            later.append((values, site))
+            later.append(_Factor(log_prob, site))
             continue
-        for other, owner in later:
-            if _varies(other, site):
-                _require_inside(owner, site)
-                earlier = [c for c in choices if order[c["name"]] < order[site["name"]] and _varies(other, c)]
-                for choice in earlier:
-                    _require_inside(site, choice)
-                values = values + _summed_to(other, owner, site["cond_indep_stack"])
-        later = [each for each in later if not _varies(each[0], site)]
-        later.append((values.logsumexp(_dim(site), keepdim=True), site))
-    return reduce(Tensor.add, (_summed_to(values, site, left) for values, site in later))
+        choices.pop()  # Those that are left come before this site.
+        for dependent in (factor for factor in later if _varies(factor.log_prob, site)):
+            _require_inside(dependent.site, site)
+            for earlier in choices:
+                if _varies(dependent.log_prob, earlier):
+                    _require_inside(site, earlier)
+            log_prob = log_prob + _summed_to(dependent, site["cond_indep_stack"])
+        later = [factor for factor in later if not _varies(factor.log_prob, site)]
+        later.append(_Factor(log_prob.logsumexp(_dim(site), keepdim=True), site))
+    return reduce(Tensor.add, (_summed_to(factor, shared_plates) for factor in later))
 
 
 def squeezed(values: Tensor) -> Tensor:
@@ -89,9 +115,10 @@ def squeezed(values: Tensor) -> Tensor:
     return values
 
 
-def _summed_to(values: Tensor, site: Site, frames: Sequence[object]) -> Tensor:
-    dims = [f.dim for f in site["cond_indep_stack"] if f.vectorized and f not in frames]
-    return values.sum(dims, keepdim=True) if dims else values
+def _summed_to(factor: _Factor, kept: Sequence[Frame]) -> Tensor:
+    """Sum a factor over its plates, but for those that are ``kept``."""
+    dims = [frame.dim for frame in factor.site["cond_indep_stack"] if frame.vectorized and frame not in kept]
+    return factor.log_prob.sum(dims, keepdim=True) if dims else factor.log_prob
 
 
 def _dim(site: Site) -> int:

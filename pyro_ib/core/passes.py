@@ -166,7 +166,11 @@ class Pass:
             program(*self.inputs)
         sites = run.sites()
         # A label that the model drew for want of one, and then observes again, is no observation.
-        made_up = {id(s["value"]) for n, s in sites.items() if not (s["is_observed"] or n in self.guide)}
+        made_up = {
+            id(site["value"])
+            for name, site in sites.items()
+            if not (site["is_observed"] or name in self.guide)
+        }
         for site in sites.values():
             site["is_observed"] = site["is_observed"] and id(site["value"]) not in made_up
         return sites
@@ -203,15 +207,19 @@ class Pass:
     @property
     def target_comes_first(self) -> bool:
         """Whether the model draws its target, and only then the rows' codes."""
-        target, codes = self.target, [n for n, site in self.guide.items() if self.structure.frame(site)]
-        order = [name for name, site in self.model.items() if site is target or name in codes]
-        return len(order) > 1 and self.model[order[0]] is target
+        target = self.target
+        codes = [name for name, site in self.guide.items() if self.structure.frame(site)]
+        in_order = [site for name, site in self.model.items() if site is target or name in codes]
+        return len(in_order) > 1 and in_order[0] is target
 
     @property
     def code(self) -> Site | None:
         """The site that ``encode`` is about."""
-        shown = {n: s for n, s in self.latents.items() if self.structure.frame(s) or not self.structure.rows}
-        return _chosen(shown, self.pair.code, "code")
+        has_rows = bool(self.structure.rows)
+        codes = {
+            name: site for name, site in self.latents.items() if self.structure.frame(site) or not has_rows
+        }
+        return _chosen(codes, self.pair.code, "code")
 
     def require_target(self) -> Site:
         """Return the site that ``predict`` is about, or raise if there is nothing to predict."""
@@ -266,29 +274,35 @@ class Pass:
     @property
     def latents(self) -> dict[str, Site]:
         """The guide's sites, without those that only serve others."""
-        hidden = {"hidden", "is_auxiliary"}
-        return {n: s for n, s in self.guide.items() if not any(map(s["infer"].get, hidden))}
+        return {
+            name: site
+            for name, site in self.guide.items()
+            if not (site["infer"].get("hidden") or site["infer"].get("is_auxiliary"))
+        }
 
     def variable(
         self, group: str, site: Site, values: Tensor, events: Iterable[str] | None = None
     ) -> Variable:
         """Return values in the shape of a site's own as [draws, items, other plates, events]."""
         events = self.event_dims(site) if events is None else tuple(events)
-        frames = sorted(
-            (sized(f) for f in plates(site) if f.vectorized), key=lambda f: f.name not in self.structure.rows
-        )
-        if cut := [f.name for f in frames if f.size != full_size(f) and f.size != rows_in(self.inputs)]:
-            raise ValueError(f"the plate {cut[0]!r} is subsampled; leave batches to fit, and run it whole")
-        shape = [self.count] + [1] * self.structure.nesting
+        frames = [sized(frame) for frame in plates(site) if frame.vectorized]
+        frames.sort(key=lambda frame: frame.name not in self.structure.rows)  # The rows' plate comes first.
         for frame in frames:
-            shape[frame.dim] = frame.size
-        tail = values.shape[values.ndim - len(events) :]
-        order = [len(shape) + frame.dim for frame in frames]
-        values = values.expand(*shape, *tail).movedim(order, list(range(1, len(order) + 1)))
-        names = [
-            self.pair.item if f.name in self.structure.rows and f is frames[0] else f.name for f in frames
-        ]
-        values = values.reshape(self.count, *(frame.size for frame in frames), *tail)
+            if frame.size not in (full_size(frame), rows_in(self.inputs)):
+                raise ValueError(
+                    f"the plate {frame.name!r} is subsampled; leave batches to fit, and run it whole"
+                )
+        names = [frame.name for frame in frames]
+        if names and names[0] in self.structure.rows:
+            names[0] = self.pair.item
+
+        batch_shape = [self.count] + [1] * self.structure.nesting
+        for frame in frames:
+            batch_shape[frame.dim] = frame.size
+        event_shape = values.shape[values.ndim - len(events) :]
+        axes = [len(batch_shape) + frame.dim for frame in frames]
+        values = values.expand(*batch_shape, *event_shape).movedim(axes, list(range(1, len(axes) + 1)))
+        values = values.reshape(self.count, *(frame.size for frame in frames), *event_shape)
         return Variable(group, site["name"], ("draw", *names, *events), values)
 
     def event_dims(self, site: Site) -> tuple[str, ...]:

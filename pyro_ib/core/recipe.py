@@ -70,19 +70,23 @@ class Recipe:
     validation: float | None = None
 
     def __post_init__(self) -> None:
-        ends = self.epochs if isinstance(self.epochs, tuple | list) else [self.epochs] * 2
-        checked: dict[str, Any] = {
-            "epochs": tuple(checks.count("epochs", end) for end in ends),
+        checked: dict[str, object] = {
+            "epochs": self._fewest_and_most_epochs(),
             "learning_rate": checks.number("learning_rate", self.learning_rate, positive=True),
             "average": checks.number("average", self.average, below=1),
             "patience": checks.number("patience", self.patience),
             "steps": checks.count("steps", self.steps, least=0),
         }
         for name in ("batch_size", "particles", "until_flat", "validate_every", "validations"):
-            checked[name] = None if getattr(self, name) is None else checks.count(name, getattr(self, name))
+            if getattr(self, name) is not None:
+                checked[name] = checks.count(name, getattr(self, name))
         if self.validation is not None:
-            checks.number("validation", self.validation, positive=True, below=1)
-        vars(self).update(checked)
+            checked["validation"] = checks.number("validation", self.validation, positive=True, below=1)
+        vars(self).update(checked)  # The class is frozen.
+
+    def _fewest_and_most_epochs(self) -> tuple[int, int]:
+        fewest, most = self.epochs if isinstance(self.epochs, tuple | list) else (self.epochs, self.epochs)
+        return checks.count("epochs", fewest), checks.count("epochs", most)
 
     def length(self, batches: int) -> int:
         """Work out how long a run is under this recipe.
@@ -93,7 +97,7 @@ class Recipe:
         Returns:
             The number of epochs.
         """
-        fewest, most = self.epochs  # type: ignore[misc]
+        fewest, most = self._fewest_and_most_epochs()
         return min(max(math.ceil(self.steps / batches), fewest), most)
 
 

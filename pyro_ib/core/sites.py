@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from pyro import poutine
 from pyro.distributions import Delta, MaskedDistribution, Unit
+from pyro.poutine.indep_messenger import CondIndepStackFrame
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.trace_messenger import TraceMessenger
 from pyro.poutine.util import site_is_subsample
@@ -13,7 +14,8 @@ from torch import Tensor
 from torch.distributions import Independent
 
 Site = dict[str, Any]
-Frame = Any
+"""Pyro's record of a sample statement."""
+Frame = CondIndepStackFrame
 """Pyro's record of a plate around a site."""
 PARTICLES = "num_particles_vectorized"
 
@@ -29,7 +31,7 @@ class SiteTrace(TraceMessenger):
 
     wants_parameters = False
 
-    def _pyro_post_param(self, msg: Any) -> None:
+    def _pyro_post_param(self, msg: Site) -> None:
         pass
 
     def sites(self) -> Sites:
@@ -48,7 +50,7 @@ class Fixed(Messenger):
         super().__init__()
         self.values = values
 
-    def _pyro_sample(self, msg: Any) -> None:
+    def _pyro_sample(self, msg: Site) -> None:
         if msg["name"] in self.values and not msg["is_observed"]:
             msg["value"], msg["done"] = self.values[msg["name"]], True
 
@@ -78,14 +80,18 @@ def rows_plate(sites: Mapping[str, Site], rows: int) -> Frame | None:
     Among the plates of observed sites it is the one named "rows", else one as long as that argument,
     else the largest outermost one.
     """
-    around = [plates(site) for site in sites.values() if site["is_observed"]]
-    around = around if any(around) else [plates(site) for site in sites.values()]
-    ranked = [
-        ((f.name == "rows", rows in (f.size, f.full_size), f.size < 0, not depth, full_size(f)), f)
-        for frames in around
-        for depth, f in enumerate(frames)
+    observed = [site for site in sites.values() if site["is_observed"] and plates(site)]
+    candidates = [
+        (frame, depth) for site in observed or sites.values() for depth, frame in enumerate(plates(site))
     ]
-    return sized(max(ranked, key=lambda each: each[0])[1]) if ranked else None
+
+    def preference(candidate: tuple[Frame, int]) -> tuple[bool, bool, bool, bool, int]:
+        frame, depth = candidate
+        as_long = rows in (frame.size, frame.full_size)
+        unsized = frame.size < 0  # It may be the rows' plate, so it is taken, and refused.
+        return frame.name == "rows", as_long, unsized, depth == 0, full_size(frame)
+
+    return sized(max(candidates, key=preference)[0]) if candidates else None
 
 
 def sized(frame: Frame) -> Frame:
@@ -117,16 +123,15 @@ def enumerated(site: Site) -> bool:
 
 def known(site: Site) -> Tensor:
     """Return which entries of an observed site's value count, by its mask and its distribution's."""
-    distribution, mask, events = site["fn"], site["mask"], site["fn"].event_dim
-    masks = [] if mask is None else [(mask, events)]
+    distribution = site["fn"]
+    masks = [] if site["mask"] is None else [(site["mask"], distribution.event_dim)]
     while isinstance(distribution, Independent | MaskedDistribution):
-        masks += (
-            [(distribution._mask, distribution.event_dim)]
-            if isinstance(distribution, MaskedDistribution)
-            else []
-        )
+        if isinstance(distribution, MaskedDistribution):
+            masks.append((distribution._mask, distribution.event_dim))
         distribution = distribution.base_dist
     found = torch.ones_like(site["value"], dtype=torch.bool)
-    for mask, events in masks:
-        found = found & (mask[(..., *[None] * events)] if isinstance(mask, Tensor) else mask)
+    for mask, event_dims in masks:
+        if isinstance(mask, Tensor):
+            mask = mask.reshape(mask.shape + (1,) * event_dims)
+        found = found & mask
     return found

@@ -105,11 +105,9 @@ def joined(batches: list[Any]) -> Any:
 
     def join(first: Any) -> Any:
         parts = next(columns)
-        return (
-            first.joined(parts)
-            if isinstance(first, Ragged)
-            else (torch.cat if _has_rows(first) else min)(parts)
-        )
+        if isinstance(first, Ragged):
+            return first.joined(parts)
+        return torch.cat(parts) if _has_rows(first) else min(parts)
 
     try:
         return mapped(join, batches[0])
@@ -132,7 +130,11 @@ def spec_of(inputs: Inputs) -> InputSpec | None:
     """Return the shapes and types of rows as JSON, from which ``constants`` makes placeholders."""
     if (inputs and not rows_in(inputs)) or not all(isinstance(part, Tensor) for part in leaves(inputs)):
         return None
-    return mapped(lambda part: " ".join([str(part.dtype)[6:], *map(str, part.shape)]), inputs)
+
+    def text(part: Tensor) -> str:
+        return " ".join([str(part.dtype).removeprefix("torch."), *map(str, part.shape)])
+
+    return mapped(text, inputs)
 
 
 def constants(spec: InputSpec, rows: int | None = None, fill: int = 0) -> Inputs:
