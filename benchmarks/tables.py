@@ -37,6 +37,8 @@ def load(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series]:
         sep=";" if file.startswith("wine") else ",",
     )
     table = table.rename(columns=str).dropna(subset=target)
+    if file.startswith("wine"):  # One row in seven repeats another, and would be in two folds at once.
+        table = table.drop_duplicates()
     table = table.sample(int(rows[0]), random_state=0) if rows else table
     return table.drop(columns=target), table[target]
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import code_distribution, diagonal_normal
 from pyro_ib.nn.scaling import Standardize
-from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import moved
+from pyro_ib.utils.sparse import SparseTable, is_sparse
 
 Rows = Tensor | Mapping[str, Tensor]
 """A batch: one tensor or, for a user's encoder, a dict of them."""
@@ -81,12 +81,14 @@ class RowGuide(Program):
             return self.encoder(rows)
         return posterior_from(call_on(self.encoder, rows))
 
-    def rows(self, x: Any) -> Rows:
-        """Check a user's rows."""
+    def rows(self, x: Any) -> Rows | SparseTable:
+        """Check a user's rows. Sparse ones stay sparse until they are moved to a device."""
         if isinstance(x, Mapping):
             if not self.dicts:
                 raise ValueError("x is a dict, which needs an encoder of your own and no standardize")
             return checks.equal_rows(checks.argument("x", x, self.standardize.loc.dtype))
+        if is_sparse(x):
+            return checks.sparse_features(x, self.shape, self.standardize.loc.dtype)
         if self.integers:
             x = checks.tensor("x", x)
             if not x.is_floating_point():
@@ -108,6 +110,3 @@ def posterior_from(output: object) -> TorchDistribution:
     if isinstance(output, tuple | list) and len(output) == 2:
         return diagonal_normal(*output)
     return code_distribution(output, "encoder")
-
-
-as_law, probe = posterior_from, blank_output

@@ -40,9 +40,6 @@ def code_distribution(output: object, source: str) -> TorchDistribution:
     return distribution
 
 
-code_law = code_distribution
-
-
 def moments(distribution: Distribution) -> tuple[Tensor, Tensor]:
     """Return the mean and the standard deviation, or those of 256 draws if there is no finite closed form."""
     try:

@@ -19,6 +19,9 @@ from torch import Tensor
 
 from pyro_ib.distributions import kernels
 
+KERNEL_COST = 25
+"""The blockwise kernel needs this many times more entries than other kernels before it gains."""
+
 
 class GaussianMixture(TorchDistribution):
     """One mixture, shared by the whole batch.
@@ -56,7 +59,8 @@ class GaussianMixture(TorchDistribution):
         )
         weight = torch.cat([-0.5 * precision, loc * precision], -1)
         powers = torch.cat([z * z, z], -1)
-        if z.ndim > 1 and kernels.pays(z, math.prod(z.shape[:-1]) * len(weight)):
+        entries = math.prod(z.shape[:-1]) * len(weight)
+        if z.ndim > 1 and kernels.pays(z, entries // KERNEL_COST):
             parts = powers.flatten(0, -2), weight, constant
             learns = any(each.requires_grad for each in parts)
             density = kernels.LogSumExpOfProduct.apply(*parts, learns).view(z.shape[:-1])

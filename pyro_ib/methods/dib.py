@@ -1,29 +1,55 @@
 """``DistributedIB``: which columns carry the information."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from pyro_ib.core.recipe import Recipe, by_decay
+from pyro_ib.core.recipe import ParameterGroup, Recipe, by_decay
 from pyro_ib.guides.dib import DIBGuide
 from pyro_ib.inference.beta import Anneal
-from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
-from pyro_ib.information.brackets import bracketed
-from pyro_ib.methods.rows import RowPair
+from pyro_ib.inference.fit import fit
+from pyro_ib.information.bounds import MARGIN, Bounds, Figure, mean_and_error
+from pyro_ib.information.brackets import COMPARED, bracketed, contrasts
+from pyro_ib.methods.rows import REGRESSION_VALIDATION, RowPair
 from pyro_ib.models.dib import DIBModel
 from pyro_ib.models.likelihoods import chosen_likelihood
 from pyro_ib.nn.networks import mlp
 from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import spaced
+from pyro_ib.utils.inputs import moved, select, spaced
 from pyro_ib.utils.labels import checked_names
 
-MEASURED, ON_PATH, SCORED = 20_000, 512, 4096
-"""The most rows behind ``feature_information``, behind a point's information, and behind its distortion."""
+RECIPE = Recipe(
+    beta=Anneal(3e-3, 1.0, during=(0.1, 1.0)),
+    learning_rate=3e-3,
+    epochs=(30, 500),
+    steps=4000,
+    batch_size=256,
+    cosine=False,
+    average=0.01,
+    patience=1.0,
+    wait_for_beta=False,
+    validations=60,
+)
+CLASS_PRICE, REGRESSION_PRICE = 0.03, 0.08
 DECAY = 15.0
+"""The weight decay, times the number of rows."""
+KEPT = 0.05
+"""A column counts as kept while its code holds more nats than this."""
+NEGLIGIBLE_RATE = 1e-3
+"""A code with a lower rate lies between 0 and that rate, and its rows need not be compared."""
+MEASURED_ROWS, PATH_ROWS, DISTORTION_ROWS = 20_000, 512, 4096
+"""The most rows behind ``feature_information``, behind a point's information, and behind its distortion."""
+MOST_CELLS = 2**24
+"""The size of the largest tensor that a measurement makes, where it can choose."""
+PREFIX = "information_"
+
 Groups = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 
 
@@ -63,6 +89,8 @@ class DistributedIB(RowPair):
         (['signal', 'noise'], ['lower', 'upper', 'rate', 'ceiling'])
     """
 
+    guide: DIBGuide
+
     def __init__(
         self,
         in_features: int,
@@ -75,54 +103,39 @@ class DistributedIB(RowPair):
         price: float | None = None,
     ) -> None:
         arguments = dict(locals())
-        named = _named(groups, checks.count("in_features", in_features))
-        price = (0.03 if num_classes else 0.08) if price is None else price
-        self.groups, self.price = [columns for _, columns in named], checks.number("price", price)
+        named = _named_groups(groups, checks.count("in_features", in_features))
+        if price is None:
+            price = CLASS_PRICE if num_classes else REGRESSION_PRICE
+        self.groups = [group.columns for group in named]
+        self.price = checks.number("price", price)
+        self._given_names = [group.name for group in named]
+
         width = len(named) * checks.count("latent", latent)
         widths = checks.layer_widths([width], hidden)
         likelihood = chosen_likelihood([width, *widths][-1], num_classes, False, 1, varying=False)
-        beta = Anneal(3e-3, 1.0, during=(0.1, 1.0))
-        super().__init__(
-            DIBModel(width, mlp(width, widths, 0.0), likelihood),
-            DIBGuide(self.groups, latent),
-            Recipe(
-                beta,
-                3e-3,
-                (30, 500),
-                4000,
-                256,
-                cosine=False,
-                average=0.01,
-                patience=1.0,
-                wait_for_beta=False,
-                validations=60,
-            ),
-            vectorize=True,
-            full_batch=False,
-        )
+        model = DIBModel(width, mlp(width, widths, 0.0), likelihood)
+        recipe = RECIPE if num_classes else replace(RECIPE, validation=REGRESSION_VALIDATION)
+        super().__init__(model, DIBGuide(self.groups, latent), recipe, vectorize=True, full_batch=False)
+
         if classes is not None:
             classes = checked_names(classes, likelihood.classes)
-        self._given_names = [name for name, _ in named]
-        by_name = isinstance(groups, Mapping)
-        self.record_arguments(
-            arguments,
-            classes=classes,
-            price=price,
-            groups=dict(n for n in named if n[0]) if by_name else self.groups,
-        )
+        by_name = {group.name: group.columns for group in named if group.name}
+        recorded_groups = by_name if isinstance(groups, Mapping) else self.groups
+        self.record_arguments(arguments, groups=recorded_groups, classes=classes, price=price)
 
     @property
     def names(self) -> list[str]:
         """Each group's own name, else its columns' names in the fitted DataFrame, else their numbers."""
-        columns = list(map(str, self.column_names.get(0) or range(self.guide.shape[0])))
+        columns = self._column_labels()
         joined = ["+".join(columns[each] for each in group) for group in self.groups]
-        return [name or other for name, other in zip(self._given_names, joined, strict=True)]
+        return [given or default for given, default in zip(self._given_names, joined, strict=True)]
 
     def feature_information(self, x: Any, *, seed: int = 0) -> pd.DataFrame:
         """Measure how much the code keeps of each column, or group of columns.
 
         Args:
-            x: The rows to measure on, [rows, features]. At least 2 are needed, and at most 20,000 are read.
+            x: The rows to measure on, [rows, features]. At least 2 are needed, and at most 20,000 are read,
+                or fewer of a very wide table.
             seed: Decides the draws of the codes, and which rows are compared.
 
         Returns:
@@ -130,12 +143,10 @@ class DistributedIB(RowPair):
             ``lower`` and ``upper``, which leave room for the error over rows. ``lower`` cannot pass
             ``ceiling``. ``rate`` is the KL that training pays.
         """
-        rows = []
-        for bounds in self._by_group(spaced(self.inputs_for(x)[0], MEASURED), seed):
-            assert bounds.bracket
-            assert bounds.rate_lower
-            rows.append((*bounds.bracket, bounds.rate.value, bounds.rate_lower.ceiling))
-        return pd.DataFrame(rows, pd.Index(self.names, name="feature"), ["lower", "upper", "rate", "ceiling"])
+        most = min(max(MOST_CELLS // self.guide.shape[0], COMPARED), MEASURED_ROWS)
+        rows = spaced(self.inputs_for(x)[0], most)
+        table = [_information(loc, scale, seed) for loc, scale in self._posterior_by_group(rows)]
+        return pd.DataFrame(table, pd.Index(self.names, name="feature"))
 
     def told_apart(self, x: Any, feature: str | int, values: int = 32, labels: Any = None) -> pd.DataFrame:
         """Show which values of one column the code still tells apart, and which it treats as the same.
@@ -154,27 +165,29 @@ class DistributedIB(RowPair):
         if feature not in names and feature not in range(len(names)):
             raise ValueError(f"there is no feature {feature!r}; there are {', '.join(names[:20])}")
         place = names.index(feature) if isinstance(feature, str) else feature
-        rows = self.inputs_for(x)[0].cpu()
-        cells = rows[:, self.groups[place]].numpy()
-        _, first, kind = np.unique(cells, axis=0, return_index=True, return_inverse=True)
-        if len(first) > checks.count("values", values, least=2):
-            first = first[np.unique(np.quantile(kind, np.linspace(0.005, 0.995, values), method="nearest"))]
-        indicators = cells.shape[1] > 1 and np.isin(cells, (0, 1)).all()
-        first = first[::-1].copy() if indicators else first
-        loc, scale = (each[:, place].cpu().double() for each in self._laws(rows[first]))
-        spread = scale[:, None] ** 2 + scale**2
-        distance = (loc[:, None] - loc) ** 2 / (4 * spread) + (
-            spread / (2 * scale[:, None] * scale)
-        ).log() / 2
-        columns = np.array(self.column_names.get(0) or range(rows.shape[1]), str)[self.groups[place]]
-        texts = [
-            "+".join(columns[row > 0]) or "none" if indicators else ", ".join(f"{v:.4g}" for v in row)
-            for row in cells[first]
-        ]
+        columns = self.groups[place]
+        rows = self.inputs_for(x)[0]
         if labels is not None and len(labels) != len(rows):
             raise ValueError(f"labels must name each of the {len(rows)} rows, not {len(labels)}")
-        index = pd.Index(texts if labels is None else np.asarray(labels, object)[first], name=names[place])
-        return pd.DataFrame(1 - (-distance.sum(-1)).exp().numpy(), index, index)
+
+        cpu = torch.device("cpu")
+        cells = torch.cat([moved(batch, cpu)[:, columns] for batch in self._batches(rows)]).numpy()
+        shown = _rows_of_distinct_values(cells, checks.count("values", values, least=2))
+        are_indicators = len(columns) > 1 and np.isin(cells, (0, 1)).all()
+        if are_indicators:
+            shown = shown[::-1].copy()  # In the order of their columns.
+        if labels is not None:
+            texts = list(np.asarray(labels, object)[shown])
+        elif are_indicators:
+            column_names = np.array(self._column_labels())[columns]
+            texts = ["+".join(column_names[row > 0]) or "none" for row in cells[shown]]
+        else:
+            texts = [", ".join(f"{value:.4g}" for value in row) for row in cells[shown]]
+
+        loc, scale = self._posterior_moments(select(rows, torch.from_numpy(shown)))
+        overlap = _bhattacharyya(loc[:, place].cpu().double(), scale[:, place].cpu().double())
+        index = pd.Index(texts, name=names[place])
+        return pd.DataFrame(1 - overlap.numpy(), index, index)
 
     @staticmethod
     def dropping_order(history: pd.DataFrame) -> pd.Series:
@@ -187,83 +200,224 @@ class DistributedIB(RowPair):
             The largest β at which each column kept over 0.05 nats, or 0 if it never did, from the highest
             down.
         """
-        path = history.filter(regex="^information_").dropna()
-        if path.empty:
-            raise ValueError("this history holds no path; give what fit returned for a DistributedIB")
-        last = (path > 0.05).mul(history["beta"].loc[path.index], axis=0).max()
-        order = np.lexsort([-path.mean().to_numpy(), -last.to_numpy()])
-        return last.iloc[order].rename(lambda name: name.removeprefix("information_")).rename("beta")
+        path = _path(history)
+        last_beta = (path > KEPT).mul(history["beta"].loc[path.index], axis=0).max()
+        order = np.lexsort([-path.mean().to_numpy(), -last_beta.to_numpy()])
+        return last_beta.iloc[order].rename("beta")
 
-    def path_point(self, x: Tensor, y: Tensor) -> dict[str, float]:
-        found: list[Any] = self._by_group(spaced(x, ON_PATH), 0, codes=1)
-        kept = {
-            f"information_{n}": max(b.rate_lower.value, 0) for n, b in zip(self.names, found, strict=True)
-        }
-        x, y = spaced((x, y), SCORED)
-        fits = self.model.likelihood.log_prob(self._decoded(x, 2), y).mean(0)
-        distortion = -(fits.sum() / self.labelled(x, y)).item()
-        return {
-            **kept,
-            "path_distortion": distortion,
-            "path_cost": distortion + self.price * sum(kept.values()),
-        }
+    def stability(self, data: Any, seeds: int | Sequence[int] = 5, **options: Any) -> pd.DataFrame:
+        """Fit a new pair like this one for each seed, and report how often each column is kept.
 
-    def adapt(self, x: Tensor, y: Tensor) -> None:
-        self.guide.standardize.adapt(x)
-        self.guide.encoder.networks.ramps.adapt(self.guide.standardize(x))
-        self.model.likelihood.adapt(y)
+        Of columns that say much the same, one fit keeps a few, and its seed decides which. This pair is left
+        as it is.
+
+        Args:
+            data: The training data, as for ``fit``.
+            seeds: The seeds of the fits, or how many, counted from 0.
+            options: Further arguments of ``fit``. A share given as ``validation`` is drawn anew by each seed.
+
+        Returns:
+            The table of ``selection_frequency``.
+
+        Example:
+            >>> import torch
+            >>> import pyro_ib as ib
+            >>> x = torch.randn(100, 2)
+            >>> y = (x[:, 0] > 0).long()
+            >>> pair = ib.DistributedIB(2, 2, groups={"signal": [0], "noise": [1]})
+            >>> table = pair.stability((x, y), seeds=2, epochs=15, learning_rate=0.02, progress=False)
+            >>> float(table.loc["signal", "frequency"])
+            1.0
+        """
+        if np.ndim(seeds) == 0:
+            seeds = range(checks.count("seeds", seeds))
+        if taken := {"seed", "checkpoint"} & options.keys():
+            raise ValueError(f"stability makes several fits, so it takes no {min(taken)}; give seeds")
+        histories = []
+        for seed in np.ravel(seeds).tolist():
+            fresh = DistributedIB(**self.arguments).to(self.device, self.dtype)
+            fresh.recipe = self.recipe
+            histories.append(fit(fresh, data, seed=seed, **options))
+        return self.selection_frequency(histories)
+
+    @staticmethod
+    def selection_frequency(histories: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """Count how often each column was kept, in fits that you have made with different seeds.
+
+        Args:
+            histories: What ``fit`` returned for each.
+
+        Returns:
+            A row for each of ``names``, the most often kept first. ``frequency`` is the share of the fits
+            that kept over 0.05 nats of it at their selected epoch. ``mean`` and ``std`` are of those nats.
+        """
+        if isinstance(histories, pd.DataFrame) or not len(histories):
+            raise ValueError("give a list of histories, one for each fit")
+        nats = pd.concat([_selected_point(history) for history in histories], axis=1)
+        if nats.isna().any(axis=None):
+            raise ValueError("the histories must be of fits to the same columns")
+        table = pd.DataFrame(
+            {"frequency": (nats > KEPT).mean(axis=1), "mean": nats.mean(axis=1), "std": nats.std(axis=1)}
+        )
+        return table.sort_values(["frequency", "mean"], ascending=False).rename_axis("feature")
 
     def check_fit(self, recipe: Recipe, x: Tensor, y: Tensor) -> None:
-        if len(set(self.names)) < len(self.names):
+        names = self.names
+        if len(set(names)) < len(names):
             raise ValueError("two groups have the same name, so their paths could not be told apart")
 
-    def parameter_groups(self, x: Tensor, y: Tensor) -> list[dict[str, Any]]:
+    def parameter_groups(self, x: Tensor, y: Tensor) -> list[ParameterGroup]:
         # Without decay, a little of each idle column is enough to learn a small table by heart. From the
         # first step, it would empty the codes before the decoder finds an interaction such as XOR.
         weights = [each for name, each in self.named_parameters() if name.endswith("weight")]
         matrices, rest = by_decay(self, [(weights, 0.0)], 0.0)
         return [{**matrices, "late_decay": DECAY / len(x)}, rest]
 
-    def _decoded(self, x: Tensor, draws: int) -> Tensor:
-        return self.model.decoder(super()._decoded(x, draws))
+    def adapt(self, x: Tensor, y: Tensor) -> None:
+        self.guide.standardize.adapt(x)
+        self.guide.encoder.networks.ramps.adapt(self.guide.standardize(x))
+        self.model.likelihood.adapt(y)
 
-    def _laws(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return means and deviations, [rows, groups, latent]."""
+    def path_point(self, x: Tensor, y: Tensor) -> dict[str, float]:
+        nats = [_lower_bound(loc, scale) for loc, scale in self._posterior_by_group(spaced(x, PATH_ROWS))]
+        x, y = spaced((x, y), DISTORTION_ROWS)
+        log_likelihood = self.model.likelihood.log_prob(self._decoded(x, draws=2), y).mean(0)
+        distortion = -(log_likelihood.sum() / self.labelled(x, y)).item()
+        return {
+            **{PREFIX + name: kept for name, kept in zip(self.names, nats, strict=True)},
+            "path_distortion": distortion,
+            "path_cost": distortion + self.price * sum(nats),
+        }
+
+    def _column_labels(self) -> list[str]:
+        return [str(name) for name in self.column_names.get(0) or range(self.guide.shape[0])]
+
+    def _batches(self, x: Any, draws: int = 1) -> Iterator[Any]:
+        cells_a_row = max(self.guide.shape[0], draws * len(self.model.prior.loc))
+        step = max(MOST_CELLS // cells_a_row, 1)
+        return (select(x, slice(start, start + step)) for start in range(0, len(x), step))
+
+    def _decoded(self, x: Any, draws: int) -> Tensor:
+        draw_codes = super()._decoded
+        return torch.cat(
+            [self.model.decoder(draw_codes(batch, draws)) for batch in self._batches(x, draws)], 1
+        )
+
+    def _posterior_moments(self, x: Any) -> tuple[Tensor, Tensor]:
+        """Return the codes' means and standard deviations, each [rows, groups, latent]."""
         with self.evaluating():
-            laws = [self.guide.posterior(part).base_dist for part in x.split(1024)]
+            normals = [self.guide.posterior(batch).base_dist for batch in self._batches(x)]
         shape = len(x), len(self.groups), -1
-        return torch.cat([q.loc for q in laws]).view(shape), torch.cat([q.scale for q in laws]).view(shape)
+        loc = torch.cat([normal.loc for normal in normals])
+        scale = torch.cat([normal.scale for normal in normals])
+        return loc.view(shape), scale.view(shape)
 
-    def _by_group(self, x: Tensor, seed: int, **options: Any) -> list[Bounds]:
+    def _posterior_by_group(self, x: Any) -> Iterator[tuple[Tensor, Tensor]]:
         if len(x) < 2:
             raise ValueError("information is measured by comparing rows, so give at least 2")
-        found = []
-        for loc, scale in zip(*(each.unbind(1) for each in self._laws(x)), strict=True):
-            value, error = mean_and_error(((loc**2 + scale**2 - 1) / 2 - scale.log()).sum(1))
-            rate = Bounds(Figure("I(X_j;Z_j)", value, "upper bound", error), None)
-            found.append(bracketed(rate, loc, scale, seed, **options))
-        return found
+        loc, scale = self._posterior_moments(x)
+        return zip(loc.unbind(1), scale.unbind(1), strict=True)
 
 
-def _named(groups: Any, columns: int) -> list[tuple[str, list[int]]]:
-    """Return each group's name, if it has one, and its columns, in the order of their first columns."""
-    if isinstance(groups, Mapping):
-        given = [(str(name), each) for name, each in groups.items()]
-    else:
-        listed = [] if groups is None else list(groups.tolist() if hasattr(groups, "tolist") else groups)
-        given = [("", each) for each in listed]
-        if listed and all(np.ndim(each) == 0 for each in listed):
-            if len(listed) != columns:
-                raise ValueError(
-                    f"groups must be lists of columns, or name a group for each of the {columns}"
-                )
-            given = [("", [k for k in range(columns) if listed[k] == each]) for each in dict.fromkeys(listed)]
+def _rates(loc: Tensor, scale: Tensor) -> Tensor:
+    """Return the KL of each row's Gaussian code from the standard Normal."""
+    return ((loc**2 + scale**2 - 1) / 2 - scale.log()).sum(1)
+
+
+def _lower_bound(loc: Tensor, scale: Tensor) -> float:
+    """Return the contrastive bound on what one code keeps, from one draw for each row."""
+    if _rates(loc, scale).mean() < NEGLIGIBLE_RATE:
+        return 0.0
+    lower, _, _ = contrasts(loc, scale, codes=1)
+    return max(lower.mean().item(), 0.0)
+
+
+def _information(loc: Tensor, scale: Tensor, seed: int) -> dict[str, float | None]:
+    """Return one code's row of ``feature_information``."""
+    rate, error = mean_and_error(_rates(loc, scale))
+    if rate < NEGLIGIBLE_RATE:
+        compared = len(loc) / math.ceil(len(loc) / COMPARED)
+        return {
+            "lower": 0.0,
+            "upper": max(rate + MARGIN * error, 0.0),
+            "rate": rate,
+            "ceiling": math.log(compared),
+        }
+    bounds = bracketed(Bounds(Figure("I(X_j;Z_j)", rate, "upper bound", error), None), loc, scale, seed)
+    assert bounds.bracket is not None
+    assert bounds.rate_lower is not None
+    lower, upper = bounds.bracket
+    return {"lower": lower, "upper": upper, "rate": rate, "ceiling": bounds.rate_lower.ceiling}
+
+
+def _rows_of_distinct_values(cells: np.ndarray, most: int) -> np.ndarray:
+    """Return one row for each distinct value in rising order or, if there are too many, for each quantile."""
+    _, first_rows, ranks = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+    if len(first_rows) <= most:
+        return first_rows
+    quantiles = np.quantile(ranks, np.linspace(0.005, 0.995, most), method="nearest")
+    return first_rows[np.unique(quantiles)]
+
+
+def _bhattacharyya(loc: Tensor, scale: Tensor) -> Tensor:
+    """Return the Bhattacharyya coefficient of each two diagonal Gaussians, [rows, rows]."""
+    variances = scale[:, None] ** 2 + scale**2
+    of_means = (loc[:, None] - loc) ** 2 / (4 * variances)
+    of_scales = (variances / (2 * scale[:, None] * scale)).log() / 2
+    return (-(of_means + of_scales).sum(-1)).exp()
+
+
+def _path(history: pd.DataFrame) -> pd.DataFrame:
+    """Return the nats kept of each column, by its name, at each point of the path."""
+    path = history.filter(regex=f"^{PREFIX}").dropna()
+    if path.empty:
+        raise ValueError("this history holds no path; give what fit returned for a DistributedIB")
+    return path.rename(columns=lambda name: name.removeprefix(PREFIX))
+
+
+def _selected_point(history: pd.DataFrame) -> pd.Series:
+    """Return the point of the path that is nearest to the epoch whose weights were kept."""
+    path = _path(history)
+    if "kept_epoch" not in history.attrs:
+        raise ValueError('a history needs attrs["kept_epoch"], as fit returns it')
+    distances = (history["epoch"].loc[path.index] - history.attrs["kept_epoch"]).abs()
+    return path.loc[distances.idxmin()]
+
+
+class _Group(NamedTuple):
+    name: str
+    """The empty string if it has none."""
+    columns: list[int]
+
+
+def _named_groups(groups: Any, columns: int) -> list[_Group]:
+    """Return a group for every column, in the order of their first columns."""
     named = [
-        (name, [checks.count("a column in groups", k, 0) for k in np.ravel(each).tolist()])
-        for name, each in given
+        _Group(
+            name, [checks.count("a column in groups", each, least=0) for each in np.ravel(members).tolist()]
+        )
+        for name, members in _given_groups(groups, columns)
     ]
-    held = [column for _, group in named for column in group]
-    if len(set(held)) < len(held) or max(held, default=0) >= columns or not all(group for _, group in named):
+    held = [column for group in named for column in group.columns]
+    any_empty = not all(group.columns for group in named)
+    if any_empty or len(set(held)) < len(held) or max(held, default=0) >= columns:
         raise ValueError(f"groups must hold columns from 0 to {columns - 1}, none twice, and none be empty")
-    named += [("", [column]) for column in sorted({*range(columns)} - {*held})]
-    return sorted(named, key=lambda each: min(each[1]))
+    named += [_Group("", [column]) for column in set(range(columns)) - set(held)]
+    return sorted(named, key=lambda group: min(group.columns))
+
+
+def _given_groups(groups: Any, columns: int) -> list[tuple[str, Any]]:
+    """Return each of the three ways of giving groups as their names and columns."""
+    if groups is None:
+        return []
+    if isinstance(groups, Mapping):
+        return [(str(name), members) for name, members in groups.items()]
+    listed = groups.tolist() if hasattr(groups, "tolist") else list(groups)
+    if not listed or any(np.ndim(each) for each in listed):
+        return [("", members) for members in listed]
+    if len(listed) != columns:
+        raise ValueError(f"groups must be lists of columns, or name a group for each of the {columns}")
+    by_number = defaultdict(list)
+    for column, number in enumerate(listed):
+        by_number[number].append(column)
+    return [("", members) for members in by_number.values()]

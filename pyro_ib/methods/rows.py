@@ -16,6 +16,8 @@ from pyro_ib.utils.inputs import Inputs, rows_in, select
 
 LABEL_KEYS = ("y", "label", "labels")
 ACCURACY_DRAWS = 8
+REGRESSION_VALIDATION = 0.15
+"""A density can gain without limit by memorising its targets, so this share of the rows chooses the epoch."""
 
 
 class RowPair(Pair):

@@ -17,7 +17,7 @@ from pyro_ib.guides.ceb import CEBGuide
 from pyro_ib.guides.encoders import GaussianEncoder, RowGuide, Rows, posterior_from
 from pyro_ib.guides.vib import ForgetfulGuide, VIBGuide
 from pyro_ib.information.bounds import Bounds
-from pyro_ib.methods.rows import RowPair, arrays_in
+from pyro_ib.methods.rows import REGRESSION_VALIDATION, RowPair, arrays_in
 from pyro_ib.models.ceb import CEBModel
 from pyro_ib.models.likelihoods import chosen_likelihood
 from pyro_ib.models.priors import NormalPrior
@@ -153,6 +153,8 @@ class VIB(RowPair):
         recipe = RECIPE if num_groups is None else FORGETTING_RECIPE
         if max_rate is None:
             recipe = replace(recipe, beta=decoder.default_beta)
+        if not decoder.classes and not multilabel:
+            recipe = replace(recipe, validation=REGRESSION_VALIDATION)
         if classes is not None:
             classes = labels.checked_names(classes, decoder.classes)
         super().__init__(model, guide, recipe, max_rate=max_rate, vectorize=True, full_batch=False)
@@ -187,23 +189,33 @@ class VIB(RowPair):
             self.model.prior.adapt(group)
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = 64,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the code keeps of its input, and how much it says about the target.
 
         The first is the *rate*, an upper bound on I(X;Z), or on I(X;Z | Y) if the prior is given the label.
-        The second is the *relevance*, a lower bound on I(Z;Y). They hold for new data only if these rows were
-        not trained on.
+        The second is the *relevance*, a lower bound on I(Z;Y). On rows that the pair was fitted to, it is
+        marked in-sample.
 
         Args:
             x: The rows, [rows, features]. With ``num_groups`` it may be ``(x, y, group)``, and the rate is
                 then what is kept within a group.
             y: The rows' targets. Without them only the rate is measured.
             draws: How many draws of each row's code to average over.
-            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise it is estimated from
-                the targets. Under a Gaussian likelihood the relevance is then an estimate, which is a lower
-                bound only when Y is Gaussian.
+            entropy: The entropy H(Y) of the target in nats, if you know it. Otherwise classes use their
+                frequencies, and any other target gets the contrastive bound, which needs no entropy.
             seed: Decides the random draws. The global random stream is left alone.
+            groups: A label for each row, such as its patient. Standard errors then count groups.
+            ordered: Whether the rows are in time order, so that standard errors count blocks of them. By
+                default it is whether they depend on their neighbours.
 
         Returns:
             A ``Bounds`` with ``rate`` and ``relevance``, in nats per row. A Gaussian code also gets a
@@ -212,10 +224,11 @@ class VIB(RowPair):
         inputs = self.inputs_for(x, y)
         group = inputs[2] if self._forgets else None
         names = None if group is None else ("I(X;Z|S)", "I(Z,S;Y)", "I(X;Z|S)")
-        return Measured(self, inputs, checks.count("draws", draws), seed).bounds(entropy, names, group)
+        measured = Measured(self, inputs, checks.count("draws", draws), seed, groups=groups, ordered=ordered)
+        return measured.bounds(entropy, names, group)
 
-    def measure(self, data: Any) -> Bounds:
-        return self.bounds(*self.at_prediction(self.checked(data)))
+    def measure(self, data: Any, groups: Tensor | None = None) -> Bounds:
+        return self.bounds(*self.at_prediction(self.checked(data)), groups=groups)
 
     def at_prediction(self, inputs: Inputs) -> Inputs:
         return inputs[:2]

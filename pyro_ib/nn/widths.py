@@ -40,7 +40,7 @@ def encoder_output(encoder: nn.Module, shape: Sequence[int]) -> Any:
         return None
     remedy = "; check in_features, or give encoder_features, the number of features that it returns"
     try:
-        with _ZerosAsIndices():
+        with ZerosAsIndices():
             return blank_output(encoder, shape, remedy=remedy)
     except _KeyLookupError:
         return None
@@ -63,7 +63,7 @@ class _KeyLookupError(Exception):
     """The rows were indexed by a string."""
 
 
-class _ZerosAsIndices(TorchFunctionMode):
+class ZerosAsIndices(TorchFunctionMode):
     """Lets an embedding layer read the zeros as integers, and stops at a look-up by key."""
 
     def __torch_function__(

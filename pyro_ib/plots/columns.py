@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from pyro_ib.methods.dib import DistributedIB
 from pyro_ib.plots.style import axes, plain
 
-NAMED = 10
+NAMED, MOST_DRAWN = 10, 500
 
 
 def plot_path(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Plot how a ``DistributedIB`` gives up its columns as β rises, and what that costs the prediction.
 
     Each line is a lower bound on the bits kept of one column, and cannot pass 9. The ten columns that last
-    longest are named. The dashed line, on the right scale, is the target's negative log-likelihood.
+    longest are named, and at most 500 are drawn. The dashed line, on the right scale, is the target's
+    negative log-likelihood.
 
     Args:
         history: What ``fit`` returned for a ``DistributedIB`` whose β rose, as it does by default.
@@ -41,12 +43,15 @@ def plot_path(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
         raise ValueError("beta did not move in this fit, so it has no path; leave beta to its default")
     kept = history.set_index("epoch")["beta"].get(history.attrs.get("kept_epoch"))
     path, ax = path.drop_duplicates("beta", keep="last"), axes(ax)
-    for place, name in enumerate(order):
-        bits = path[f"information_{name}"] / math.log(2)
-        style: Any = {"label": plain(name)} if place < NAMED else {"color": "0.8", "zorder": 1}
-        ax.plot(path["beta"], bits, **style)
+    betas = path["beta"].to_numpy()
+    bits = path[[f"information_{name}" for name in order]].to_numpy().T / math.log(2)
+    for name, line in zip(order[:NAMED], bits, strict=False):
+        ax.plot(betas, line, label=plain(name))
+    others = [np.column_stack([betas, line]) for line in bits[NAMED:MOST_DRAWN]]
+    ax.add_collection(LineCollection(others, colors="0.8", zorder=1))
+    ax.autoscale_view()
     if kept is not None:
-        ax.axvline(kept, color="0.4", linestyle=":", label="the point kept")
+        ax.axvline(kept, color="0.4", linestyle=":", label="selected epoch")
     ax.plot([], [], "k--", label="distortion")
     other = ax.twinx()
     other.plot(path["beta"], path["path_distortion"], "k--")
@@ -91,5 +96,5 @@ def plot_told_apart(
     ax.set_xticks(ticks, texts, rotation=60, ha="right", va="center", rotation_mode="anchor", fontsize=8)
     ax.set_yticks(ticks, texts, fontsize=8)
     ax.set_title(plain(table.index.name))
-    ax.get_figure().colorbar(image, ax=ax, shrink=0.8, label="told apart")  # type: ignore[union-attr]
+    ax.get_figure().colorbar(image, ax=ax, shrink=0.8, label="distinguishability")  # type: ignore[union-attr]
     return ax

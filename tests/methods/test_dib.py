@@ -87,3 +87,43 @@ def test_the_estimator_gives_a_category_one_code():
     assert list(model.feature_information(x).index) == list(x)
     with one_line_error("method='dib'"):
         ib.VIBClassifier(epochs=1).fit(x, y).feature_information(x)
+
+
+def history_of(kept_epoch, **nats):
+    history = pd.DataFrame({"epoch": [1, 2], **{f"information_{name}": each for name, each in nats.items()}})
+    history.attrs["kept_epoch"] = kept_epoch
+    return history
+
+
+@pytest.mark.covers("DistributedIB.selection_frequency:histories")
+def test_a_column_counts_as_kept_at_the_selected_epoch_of_each_fit():
+    histories = [history_of(1, a=[0.01, 0.9], b=[0.5, 0]), history_of(2, a=[0, 0.3], b=[0, 0.1])]
+    table = ib.DistributedIB.selection_frequency(histories)
+    assert table["frequency"].to_dict() == {"b": 1.0, "a": 0.5}
+    assert table["mean"].tolist() == pytest.approx([0.3, 0.155])
+    with one_line_error("the same columns"):
+        ib.DistributedIB.selection_frequency([histories[0], history_of(1, c=[1, 1])])
+
+
+@pytest.mark.covers("DistributedIB.stability:seeds", "DistributedIB.stability:options")
+def test_stability_fits_afresh_for_each_seed():
+    x, _ = circuit(200)
+    data = x[["number", "noise"]], x["number"] > 0
+    options = {"epochs": 20, "learning_rate": 0.03, "progress": False}
+    pair = ib.DistributedIB(2, 2, hidden=(8,))
+    table = pair.stability(data, [3, 4], **options)
+    histories = [ib.fit(ib.DistributedIB(2, 2, hidden=(8,)), data, seed=seed, **options) for seed in (3, 4)]
+    pd.testing.assert_frame_equal(table, pair.selection_frequency(histories))
+    assert table.at["number", "frequency"] == 1
+    assert table.at["number", "std"] > 0
+    assert not pair.trained
+
+
+def test_measuring_in_small_batches_changes_nothing(traced, monkeypatch):
+    pair, (x, y) = traced[0], circuit(100)
+    inputs = pair.prepare((x, y))
+    with pair.evaluating():
+        whole = pair.path_point(*inputs)
+        monkeypatch.setattr("pyro_ib.methods.dib.MOST_CELLS", 800)
+        monkeypatch.setattr("pyro_ib.nn.columns.BLOCK_CELLS", 1)
+        assert pair.path_point(*inputs) == pytest.approx(whole, abs=1e-4)

@@ -50,12 +50,14 @@ def test_an_untrained_regression_has_the_same_deviation_however_large_the_code()
     torch.testing.assert_close(deviation, torch.full([50], 0.3), atol=2e-3, rtol=0)
 
 
-def test_regression_without_a_known_entropy_claims_only_an_estimate():
-    pair, data = ib.VIB(1, None, encoder=Channel(1.0, 1.0)), correlated(5000)
-    estimate = pair.bounds(*data).relevance
-    assert (estimate.kind, estimate.ceiling) == ("estimate", None)
-    exact = 0.5 * math.log(2 * math.pi * math.e)
-    assert estimate.value == pytest.approx(pair.bounds(*data, entropy=exact).relevance.value, abs=0.03)
+def test_regression_without_a_known_entropy_gets_a_lower_bound():
+    pair = ib.VIB(1, None, encoder=Channel(1.0, 1.0))
+    pair.model.likelihood.linear.load_state_dict(
+        {"weight": torch.tensor([[0.45], [0]]), "bias": torch.tensor([0, 0.15])}
+    )
+    found = pair.bounds(*correlated(3000), draws=8).relevance
+    assert found.kind == "lower bound"
+    assert found.value == pytest.approx(-0.5 * math.log(1 - 0.81 / 2), abs=3 * found.standard_error)
 
 
 def test_a_classifiers_relevance_nears_the_entropy_of_the_label():

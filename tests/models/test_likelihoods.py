@@ -71,8 +71,8 @@ def test_a_likelihood_of_ones_own_goes_through_every_call(case, tmp_path):
     found = read(pair.predict(X))
     assert [found[k == Y].mean().item() for k in range(3)] == pytest.approx(expected, rel=0.3)
     relevance = pair.bounds(X, y).relevance
-    assert (relevance.kind, 0.02 < relevance.value < 1.2) == ("lower bound", True)
-    assert np.isfinite(ib.to_arviz(pair, (X, y), 5)["log_likelihood"]["y"]).all()
+    assert (relevance.kind, 0.02 < relevance.value < 1.2) == ("in-sample", True)
+    assert np.isfinite(ib.to_arviz(pair, (X, y), 5)["decoder_log_likelihood"]["y"]).all()
     assert not ib.diagnose(pair, (X, y), (X, y)).table["value"].isna().any()
     ib.save(pair, tmp_path)
     assert torch.equal(ib.load(tmp_path, likelihood=Decoder(law)).predict(X), pair.predict(X))
