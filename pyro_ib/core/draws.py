@@ -13,6 +13,8 @@ from pyro_ib.utils.inputs import Inputs, rows_in, select
 
 BATCH_ROWS = 512
 SMALLEST_BATCH = 3
+MOST_DRAWN = 2**25
+"""The most numbers that the guide draws in one pass. A very wide code gets fewer rows than ``BATCH_ROWS``."""
 Key = tuple[str, str]
 """A variable's group and name."""
 
@@ -27,7 +29,7 @@ class Draws:
         count: int,
         seed: int = 0,
         *,
-        batch_size: int = BATCH_ROWS,
+        batch_size: int | None = None,
         shared: bool = False,
         blind: bool = False,
     ) -> None:
@@ -37,9 +39,12 @@ class Draws:
         self.structure = pair.structure(inputs)
         self.rows = 0 if self.structure.tied else rows_in(inputs)
         """The number of rows to cut into batches; 0 if the inputs go whole."""
+        together = pair.vectorize and count > 1 and bool(self.rows)
+        if batch_size is None:
+            drawn_for_a_row = self.structure.drawn_for_a_row * (count if together else 1)
+            batch_size = min(BATCH_ROWS, MOST_DRAWN // drawn_for_a_row)
         # Batches are of nearly one size, so that none is a single row with nothing to be compared with.
         self.batches = max(1, math.ceil(self.rows / max(batch_size, SMALLEST_BATCH)))
-        together = pair.vectorize and count > 1 and bool(self.rows)
         self.sampling = Sampling(pair, self.structure, count, seed, together, shared, blind, self.batches > 1)
 
     @classmethod

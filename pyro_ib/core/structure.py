@@ -41,6 +41,7 @@ class Structure:
         has_code: Whether the guide draws a site for each row.
         has_globals: Whether any site lies outside the rows' plate.
         counts: Whether the number of labelled items is not simply the number of rows.
+        drawn_for_a_row: How many numbers the guide draws for each row, and at least 1.
         tied: Why the rows cannot be cut into batches, if they cannot.
         per_batch: The factors and deterministic sites outside the rows' plate that change with the batch.
         stored: The parameters that lie in Pyro's global store, and not in the pair.
@@ -52,6 +53,7 @@ class Structure:
     has_code: bool
     has_globals: bool
     counts: bool
+    drawn_for_a_row: int = 1
     tied: str | None = None
     per_batch: frozenset[str] = frozenset()
     stored: tuple[str, ...] = ()
@@ -153,6 +155,7 @@ class StructureReader:
 
         observed = [site for site in run.model.values() if site["is_observed"]]
         outside = [site for site in run.model.values() if not in_rows(site) and "per" not in site["infer"]]
+        drawn = sum(site["value"].numel() for site in run.guide.values() if in_rows(site))
         return Structure(
             rows=rows,
             nesting=max((-frame.dim for frame in run.frames if frame.vectorized), default=0),
@@ -160,6 +163,7 @@ class StructureReader:
             has_code=any(in_rows(run.model.get(name, site)) for name, site in run.guide.items()),
             has_globals=bool(rows and outside),
             counts=not observed or any(isinstance(site["infer"].get("per"), Tensor) for site in observed),
+            drawn_for_a_row=max(drawn // max(run.rows, 1), 1),
         )
 
     def _declared_plate(self, run: Run) -> Frame | None:

@@ -127,3 +127,12 @@ def test_measuring_in_small_batches_changes_nothing(traced, monkeypatch):
         monkeypatch.setattr("pyro_ib.methods.dib.MOST_CELLS", 800)
         monkeypatch.setattr("pyro_ib.nn.columns.BLOCK_CELLS", 1)
         assert pair.path_point(*inputs) == pytest.approx(whole, abs=1e-4)
+
+
+def test_a_wide_code_is_drawn_for_a_few_rows_at_a_time(monkeypatch):
+    pair, x, sizes = ib.DistributedIB(5, 2, hidden=(8,)), torch.randn(40, 5), []
+    whole = pair.predict(x)
+    monkeypatch.setattr("pyro_ib.core.draws.MOST_DRAWN", 64 * 10 * 8)
+    pair.model.decoder.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape))
+    torch.testing.assert_close(pair.predict(x), whole)
+    assert sizes == [(64, 8, 10)] * 5
