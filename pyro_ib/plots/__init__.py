@@ -1,6 +1,7 @@
 """Plots. Each draws on the matplotlib axes that it is given, or on new ones, and returns them."""
 
 from pyro_ib.plots.adversarial import plot_budget, plot_samples
+from pyro_ib.plots.attribution import plot_photo, plot_sentence
 from pyro_ib.plots.codes import plot_codes, plot_dimensions
 from pyro_ib.plots.columns import plot_path, plot_told_apart
 from pyro_ib.plots.curve import plot_curve
@@ -19,9 +20,11 @@ __all__ = [
     "plot_history",
     "plot_neighborhood",
     "plot_path",
+    "plot_photo",
     "plot_plane",
     "plot_reliability",
     "plot_samples",
+    "plot_sentence",
     "plot_subgraph",
     "plot_told_apart",
 ]
