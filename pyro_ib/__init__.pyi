@@ -33,6 +33,7 @@ from pyro_ib.information.tables import entropy as entropy
 from pyro_ib.information.tables import kl_divergence as kl_divergence
 from pyro_ib.information.tables import mutual_information as mutual_information
 from pyro_ib.information.twelve_bits import twelve_bit_task as twelve_bit_task
+from pyro_ib.methods.attribution import AttributionIB as AttributionIB
 from pyro_ib.methods.ceb import CEB as CEB
 from pyro_ib.methods.dgi import DGI as DGI
 from pyro_ib.methods.dib import DistributedIB as DistributedIB
