@@ -389,7 +389,7 @@ class Pair(Buildable):
 
     def _require_prediction(self) -> None:
         if not self.predicts:
-            raise NoSiteError(f"{type(self).__name__} has no target to predict; encode gives its codes")
+            raise NoSiteError(f"{type(self).__name__} does not predict; encode gives its codes")
         if autoguides.unbuilt(self):
             raise ValueError("fit the pair first: its AutoGuide would take a missing target for a latent")
 

@@ -114,7 +114,7 @@ def test_as_module_is_predict_with_its_gradient(name):
 
 
 def test_a_pair_without_a_target_says_so():
-    with one_line_error("MIB has no target to predict"):
+    with one_line_error("MIB does not predict"):
         ib.MIB(4, 2).as_module()
 
 
