@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_ib.cli.layout import Edges, Layout
+from pyro_ib.cli.layout import Layout, opened
 from pyro_ib.cli.table_options import Columns
-from pyro_ib.tables.cells import Column
-from pyro_ib.tables.edges import node_ids, read_edges
-from pyro_ib.tables.features import Features, file_style
-from pyro_ib.tables.files import Cells, open_table
+from pyro_ib.tables.columns import Column
+from pyro_ib.tables.edges import Edges, node_ids, read_edges
+from pyro_ib.tables.features import COUNTER, ID, Features, file_style, plain_values
+from pyro_ib.tables.files import Cells
+from pyro_ib.tables.header import ROW_NAME
 from pyro_ib.tables.spelling import shown
 from pyro_ib.tables.style import Style
 from pyro_ib.tables.targets import read_label_sets, read_target
@@ -44,16 +45,32 @@ class Source:
         optional: bool = False,
         blank_rows: bool = False,
     ) -> None:
-        self.table = table = open_table(path, job.dialect(), job.named_columns())
+        self.job = job
+        self.optional = optional
+        self.table = table = opened(path, job.dialect(), job.named_columns())
         self.name = table.name
-        self.job, self.optional, self.notices = job, optional, table.notices
-        first = next((name for name in table.index if not name.startswith(("__", "row name"))), "0")
-        self.target, self.id = self.find(job.target), self.find(job.id or (first if named else None))
-        self.categorical = {self.find(name) or "" for name in job.categorical or []}
+        if len(table.columns) == 1 and table.separator and not named:
+            table.note("it was read as one column; give --separator if it has more")
+        self.notices = table.notices
+        self.features = Features()
+        self.weighted = False
+
+        named_index = [name for name in table.index if not name.startswith(("__", ROW_NAME))]
+        default_id = next(iter(named_index), "0") if named else None
+        self.target = self.find(job.target)
+        self.id = self.find(job.id or default_id)
+        self.categorical = self._found(job.categorical)
+        self.numeric = self._found(job.numeric)
+        if both := self.categorical & self.numeric:
+            raise ValueError(f"column {both.pop()!r} cannot be both --categorical and --numeric")
         if self.target is not None and self.target == self.id:
             raise ValueError(f"column {self.id!r} cannot be both the target and the id; give --id")
-        self.aside = {self.target, self.id, *map(self.find, job.drop or [])}
-        if index := [name for name in table.index if name not in self.aside | self.categorical]:
+
+        self.aside = {self.target, self.id, *self._found(job.drop)}
+        table.require_values({*table.columns} - self._found(job.drop))
+        if index := [
+            name for name in table.index if name not in self.aside | self.categorical | self.numeric
+        ]:
             self.notices.append(f"left out as the rows' index: {shown(*index)}")
             self.aside.update(index)
         table.load(blank_rows)
@@ -69,6 +86,9 @@ class Source:
             if self.optional:
                 return None
             raise ValueError("; ".join([str(error), *self.notices])) from None
+
+    def _found(self, names: list[str] | None) -> set[str]:
+        return {column for column in map(self.find, names or []) if column is not None}
 
     @property
     def inputs(self) -> Cells:
@@ -102,9 +122,13 @@ class Source:
         """Return a column of dates or numbers as numbers in the same order, with NaN for a blank."""
         column = Column(self.column(name), self.style)
         kind = column.kind()
-        if kind not in ("date", "number"):
+        if kind == "category":
             raise ValueError(f"column {name!r} holds neither dates nor numbers, so it cannot be the time")
-        return column.read(kind, column.settled(kind, self.style))
+        return column.values(kind)
+
+    def values(self) -> pd.DataFrame:
+        """Return the columns that tell rows apart, for the split. Ids are left out."""
+        return plain_values(self.inputs, self.style, self.categorical, self.numeric)
 
     def blank_rows(self) -> np.ndarray:
         """Return which rows have nothing in them."""
@@ -125,11 +149,11 @@ class Source:
         """Return a column of ids, which must be present and distinct."""
         return node_ids(self.table, self.require(name))
 
-    def edges(self, path: Path, ids: pd.Index) -> Edges:
+    def edges(self, path: Path, ids: pd.Index, directed: bool) -> Edges:
         """Read the edges between the nodes that are this table's rows."""
-        ends, notices = read_edges(path, ids, self.job.dialect())
-        self.notices += notices
-        return Edges(ends, None)
+        edges = read_edges(path, ids, self.job.dialect(), self.job.style(""), directed, self.notices)
+        self.weighted = edges.weights is not None and bool(np.ptp(edges.weights))
+        return edges if self.weighted else Edges(edges.ends, None)
 
     def labels(self, task: str | None, column: str | None = None) -> tuple[np.ndarray, list[str] | None]:
         """Return the target, or another column, as numbers or as classes with their names."""
@@ -142,9 +166,10 @@ class Source:
     def target_is_measured(self) -> bool:
         """Whether the target holds fractions, or numbers that seldom repeat."""
         column = Column(self.column(self.target or ""), self.style)
-        if column.kind() != "number":
-            return False
-        values = column.values("number", self.style)
+        kind = column.kind()
+        if kind != "number" or not (column.is_number | column.blank).all():
+            return kind in ("number", "duration")
+        values = column.values("number")
         known = values[~np.isnan(values)]
         return bool((known % 1).any() or len(np.unique(known)) > max(2, len(known) / 2))
 
@@ -156,7 +181,7 @@ class Source:
     @property
     def id_columns(self) -> list[str]:
         """The columns that ``learn`` left out as ids."""
-        return [name for name, reason in self.features.left_out.items() if reason == "an id"]
+        return [name for name, reason in self.features.left_out.items() if reason in (ID, COUNTER)]
 
     def settle(self, rows: np.ndarray, steps: bool = False) -> None:
         """Fit the preprocessing on some rows."""
@@ -164,10 +189,12 @@ class Source:
             self.inputs,
             rows,
             self.style,
-            self.categorical,
-            steps=steps,
+            categorical=self.categorical,
+            numeric=self.numeric,
+            piecewise=steps,
             notices=self.notices,
         )
+        self.notices += self.features.notices()
 
     def learn(
         self, rows: np.ndarray, *, steps: bool = False, needed: bool = True, order: np.ndarray | None = None
@@ -175,25 +202,19 @@ class Source:
         """Fit the preprocessing on some rows, and return the features of all, or of those in ``order``."""
         self.settle(rows, steps)
         if needed and not self.features.width:
-            single = "; it was read as one column, so give --separator" * (len(self.table.columns) == 1)
-            raise ValueError(
-                f"{self.table.name} has no column to learn from, ids and constants aside{single}"
-                + "".join(f"; {notice}" for notice in self.notices if "is mostly" in notice)
-            )
-        cells = self.inputs if order is None else self.inputs.take(order)
-        return self.features.matrix(cells, self.features.as_learnt())
+            raise ValueError("; ".join([f"{self.name} has no column to learn from", *self.notices]))
+        return self.features(self.inputs if order is None else self.inputs.take(order))
 
     def names(self) -> np.ndarray:
         """Return the user's id of each row, or its number from 1."""
-        return (
-            np.arange(1, len(self) + 1)
-            if self.id is None
-            else self.table.cells[self.id].astype(str).to_numpy()
-        )
+        if self.id is None:
+            return np.arange(1, len(self) + 1)
+        return self.column(self.id).astype(str).to_numpy()
 
     def layout(self) -> dict[str, Any]:
-        table = self.table
-        return asdict(Layout(table.header, table.columns, self.target, self.id, vars(self.features)))
+        """Return what the run keeps of this table."""
+        table, features = self.table, asdict(self.features)
+        return vars(Layout(table.header, table.columns, self.target, self.id, features, self.weighted))
 
 
 def require_rows(count: int, what: str) -> None:

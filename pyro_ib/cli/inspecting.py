@@ -1,15 +1,14 @@
 """``inspect``: what each column of a table would become."""
 
-from typing import Any
-
 import numpy as np
 
 from pyro_ib.cli.console import say
 from pyro_ib.cli.inputs import Source
 from pyro_ib.cli.options import Inspection
-from pyro_ib.tables.cells import Column
+from pyro_ib.tables.columns import Column
+from pyro_ib.tables.encoders import CategoryEncoder, TextEncoder
+from pyro_ib.tables.features import Feature
 from pyro_ib.tables.spelling import printable, shown
-from pyro_ib.tables.style import Style
 
 SEPARATORS = {"\t": "tabs", " ": "spaces"}
 
@@ -28,24 +27,30 @@ def run(job: Inspection) -> None:
         raise ValueError("--task needs --target")
     source.settle(np.arange(len(source)), steps=True)
     rows |= {name: ("left out", "", f"as {reason}") for name, reason in source.features.left_out.items()}
-    for name, (_, style) in source.features.as_learnt().items():
-        learnt = source.features.columns[name]
-        rows[name] = (learnt["kind"], str(learnt["width"]), _about(source, name, learnt, style))
+    for name, feature in source.features.columns.items():
+        column = Column(source.column(name), source.style)
+        rows[name] = (feature.format.kind, str(feature.encoder.width), _about(column, feature))
 
-    parted = f", parted by {SEPARATORS.get(table.separator, repr(table.separator))}" * bool(table.separator)
+    separator = SEPARATORS.get(table.separator, repr(table.separator))
+    parted = f", parted by {separator}" if table.separator else ""
     say(f"{table.name}: {len(source):,} rows and {len(table.columns):,} columns{parted}.", "")
     lines = [("column", "becomes", "features", ""), *((printable(name), *row) for name, row in rows.items())]
     width = max(len(line[0]) for line in lines)
     say(*(f"{name:{width}}  {kind:8}  {count:>8}  {about}".rstrip() for name, kind, count, about in lines))
-    say(*[""] * bool(source.notices), *(f"Note: {notice}" for notice in source.notices))
+    if source.notices:
+        say("", *(f"Note: {notice}" for notice in source.notices))
 
 
-def _about(source: Source, name: str, learnt: dict[str, Any], style: Style) -> str:
-    if "levels" in learnt:
-        return shown(*learnt["levels"])
-    values = Column(source.table.cells[name], style).read(learnt["kind"], style)
-    if learnt["kind"] == "number":
+def _about(column: Column, feature: Feature) -> str:
+    if isinstance(feature.encoder, CategoryEncoder):
+        return shown(*feature.encoder.levels, *feature.encoder.hashed)
+    if isinstance(feature.encoder, TextEncoder):
+        return shown(*feature.encoder.words)
+    values = column.read(feature.format)
+    if feature.format.kind == "number":
         return _range(values)
+    if feature.format.kind == "duration":
+        return f"in seconds, {_range(values)}"
     ends = (np.datetime64(round(end(values) * 86400), "s") for end in (np.nanmin, np.nanmax))
     texts = (str(end).removesuffix("T00:00:00").removeprefix("1970-01-01T").replace("T", " ") for end in ends)
     return " to ".join(texts) + _blanks(values)
@@ -57,4 +62,4 @@ def _range(values: np.ndarray) -> str:
 
 def _blanks(values: np.ndarray) -> str:
     blank = int(np.isnan(values).sum())
-    return f", {blank:,} blank" * bool(blank)
+    return f", {blank:,} blank" if blank else ""

@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar
 
 from typer import Argument, Option
 
-from pyro_ib.cli.table_options import Columns, Reading, Target, column_option, flag
+from pyro_ib.cli.table_options import Columns, LaterReading, Target, column_option, flag
 
 TEST_SHARE = 0.2
 FIT_ONLY = {"command": "fit"}
@@ -25,12 +25,14 @@ TableFile = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file.")]
 Nodes = Annotated[
     Path, Option(metavar="FILE", help="A table with a row for each node: its id, features and label.")
 ]
-Edges = Annotated[Path, Option(metavar="FILE", help="A table of edges, whose ends are the nodes' ids.")]
+Edges = Annotated[
+    Path, Option(metavar="FILE", help="The edges between the nodes' ids: a table, .mtx or .graphml.")
+]
 MaxRate = Annotated[float | None, Option(metavar="NATS", help="A budget for the rate, in place of --beta.")]
 
 
 @dataclass(kw_only=True)
-class Use(Reading):
+class Use(LaterReading):
     """What ``predict`` and ``embed`` are told. They offer the options of every method's subclass."""
 
     command: str

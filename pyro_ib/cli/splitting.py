@@ -177,14 +177,7 @@ def divide(
 
 
 def _values(sources: Sequence[Source]) -> pd.DataFrame:
-    columns = {}
-    for number, source in enumerate(sources):
-        said = len(source.notices)
-        x = source.learn(np.arange(len(source)))
-        del source.notices[said:]
-        for name, span in source.spans.items():
-            columns[f"{number} {name}"] = x[:, span] @ np.arange(1, 1 + span.stop - span.start)
-    return pd.DataFrame(columns)
+    return pd.concat([source.values() for source in sources], axis=1)
 
 
 class _SplitColumns:

@@ -1,13 +1,13 @@
 """The options that say how a table is read, and what its columns are for. Nothing here is slow to import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from typer import Option
 from typer.models import OptionInfo
 
-from pyro_ib.tables.records import PARQUET, SHEETS, Dialect
+from pyro_ib.tables.dialect import PARQUET, SHEETS, Dialect
 from pyro_ib.tables.style import Style
 
 
@@ -44,6 +44,9 @@ class Reading:
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
     ] = None
+    header_rows: Annotated[
+        int | None, Option(metavar="N", help="The header takes N rows, of which the first names the columns.")
+    ] = None
     encoding: Annotated[str | None, Option(help="Of text files, such as cp1252; by default UTF-8.")] = None
     missing: Annotated[
         list[str] | None,
@@ -60,7 +63,9 @@ class Reading:
 
     def __post_init__(self) -> None:
         """Refuse what needs no file to be read."""
-        self.require_at_least(skip_rows=0, skip_footer=0)
+        self.require_at_least(header_rows=1, skip_rows=0, skip_footer=0)
+        if self.header_rows and self.header is False:
+            raise ValueError("give --header-rows or --no-header, not both")
         self.separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
         if self.separator in ('"', "\n", "\r"):
             raise ValueError(f"--separator cannot be {self.separator!r}")
@@ -98,6 +103,7 @@ class Reading:
             "encoding": every - {*SHEETS, *PARQUET},
             "comment": every - {*PARQUET},
             "sheet": tables & {*SHEETS},
+            "header_rows": tables - {*PARQUET},
             "skip_rows": tables - {*PARQUET},
             "skip_footer": tables - {*PARQUET},
         }
@@ -106,20 +112,21 @@ class Reading:
                 raise ValueError(f"{flag(name)} does not apply to {first.name}")
 
     def dialect(self) -> Dialect:
-        return Dialect(
-            self.separator,
-            self.header,
-            self.encoding,
-            self.sheet,
-            self.comment,
-            self.skip_rows,
-            self.skip_footer,
-        )
+        return Dialect(**{each.name: getattr(self, each.name) for each in fields(Dialect)})
 
     def style(self, separator: str) -> Style:
         """Return what the user says about the values in a file with that separator."""
-        day_first = None if self.dates is None else self.dates == "dmy"
-        return Style(self.decimal, day_first, self.missing, separator)
+        return Style(self.decimal, self.dates, self.missing, separator)
+
+
+@dataclass(kw_only=True)
+class LaterReading(Reading):
+    """How a table is read by a fitted run."""
+
+    unknown: Annotated[
+        list[str] | None,
+        column_option("Go on although this column is blank, or new, in every row. May be repeated."),
+    ] = None
 
 
 @dataclass(kw_only=True)
@@ -136,6 +143,10 @@ class Columns(Reading):
     categorical: Annotated[
         list[str] | None, column_option("Read this column as categories. May be repeated.")
     ] = None
+    numeric: Annotated[
+        list[str] | None,
+        column_option("Read this column as a measurement, and not as an id. May be repeated."),
+    ] = None
 
     takes_label_sets: ClassVar[bool] = False
     """Whether ``--task multilabel`` is allowed."""
@@ -149,5 +160,5 @@ class Columns(Reading):
 
     def named_columns(self) -> list[str]:
         """Return every column that an option names. A subclass adds those of its own options."""
-        names = [self.target, self.id, *(self.drop or []), *(self.categorical or [])]
+        names = [self.target, self.id, *(self.drop or []), *(self.categorical or []), *(self.numeric or [])]
         return [name for name in names if name]

@@ -60,10 +60,7 @@ class Standardize(nn.Module):
 
     def clip(self, scaled: Tensor) -> Tensor:
         """Bend scaled values so that none passes the limit."""
-        if self.limit is None:
-            return scaled
-        scaled = scaled.clamp(-1e4, 1e4)  # A fill value such as 1e38 would overflow.
-        return scaled * self.limit / torch.hypot(scaled, self.limit)
+        return scaled if self.limit is None else smooth_clip(scaled, self.limit)
 
     @property
     def centre(self) -> Tensor:
@@ -86,9 +83,10 @@ class Standardize(nn.Module):
         If ``x`` is a sparse tensor, a column in which 0 is a usual value is not shifted, so that ``entries``
         leaves the matrix sparse.
         """
-        blocks = map(_statistics, _column_blocks(x.detach(), len(self.loc)))
-        found = _Statistics(*map(torch.cat, zip(*blocks, strict=True)))
-        loc = found.mean if x.layout == torch.strided else found.mean.where(~found.spans_zero, 0)
+        blocks = map(column_statistics, _column_blocks(x.detach(), len(self.loc)))
+        found = Statistics(*map(torch.cat, zip(*blocks, strict=True)))
+        spans_zero = (found.least <= 0) & (found.greatest >= 0)
+        loc = found.mean if x.layout == torch.strided else found.mean.where(~spans_zero, 0)
         # A column that never varied says nothing of its unit: let a later change in it count for little.
         widest = found.spread.max() if found.spread.any() else 1.0
         scale = found.spread.where(found.spread > 0, widest)
@@ -109,12 +107,19 @@ class Standardize(nn.Module):
         super()._load_from_state_dict(state, prefix, *others)
 
 
-class _Statistics(NamedTuple):
+def smooth_clip(scaled: Tensor, limit: Tensor) -> Tensor:
+    r"""Return :math:`s / \sqrt{1 + (s / limit)^2}`."""
+    scaled = scaled.clamp(-1e4, 1e4)  # A fill value such as 1e38 would overflow.
+    return scaled * limit / torch.hypot(scaled, limit)
+
+
+class Statistics(NamedTuple):
     """Of each column's cells that are neither missing nor outliers."""
 
     mean: Tensor
     spread: Tensor
-    spans_zero: Tensor
+    least: Tensor
+    greatest: Tensor
 
 
 def _column_blocks(x: Tensor, columns: int) -> Iterator[Tensor]:
@@ -126,7 +131,8 @@ def _column_blocks(x: Tensor, columns: int) -> Iterator[Tensor]:
         yield block.movedim(1, -1).reshape(-1, block.shape[1]).cpu().double()
 
 
-def _statistics(cells: Tensor) -> _Statistics:
+def column_statistics(cells: Tensor) -> Statistics:
+    """Return the statistics of [values, columns]."""
     some = spaced(cells, QUANTILE_ROWS)
     median = some.nanmedian(0).values
     distances = (some - median).abs()
@@ -143,4 +149,4 @@ def _statistics(cells: Tensor) -> _Statistics:
     mostly_constant = (usual == median).sum(0) > known.sum(0) / 2
     spread = torch.where(mostly_constant, (greatest - least) / 2, std)
     seen = known.any(0)
-    return _Statistics(mean.where(seen, 0), spread.where(seen, 0), (least <= 0) & (greatest >= 0))
+    return Statistics(mean.where(seen, 0), spread.where(seen, 0), least, greatest)

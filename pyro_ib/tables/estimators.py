@@ -1,11 +1,11 @@
 """Deep VIB as scikit-learn estimators, which take arrays or DataFrames with any kind of column."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -13,19 +13,25 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.utils import check_consistent_length, check_random_state
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyro_ib.inference.fit import fit
+from pyro_ib.inference.splits import split_rows
+from pyro_ib.methods.dib import DistributedIB
 from pyro_ib.tables import fitting as tabular
-from pyro_ib.tables.features import Features
-from pyro_ib.tables.targets import read_groups, split, strata_of
+from pyro_ib.tables import frames
+from pyro_ib.tables.fitting import Arrays, TablePair
+from pyro_ib.tables.frames import FrameColumns, Matrix, SparseColumns, Table
+from pyro_ib.tables.targets import read_groups
 from pyro_ib.utils import checks
 from pyro_ib.utils.rng import seeded
+from pyro_ib.utils.screening import refuse_wild_targets
 
 LEAST_HELD_OUT = 10
+LATENT = 16
 METHODS = ("vib", "ceb", "dib")
 SHARED_ARGUMENTS = """Args:
         beta: What the loss charges for each nat that the code keeps of a row. A larger value keeps less. By
@@ -47,6 +53,7 @@ SHARED_ARGUMENTS = """Args:
 SHARED_ATTRIBUTES = """Attributes:
         pair_: The fitted pair, on the CPU in float64.
         history_: What ``ib.fit`` returned, with a row for each epoch.
+        split_: A sentence that says which rows were held out, and why.
         left_out_: The id and constant columns that were not used, each with its reason."""
 
 
@@ -58,7 +65,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         beta: float | None = None,
         *,
         max_rate: float | None = None,
-        latent: int = 16,
+        latent: int = LATENT,
         epochs: int | None = None,
         validation: float = tabular.VALIDATION,
         device: str = "cpu",
@@ -66,13 +73,20 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         method: str = "vib",
         forget: str | int | None = None,
     ) -> None:
-        self.method, self.forget = method, forget
-        self.beta, self.max_rate, self.latent, self.epochs = beta, max_rate, latent, epochs
-        self.validation, self.device, self.random_state = validation, device, random_state
+        self.beta = beta
+        self.max_rate = max_rate
+        self.latent = latent
+        self.epochs = epochs
+        self.validation = validation
+        self.device = device
+        self.random_state = random_state
+        self.method = method
+        self.forget = forget
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
     def transform(self, X: Any) -> np.ndarray:
@@ -122,11 +136,11 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             nats.
         """
         x = self.prepare(X)
-        if not hasattr(self.pair_, "feature_information"):
+        if not isinstance(self.pair_, DistributedIB):
             raise ValueError("only a code for each column tells them apart; fit with method='dib'")
         return self.pair_.feature_information(x)
 
-    def prepare(self, X: Any) -> np.ndarray:
+    def prepare(self, X: Any) -> Matrix:
         """Turn rows into the numbers that ``pair_`` takes, for ``diagnose``, ``to_arviz`` and the plots.
 
         Args:
@@ -134,89 +148,147 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
         Returns:
             An array of shape [rows, features], in which one column of ``X`` may have become several features.
+            It is sparse if the fitted rows were.
         """
         check_is_fitted(self)
-        named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
-        x = self._features(X if named else self._frame(X, reset=False))
-        return x if x.shape[1] else np.zeros((len(x), 1))
+        is_frame = isinstance(X, pd.DataFrame)
+        is_named = is_frame and hasattr(self, "feature_names_in_")
+        return self._columns.matrix(X if is_named else self._table(X, reset=False), from_array=not is_frame)
 
-    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", [f"x{place}" for place in range(self.n_features_in_)]))
+
+    def _table(self, X: Any, reset: bool) -> Table:
+        """Check ``X``, and return it as a sparse matrix or as a DataFrame with the fitted names."""
+        checks.refuse_anndata("X", X)
+        if sparse.issparse(X):
+            return sparse.csr_array(validate_data(self, X, reset=reset, accept_sparse="csr"))
         if isinstance(X, pd.DataFrame):
             validate_data(self, X, reset=reset, skip_check_array=True)
             if X.empty:
                 raise ValueError(f"X is empty: its shape is {X.shape}")
-        else:
-            X = pd.DataFrame(
-                validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
-            )
-        return X.set_axis(getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])]), axis=1)
+            return X.set_axis(self._names(), axis=1)
+        if not reset and self._fitted_to_frame:
+            # The frame's own to_numpy() holds its words, dates and truth values as objects.
+            cells = np.array(X, object) if isinstance(X, list) else X
+            cells = validate_data(self, cells, reset=False, dtype=None, ensure_all_finite=False)
+            return pd.DataFrame(cells, columns=self._names()).infer_objects()
+        numbers = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+        return pd.DataFrame(numbers, columns=self._names())
 
-    def _fit(self, X: Any, y: np.ndarray, classes: int | None, weights: Any) -> None:
-        """Rows of weight 0 take no part."""
-        frame = self._frame(X, reset=True)
-        check_consistent_length(frame, y)
+    def _fit(
+        self,
+        X: Any,
+        y: np.ndarray,
+        classes: int | None,
+        weights: np.ndarray | None,
+        groups: Any,
+        ordered: bool | None,
+    ) -> None:
+        self._check_settings(classes)
+        self._fitted_to_frame = isinstance(X, pd.DataFrame)
+        table = self._table(X, reset=True)
+        check_consistent_length(table, y, groups)
         if weights is not None:
-            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
-        frame, groups = self._settled(frame, classes)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        train, held_out = split(strata_of(y), checks.number("validation", self.validation, below=1), seed)
-        if few := len(held_out) < LEAST_HELD_OUT:
-            train = held_out = np.arange(len(y))
-        notices: list[str] = []
-        self._features = Features.learn(frame, train, steps=self.method != "dib", notices=notices)
-        for notice in [each for each in notices if each not in self._features.notices()]:
-            warnings.warn(notice, stacklevel=3)
-        self.left_out_ = self._features.left_out
-        data = self._features(frame) if self._features.width else np.zeros((len(y), 1)), y, *groups
-        parts = [tuple(each[rows] for each in data) for rows in (train, held_out)]
-        given: dict[str, Any] = {"beta": self.beta, "epochs": self.epochs}
-        given = {name: value for name, value in given.items() if value is not None}
+            counted = np.flatnonzero(weights)
+            table, y, weights = frames.rows_of(table, counted), y[counted], weights[counted]
+            groups = None if groups is None else np.asarray(groups)[counted]
+        table, forgotten = self._without_forgotten(table)
 
-        def run(pair: Any, name: str, whole: bool, **changes: Any) -> pd.DataFrame:
-            settings = tabular.table_settings(pair, len(train)) | given | changes
-            alone = whole or few
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        train, held_out = self._split(table, y, classes, groups, ordered, seed)
+        self._columns: FrameColumns | SparseColumns
+        if isinstance(table, pd.DataFrame):
+            self._columns = FrameColumns(table, train, piecewise=self.method != "dib")
+            self.left_out_ = self._columns.features.left_out
+        else:
+            self._columns = SparseColumns(self._names())
+            self.left_out_ = {}
+        data = (self._columns.matrix(table), y, *forgotten)
+
+        training, validation = (tuple(each[rows] for each in data) for rows in (train, held_out))
+
+        def run(pair: TablePair, name: str, whole: bool, **changes: Any) -> pd.DataFrame:
+            settings = tabular.table_settings(pair, len(train)) | self._given_settings() | changes
             if weights is not None:
                 settings["sample_weight"] = weights if whole else weights[train]
-                settings["validation_weight"] = None if alone else weights[held_out]
-            rows, validation = data if whole else parts[0], None if alone else parts[1]
-            history = fit(
-                pair, rows, validation=validation, seed=seed, device=self.device, progress=False, **settings
-            )
+            if len(held_out) and not whole:
+                settings["validation"] = validation
+                settings["validation_weight"] = None if weights is None else weights[held_out]
+            rows = data if whole else training
+            history = fit(pair, rows, seed=seed, device=self.device, progress=False, **settings)
             if history.attrs["stopped"] == "interrupted":
                 raise KeyboardInterrupt
             return history
 
         with seeded(torch.device("cpu"), seed):
             pair = self._built(data, classes, len(train))
-            free = not few and self.epochs is None and not self.beta
-            pair, self.history_, self._scores = tabular.fitted(pair, parts[0], parts[1], run, free)
+            free = len(held_out) > 0 and self.epochs is None and not self.beta
+            scored = validation if len(held_out) else training
+            pair, self.history_, self._scores = tabular.fitted(pair, training, scored, run, free)
         # In float32, a row's result would depend in its last digits on the rows around it.
         self.pair_ = pair.cpu().double()
         self._n_features_out = self.pair_.encode(data[0][:1]).shape[1]
 
-    def _settled(self, frame: pd.DataFrame, classes: int | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
-        """Check the settings, and return the features apart from any column to forget."""
+    def _check_settings(self, classes: int | None) -> None:
+        checks.number("validation", self.validation, below=1)
         if self.beta is not None and self.max_rate is not None:
             raise ValueError("give beta or max_rate, not both")
         if self.method not in METHODS or (self.method == "ceb" and not classes):
             raise ValueError(f"method must be 'vib', 'dib' or, for classes, 'ceb', not {self.method!r}")
         if (self.forget is not None and self.method != "vib") or (self.method == "dib" and self.max_rate):
             raise ValueError("forget needs method='vib', and method='dib' takes no max_rate")
-        if self.forget is None:
-            return frame, []
-        if self.forget not in frame and self.forget not in range(-frame.shape[1], frame.shape[1]):
-            raise ValueError(f"forget={self.forget!r} is neither the name nor the position of a column")
-        name = self.forget if self.forget in frame else frame.columns[self.forget]
-        return frame.drop(columns=name), [read_groups(frame[name])]
 
-    def _built(self, data: tuple[np.ndarray, ...], classes: int | None, rows: int) -> Any:
+    def _given_settings(self) -> dict[str, float]:
+        given = {"beta": self.beta, "epochs": self.epochs}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def _without_forgotten(self, table: Table) -> tuple[Table, list[np.ndarray]]:
+        """Return the other columns, and each row's value in any column to forget."""
+        if self.forget is None:
+            return table, []
+        if not isinstance(table, pd.DataFrame):
+            raise ValueError("forget needs a DataFrame or a dense array")
+        if self.forget not in table and self.forget not in range(-table.shape[1], table.shape[1]):
+            raise ValueError(f"forget={self.forget!r} is neither the name nor the position of a column")
+        name = self.forget if self.forget in table else table.columns[self.forget]
+        return table.drop(columns=name), [read_groups(table[name])]
+
+    def _split(
+        self, table: Table, y: np.ndarray, classes: int | None, groups: Any, ordered: bool | None, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows to train on, and those to validate on, if there would be enough of them."""
+        if self.validation * len(y) < LEAST_HELD_OUT:
+            self.split_ = f"No rows were held out, since there would be fewer than {LEAST_HELD_OUT}."
+            return np.arange(len(y)), np.arange(0)
+        split = split_rows(
+            (frames.for_splitting(table), y),
+            self.validation,
+            groups=groups,
+            ordered=ordered,
+            classes=y if classes else None,
+            seed=seed,
+        )
+        self.split_ = split.reason
+        return np.sort(split.training.numpy()), np.sort(split.validation.numpy())
+
+    def _built(self, data: Arrays, classes: int | None, rows: int) -> TablePair:
         if self.method == "dib":
-            checks.unused("under method='dib'", latent=self.latent != 16)
-            return tabular.table_dib(self._features.spans or {"": slice(0, 1)}, classes)
-        groups = int(data[2].max()) + 1 if data[2:] else None
-        latent = None if groups and self.latent == 16 else self.latent
+            checks.unused("under method='dib'", latent=self.latent != LATENT)
+            return tabular.table_dib(self._columns.spans, classes)
+        x, _, *forgotten = data
+        groups = int(forgotten[0].max()) + 1 if forgotten else None
+        latent = None if groups and self.latent == LATENT else self.latent
+        conditional = self.method == "ceb"
         return tabular.table_vib(
-            data[0].shape[1], classes, rows, self.max_rate, latent, groups, self.method == "ceb"
+            x.shape[1],
+            classes,
+            rows,
+            self.max_rate,
+            latent,
+            groups,
+            conditional,
+            scaled=not sparse.issparse(x),
         )
 
 
@@ -228,7 +300,8 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
     returns the code, and ``novelty`` finds rows unlike those it was trained on.
 
     {SHARED_ARGUMENTS}
-        class_weight: A dict of weights by label, or ``"balanced"``. It multiplies the rows' weights.
+        class_weight: A dict of weights by label, or ``"balanced"``, which gives every class the same total
+            weight, ``sample_weight`` included. It multiplies the rows' weights.
 
     {SHARED_ATTRIBUTES}
         classes_: The labels, in the order of ``predict_proba``'s columns.
@@ -247,7 +320,7 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
         beta: float | None = None,
         *,
         max_rate: float | None = None,
-        latent: int = 16,
+        latent: int = LATENT,
         epochs: int | None = None,
         validation: float = tabular.VALIDATION,
         device: str = "cpu",
@@ -269,30 +342,42 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
         )
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, ordered: bool | None = None
+    ) -> Self:
         """Train a new pair on a table and its labels.
 
         Args:
-            X: A DataFrame or a numeric array, [rows, columns].
+            X: A DataFrame, an array or a SciPy sparse matrix, [rows, columns].
             y: A label of any type for each row, with at least 2 different ones.
             sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part.
+            groups: A label for each row, such as its patient. A group is held out whole, or not at all.
+            ordered: Whether the rows are in time order, so that the last are held out. By default they are
+                taken to be if they depend on their neighbours.
 
         Returns:
             The estimator itself.
         """
         y = validate_data(self, y=y)
         check_classification_targets(y)
-        weights = _weights(sample_weight, len(y))
-        if self.class_weight is not None:
-            weights = compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)
         self.classes_, y = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class; at least 2 are needed")
-        self._fit(X, y, len(self.classes_), weights)
+        weights = _weights(sample_weight, len(y))
+        if self.class_weight is not None:
+            weights = np.ones(len(y)) if weights is None else weights
+            weights = weights * self._class_weights(y, weights)[y]
+        self._fit(X, y, len(self.classes_), weights, groups, ordered)
         return self
 
+    def _class_weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.class_weight != "balanced":
+            return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_[y])
+        totals = np.bincount(y, weights)
+        return np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0)
+
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Predict each row's chance of each class.
+        """Predict each row's probability of each class.
 
         Args:
             X: A DataFrame or an array, [rows, columns], with the columns that ``fit`` saw.
@@ -336,23 +421,31 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
         ((4,), (4, 2))
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, ordered: bool | None = None
+    ) -> Self:
         """Train a new pair on a table and one numeric target.
 
         Args:
-            X: A DataFrame or a numeric array, [rows, columns].
+            X: A DataFrame, an array or a SciPy sparse matrix, [rows, columns].
             y: A number for each row, in any unit.
             sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part, and
                 other weights do not affect how the width of intervals is chosen.
+            groups: A label for each row, such as its patient. A group is held out whole, or not at all.
+            ordered: Whether the rows are in time order, so that the last are held out. By default they are
+                taken to be if they depend on their neighbours.
 
         Returns:
             The estimator itself.
         """
         y = validate_data(self, y=y, y_numeric=True).astype(float)
-        self._fit(X, y, None, _weights(sample_weight, len(y)))
+        weights = _weights(sample_weight, len(y))
+        counted = y if weights is None else np.where(weights > 0, y, np.nan)
+        refuse_wild_targets(torch.tensor(counted, device="cpu"))
+        self._fit(X, y, None, weights, groups, ordered)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Predict each row's target.
 
         Args:
@@ -361,7 +454,7 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
                 ``predict_interval``, they are not corrected by held-out errors.
 
         Returns:
-            The predictive means, [rows], or a tuple of those and the deviations, in the unit of the target.
+            The predictive means, [rows], or a tuple of those and the standard deviations.
         """
         x = self.prepare(X)
         both = tabular.moments(self.pair_, x)

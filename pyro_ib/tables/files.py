@@ -1,43 +1,62 @@
-"""A user's CSV, TSV, Parquet or xlsx file as a table of cells, whole or a few rows at a time."""
+"""A user's file as a table of cells, whole or a few thousand rows at a time."""
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from pyro_ib.tables import parquet
-from pyro_ib.tables.heads import separator_of
-from pyro_ib.tables.outline import GLANCE, ROW_NAME, Outline
-from pyro_ib.tables.records import PARQUET, SHEETS, Dialect, sheet_records, text_lines, text_records
-from pyro_ib.tables.spelling import key
+from pyro_ib.tables import readers
+from pyro_ib.tables.dialect import PARQUET, SHEETS, Dialect
+from pyro_ib.tables.header import ROW_NAME, data_rows, find_header
+from pyro_ib.tables.readers import Rows
+from pyro_ib.tables.spelling import key, shown
 
-MOST_BYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10**9, 5_000_000, 20_000, 50_000_000
-PIECE_ROWS, LOOSE_CELLS = 4096, 2**19
-"""A piece has as many rows however wide it is, so that its columns cost the same each. Few wait unpacked."""
+MOST_BYTES = 10**9
+MOST_ROWS = 5_000_000
+MOST_COLUMNS = 20_000
+MOST_CELLS = 50_000_000
+UNREAD = (".xls", ".ods", ".numbers", ".json", ".jsonl", ".zip", ".zst", ".bz2", ".xz", ".h5ad", ".pdf")
 
 
 @dataclass
 class Cells:
     """Columns by name. Text is kept packed, at about the size of the file, until a column is asked for.
 
-    Args:
+    Attributes:
         pieces: For each column, runs of rows: text joined by NUL, or values as the file typed them.
         lines: Each row's line in the file, or its number where there are no lines.
         blank: Which rows have nothing in them.
         rows: Which of the rows in ``pieces`` these are, if not all.
     """
 
-    pieces: dict[str, list[Any]]
+    pieces: dict[str, list[bytes | pd.Series]]
     lines: pd.Index
     blank: np.ndarray
     rows: np.ndarray | None = None
+
+    @classmethod
+    def of_text(cls, names: Sequence[str], rows: Rows) -> Self:
+        packed = ("\0".join(column).encode() for column in rows.cells.T)
+        pieces = {name: [column] for name, column in zip(names, packed, strict=True)}
+        return cls(pieces, pd.Index(rows.lines, name="line"), rows.blank())
+
+    @classmethod
+    def of_frame(cls, names: Sequence[str], frame: pd.DataFrame, first: int = 0) -> Self:
+        pieces = {name: [column] for name, (_, column) in zip(names, frame.items(), strict=True)}
+        return cls(pieces, pd.RangeIndex(len(frame)) + first + 1, np.zeros(len(frame), bool))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        pieces = {name: [part.pieces[name][0] for part in parts] for name in parts[0].columns}
+        lines = parts[0].lines.append([part.lines for part in parts[1:]])
+        return cls(pieces, lines, np.concatenate([part.blank for part in parts]))
 
     @property
     def columns(self) -> list[str]:
@@ -50,7 +69,7 @@ class Cells:
         """Return a column's cells as they were written."""
         pieces = self.pieces[name]
         if isinstance(pieces[0], bytes):
-            values = np.concatenate([_unpacked(piece) for piece in pieces])
+            values = np.array(b"\0".join(pieces).decode().split("\0"), object)
         else:
             values = pd.concat(pieces).array
         values = values if self.rows is None else values[self.rows]
@@ -68,17 +87,6 @@ class Cells:
 
     def only(self, names: Iterable[str]) -> Self:
         return replace(self, pieces={name: self.pieces[name] for name in names})
-
-
-def _packed(cells: list[str], width: int) -> list[bytes]:
-    """Return each column of rows that lie end to end."""
-    return ["\0".join(cells[place::width]).encode() for place in range(width)]
-
-
-def _unpacked(piece: bytes) -> np.ndarray:
-    """Equal cells share one string."""
-    places, distinct = pd.factorize(np.array(piece.decode().split("\0"), object))
-    return distinct[places]
 
 
 class Names:
@@ -102,8 +110,10 @@ class Names:
         if not found:
             nearest = difflib.get_close_matches(key(wanted), self._folded, 1, 0.5)
             found = self._folded[nearest[0]] if nearest else []
-        hint = " or ".join(map(repr, found))
-        hint = f"did you mean {hint}?" if found else f"it has {str(list(self.columns))[:200]}"
+        if found:
+            hint = f"did you mean {' or '.join(map(repr, found))}?"
+        else:
+            hint = f"it has {shown(*self.columns, most=8)}"
         raise ValueError(f"{self.source} has no column {wanted!r}; {hint}")
 
     def each(self, wanted: Collection[str]) -> dict[str, str]:
@@ -123,28 +133,34 @@ class Table:
     """An open file. Without a header, columns are named by position, from 0.
 
     Attributes:
+        read: Yields the rows, given the names that their columns are to have.
         separator: Empty for a sheet or a Parquet file.
         index: The columns that pandas or R added to name the rows.
+        uncomputed: The places of a sheet's columns whose formulas were saved without their values.
         cells: All the rows, once ``load`` has read them.
     """
 
     path: Path
-    dialect: Dialect
-    columns: list[str] = field(default_factory=list)
+    columns: list[str]
+    read: Callable[[Sequence[str]], Iterator[Cells]]
     header: bool = True
     separator: str = ""
     index: list[str] = field(default_factory=list)
+    uncomputed: list[int] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    outline: Outline | None = None
     cells: Cells = field(init=False, repr=False)
+
+    @classmethod
+    def of_frame(cls, path: Path, frame: pd.DataFrame) -> Self:
+        """Take a file that some other reader has read."""
+        return cls(path, list(frame.columns), lambda names: iter([Cells.of_frame(names, frame)]))
 
     @property
     def name(self) -> str:
         return self.path.name
 
     def note(self, text: str) -> None:
-        if (notice := f"{self.name}: {text}") not in self.notices:
-            self.notices.append(notice)
+        _note(self.notices, self.name, text)
 
     def column(self, wanted: str) -> str:
         """Return the column that a name, in any letter case, or a position means."""
@@ -155,78 +171,40 @@ class Table:
             raise ValueError(f"{self.name} has no column {wanted}: they count from 0 to {len(counted) - 1}")
         return counted[int(wanted)]
 
+    def require_values(self, names: Collection[str | None]) -> None:
+        """Raise if one of these columns holds formulas that were never worked out."""
+        for place in self.uncomputed:
+            name = self.columns[place] if place < len(self.columns) else None
+            if name is not None and name in names:
+                raise ValueError(
+                    f"{self.name}: column {name!r} holds formulas that were saved without their values; "
+                    "open the workbook in a spreadsheet and save it again, or --drop the column"
+                )
+
     def pieces(self) -> Iterator[Cells]:
         """Yield the rows a few thousand at a time, blank ones included."""
-        empty = True
-        for piece in self._parquet_pieces() if self.outline is None else self._text_pieces(self.outline):
-            empty = False
+        has_data = False
+        for piece in self.read(self.columns):
+            has_data |= not piece.blank.all()
             yield piece
-        if empty:
+        if not has_data:
             raise ValueError(f"{self.path} is empty: it has no rows of data")
 
     def load(self, blank_rows: bool = False) -> Self:
         """Read all the rows into ``cells``."""
-        self._refuse_large(self._length(), self.path.stat().st_size)
+        self.refuse_large(0, self.path.stat().st_size)
         pieces, rows, size = [], 0, 0
         for piece in self.pieces():
             pieces.append(piece)
-            rows, size = rows + len(piece), size + piece.size()
-            self._refuse_large(rows, size)
-        self.cells = Cells(
-            {name: [piece.pieces[name][0] for piece in pieces] for name in self.columns},
-            pieces[0].lines.append([piece.lines for piece in pieces[1:]]),
-            np.concatenate([piece.blank for piece in pieces]),
-        )
-        if self.cells.blank.all():
-            raise ValueError(f"{self.path} is empty: it has no rows of data")
+            rows += len(piece)
+            size += piece.size()
+            self.refuse_large(rows, size)
+        self.cells = Cells.joined(pieces)
         if not blank_rows and self.cells.blank.any():
             self.cells = self.cells.take(np.flatnonzero(~self.cells.blank))
         return self
 
-    def _records(self) -> Iterator[Any]:
-        if not self.separator:
-            return sheet_records(self.path, self.dialect, self.note)
-        return text_records(text_lines(self.path, self.dialect), self.separator, self.name)
-
-    def _text_pieces(self, outline: Outline) -> Iterator[Cells]:
-        rows, width = outline.rows(self._records(), self.note), len(self.columns)
-        while True:
-            lines, blank = [], []
-            cells: list[str] = []
-            runs: list[list[bytes]] = []
-            for line, row, empty in islice(rows, PIECE_ROWS):
-                if len(cells) >= LOOSE_CELLS:
-                    runs.append(_packed(cells, width))
-                    cells = []
-                lines.append(line)
-                cells.extend(row)
-                blank.append(empty)
-            if not lines:
-                return
-            columns = zip(self.columns, *runs, _packed(cells, width), strict=True)
-            pieces = {name: [b"\0".join(column)] for name, *column in columns}
-            yield Cells(pieces, pd.Index(np.array(lines), name="line"), np.array(blank))
-
-    def _parquet_pieces(self) -> Iterator[Cells]:
-        start = 0
-        for frame in parquet.frames(self.path, PIECE_ROWS):
-            lines = pd.RangeIndex(start + 1, (start := start + len(frame)) + 1)
-            pieces = {name: [cells] for name, (_, cells) in zip(self.columns, frame.items(), strict=True)}
-            yield Cells(pieces, lines, np.zeros(len(lines), bool))
-
-    def _length(self) -> int:
-        """Count the rows, if that is quick and there could be too many."""
-        if self.outline is None:
-            return parquet.length(self.path)
-        size, most = self.path.stat().st_size, min(MOST_ROWS, MOST_CELLS // len(self.columns))
-        if not self.separator or not most < size <= MOST_BYTES:
-            return 0
-        with self.path.open("rb") as file:
-            return (
-                sum(block.count(b"\n") for block in iter(partial(file.read, 2**20), b"")) - self.outline.after
-            )
-
-    def _refuse_large(self, rows: int, size: int) -> None:
+    def refuse_large(self, rows: int, size: int) -> None:
         limits = {
             "bytes": (size, MOST_BYTES),
             "columns": (len(self.columns), MOST_COLUMNS),
@@ -238,32 +216,73 @@ class Table:
                 raise ValueError(f"{self.path} is over the limit of {most:,} {name}")
 
 
-def open_table(path: Path, dialect: Dialect | None = None, names: Sequence[str] = ()) -> Table:
-    """Find a file's columns, among which ``names`` are expected, and read no more than its top."""
+def require_file(path: Path) -> None:
+    """Raise unless ``path`` is a file with something in it, in a format that is read."""
+    if path.is_dir():
+        raise FileNotFoundError(f"{path} is a folder, not a table")
     if not path.is_file():
         nearest = difflib.get_close_matches(path.name, [each.name for each in path.parent.glob("*.*")], 1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-        raise FileNotFoundError(
-            f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}{hint}"
-        )
-    suffix, table, expected = path.suffix.lower(), Table(path, dialect or Dialect()), set(map(key, names))
+        raise FileNotFoundError(f"there is no file {path}{hint}")
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty: it has no rows of data")
-    if suffix in (".xls", ".ods", ".numbers", ".json", ".zip", ".zst"):
+    if (suffix := readers.extension(path)) in UNREAD:
         raise ValueError(f"{path} is a {suffix} file, which is not read; save it as CSV, Parquet or xlsx")
-    if suffix in PARQUET:
-        table.columns, table.index = parquet.columns(path)
+
+
+def open_table(path: Path, dialect: Dialect | None = None, names: Sequence[str] = ()) -> Table:
+    """Open a file by its extension, and find its columns, among which ``names`` are expected."""
+    require_file(path)
+    dialect = dialect or Dialect()
+    if readers.extension(path) in PARQUET:
+        columns, index = readers.parquet_columns(path)
+        table = Table(path, columns, partial(_parquet_cells, path), index=index)
+    elif readers.extension(path) in SHEETS:
+        sheet = readers.read_sheet(path, dialect)
+        table = _under_a_header(path, lambda: iter([sheet.rows]), dialect, names)
+        table.uncomputed = sheet.uncomputed
+        if dialect.sheet is None and len(sheet.names) > 1:
+            table.note(f"read the sheet {sheet.names[0]!r} of {sheet.names}; --sheet chooses another")
     else:
-        if suffix not in SHEETS:
-            top = list(islice(text_lines(path, table.dialect), GLANCE))
-            table.separator = table.dialect.separator or separator_of(top, expected)
-        outline = Outline.of(path.name, table._records, table.dialect, expected, suffix in SHEETS, table.note)
-        table.outline, table.columns, table.header = outline, outline.columns, outline.header is not None
-        table.index = [ROW_NAME] * (table.columns[0] == ROW_NAME)
-    table._refuse_large(0, 0)
+        separator = readers.separator_of(path, dialect, names)
+        table = _under_a_header(path, partial(readers.text_rows, path, dialect, separator), dialect, names)
+        table.separator = separator
+    table.refuse_large(0, 0)
     return table
 
 
 def read_table(path: Path, dialect: Dialect | None = None, names: Sequence[str] = ()) -> Table:
     """Read a whole file, without its blank rows."""
     return open_table(path, dialect, names).load()
+
+
+def _parquet_cells(path: Path, names: Sequence[str]) -> Iterator[Cells]:
+    first = 0
+    for frame in readers.parquet_frames(path):
+        yield Cells.of_frame(names, frame, first)
+        first += len(frame)
+
+
+def _under_a_header(
+    path: Path, pieces: Callable[[], Iterator[Rows]], dialect: Dialect, names: Sequence[str]
+) -> Table:
+    notices: list[str] = []
+    note = partial(_note, notices, path.name)
+
+    def wanted() -> Generator[Rows, None, None]:
+        for rows in pieces():
+            yield rows.take(~rows.starting_with(dialect.comment)) if dialect.comment else rows
+
+    def read(columns: Sequence[str]) -> Iterator[Cells]:
+        for rows in data_rows(wanted(), header, dialect, path.name, note):
+            yield Cells.of_text(columns, rows)
+
+    with closing(wanted()) as top:
+        header = find_header(next(top), dialect, names, path.name, note)
+    index = [name for name in header.columns[:1] if name == ROW_NAME]
+    return Table(path, header.columns, read, header.written is not None, index=index, notices=notices)
+
+
+def _note(notices: list[str], file: str, text: str) -> None:
+    if (notice := f"{file}: {text}") not in notices:
+        notices.append(notice)

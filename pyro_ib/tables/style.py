@@ -1,123 +1,91 @@
-"""How a column spells its values: settled when it is fitted, and only checked after that."""
+"""The decimal mark and the order in dates: settled by a column's cells or by the user, and never guessed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-CHOICES = {
-    "decimal": ("decimal points and decimal commas", "numbers", "--decimal . or ,"),
-    "day_first": ("day-first and month-first dates", "dates", "--dates dmy or mdy"),
+
+class Convention(NamedTuple):
+    """What a kind of column may write in two ways."""
+
+    field: str
+    """The field of ``Style`` that holds the choice."""
+    both: str
+    option: str
+
+
+CONVENTIONS = {
+    "number": Convention("decimal", "decimal points and decimal commas", "--decimal . or ,"),
+    "date": Convention("dates", "day-first and month-first dates", "--dates dmy or mdy"),
 }
 
 
 @dataclass(frozen=True)
 class Style:
-    """What is known of a file or of one column.
+    """How a file writes its values, as far as that is known.
 
-    Args:
+    Attributes:
+        decimal: ``"."`` or ``","``.
+        dates: ``"dmy"`` or ``"mdy"``.
         missing: The user's own marks for a blank. Among words they replace the usual ones.
         separator: The file's; empty for a sheet, whose own numbers always have a point.
-        unit: What follows each number.
-        dash_is_zero: As in accounts, where negative amounts are in brackets.
-        dotted_times: Whether 08.10.35 is a time of day.
     """
 
     decimal: str | None = None
-    day_first: bool | None = None
+    dates: str | None = None
     missing: list[str] | None = None
     separator: str | None = None
-    unit: str = ""
-    dash_is_zero: bool = False
-    dotted_times: bool = False
+
+    def convention(self, kind: str) -> str | None:
+        """Return the choice that holds for that kind of column."""
+        return getattr(self, CONVENTIONS[kind].field) if kind in CONVENTIONS else None
+
+    def agreed_by(self, columns: Iterable["Evidence"]) -> "Style":
+        """Fill in what is not known yet and the columns agree on."""
+        evidence, style = list(columns), self
+        for kind, convention in CONVENTIONS.items():
+            proven = {each.only() for each in evidence if each.kind == kind} - {None}
+            if self.convention(kind) is None and len(proven) == 1:
+                style = replace(style, **{convention.field: proven.pop()})  # type: ignore[arg-type]
+        return style
 
 
-@dataclass
-class Signs:
-    """What a column's cells show about each of the ``CHOICES``.
+@dataclass(frozen=True)
+class Evidence:
+    """What a column's cells show about its convention.
 
     Attributes:
-        proven: The answers that some cell allows alone.
-        doubtful: A cell that reads both ways.
-        usual: The answer for such cells when nothing speaks against it.
+        proven: Each choice under which alone some cell parses.
+        doubtful: A cell that reads both ways, quoted, if there is one.
+        usual: The choice for such cells where nothing speaks against it.
     """
 
     name: str
-    proven: dict[str, set[Any]] = field(default_factory=lambda: {choice: set() for choice in CHOICES})
-    doubtful: dict[str, str] = field(default_factory=dict)
-    usual: dict[str, Any] = field(default_factory=dict)
+    kind: str
+    proven: frozenset[str] = frozenset()
+    doubtful: str = ""
+    usual: str | None = None
 
-    def add(self, other: Self) -> None:
-        """Take in the signs of more rows."""
-        for choice in CHOICES:
-            self.proven[choice] |= other.proven[choice]
-            if choice in other.doubtful and (choice not in self.doubtful or choice not in other.usual):
-                self.doubtful[choice] = other.doubtful[choice]
-                self.usual = {k: v for k, v in self.usual.items() if k != choice}
-                self.usual |= {k: v for k, v in other.usual.items() if k == choice}
+    def together_with(self, later: "Evidence") -> "Evidence":
+        """Take in more rows of the same column."""
+        takes_over = later.doubtful and (not self.doubtful or later.usual is None)
+        return replace(later if takes_over else self, proven=self.proven | later.proven)
 
-    def own(self, choice: str) -> Any:
-        if len(self.proven[choice]) > 1:
-            raise ValueError(f"column {self.name!r} mixes {CHOICES[choice][0]}; use one of them")
-        return next(iter(self.proven[choice]), None)
+    def only(self) -> str | None:
+        """Return the choice that the cells prove."""
+        if len(self.proven) > 1:
+            raise ValueError(f"column {self.name!r} mixes {CONVENTIONS[self.kind].both}; use one of them")
+        return next(iter(self.proven), None)
 
-    def settle(self, style: Style) -> Style:
-        """Return a file's style as it holds for this column, whose own cells come first."""
-        answers: dict[str, Any] = {}
-        for choice in CHOICES:
-            known = (self.own(choice), getattr(style, choice), self.usual.get(choice))
-            answers[choice] = next((each for each in known if each is not None), None)
-            if answers[choice] is None and choice in self.doubtful:
-                raise self.doubt(choice)
-        return replace(style, **answers)
+    def choice(self, style: Style) -> str | None:
+        """Return the column's own choice, or else its file's, or else the usual one."""
+        found = self.only() or style.convention(self.kind) or self.usual
+        if found is None and self.doubtful:
+            raise self.doubt()
+        return found
 
-    def doubt(self, choice: str, why: str = "") -> ValueError:
-        _, what, option = CHOICES[choice]
+    def doubt(self, why: str = "") -> ValueError:
         return ValueError(
-            f"column {self.name!r} has {what} that read both ways, such as {self.doubtful[choice]}{why}; "
-            f"give {option}"
+            f"column {self.name!r} has {self.kind}s that read both ways, such as {self.doubtful}{why}; "
+            f"give {CONVENTIONS[self.kind].option}"
         )
-
-
-def style_of(columns: Iterable[Signs], given: Style) -> Style:
-    """Return what the user gave, or else what a file's columns agree on."""
-    signs, answers = list(columns), {}
-    for choice in CHOICES:
-        proven = {each.own(choice) for each in signs} - {None}
-        if getattr(given, choice) is None and len(proven) == 1:
-            answers[choice] = proven.pop()
-    return replace(given, **answers)
-
-
-def as_fitted(signs: list[Signs], fitted: list[Style], given: Style, same_origin: bool) -> list[Style]:
-    """Return the style of each column of a new file.
-
-    A cell that reads both ways is read as at the fit, unless the user says otherwise. If other cells gainsay
-    the fit, it is refused. Only a file of another origin, as its separator shows, may settle it for itself.
-    """
-    agreed, styles = style_of(signs, given), []
-    gainsaid = {
-        choice: any(
-            {each.own(choice), getattr(then, choice)} == both
-            for each, then in zip(signs, fitted, strict=True)
-        )
-        for choice, both in (("decimal", {".", ","}), ("day_first", {True, False}))
-    }
-    for each, then in zip(signs, fitted, strict=True):
-        answers = {}
-        for choice in CHOICES:
-            before, now = getattr(then, choice), getattr(agreed, choice)
-            if getattr(given, choice) is not None or before is None:
-                answers[choice] = now
-            elif choice not in each.doubtful or each.own(choice) == before:
-                answers[choice] = before
-            elif gainsaid[choice] and same_origin:
-                raise each.doubt(choice, ", and others that are not written as in the fitted table")
-            elif gainsaid[choice] or (choice == "decimal" and not same_origin and now is not None):
-                answers[choice] = now
-            elif choice == "decimal" and not same_origin and before not in each.doubtful[choice]:
-                raise each.doubt(choice, ", in a file that is not written like the fitted one")
-            else:
-                answers[choice] = before
-        missing = given.missing if given.missing is not None else then.missing
-        styles.append(each.settle(replace(then, missing=missing, **answers)))
-    return styles

@@ -1,18 +1,22 @@
-"""A target column as classes or numbers, and splits of the rows."""
+"""A target column as classes or numbers."""
 
 import re
+import unicodedata
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from pyro_ib.tables.cells import Column
+from pyro_ib.tables.columns import Column
 from pyro_ib.tables.spelling import key, shown, without_point_zero
 from pyro_ib.tables.style import Style
+from pyro_ib.utils.screening import wild_targets
 
-MOST_CLASSES, MOST_GROUPS, FEW_VALUES = 1000, 50, 10
+MOST_CLASSES = 1000
+MOST_GROUPS = 50
+FEW_VALUES = 10
 
 
 def read_target(
@@ -25,42 +29,84 @@ def read_target(
     """
     column = Column(cells, style)
     kind = "category" if task == "classification" else column.kind()
-    if kind == "date" and task != "regression":
-        raise ValueError(f"the target {cells.name!r} holds dates; give a number, or --task classification")
-    index, texts = column.indexed
-    y, classes = np.empty(0), None
-    if task == "regression" or kind == "number":
-        y = column.values("number", style)
-        blank = np.zeros(len(texts), bool)
-        blank[index] = np.isnan(y)
-        known, names = y[~np.isnan(y)], [without_point_zero(text) for text in texts]
-        distinct = len(np.unique(known))
-        labels = len({name for name, none in zip(names, blank, strict=True) if not none})
-        many = (labels if (known >= 2**53).any() else distinct) > min(FEW_VALUES, max(2, len(known) / 2))
-        if task == "regression" or (known % 1).any() or many:
-            if distinct < 2:
-                raise ValueError(
-                    f"the target {cells.name!r} has a single value, so there is nothing to predict"
-                )
-        else:
-            y, classes = _classes(column, _numerals(names, index, y), blank)
+    if kind == "date":
+        raise ValueError(f"the target {column.name!r} holds dates; give a number, or --task classification")
+    if kind == "category" and task != "regression":
+        if task is None:
+            _refuse_measurements(column)
+        y, classes = _words_as_classes(column)
     else:
-        blank = np.array([column.is_blank_word(key(text)) for text in texts])
-        names = [without_point_zero(text) for text in texts]
-        y, classes = _classes(column, names if len(set(names)) == len(set(texts)) else list(texts), blank)
+        y, classes = _numbers_or_classes(column, "duration" if kind == "duration" else "number", task)
+
     if notices is not None:
         notices += column.notices
-        if marks := sorted({text for text in texts[blank] if key(text) not in column.marks}):
-            option = "--task classification " * (kind == "number") + "--missing ''"
-            keep = f"; {option} keeps such a label as a class" * bool(classes)
-            notices.append(f"in the target {cells.name!r}, took {shown(*marks)} as blank{keep}")
+        unlabelled = y < 0 if classes else np.isnan(y)
+        blanks = column.texts[np.unique(column.indexed[0][unlabelled])]
+        if marks := sorted({text for text in blanks if key(text) not in column.marks}):
+            options = "--missing ''" if kind == "category" else "--task classification --missing ''"
+            way_on = f"; {options} keeps such a label as a class" if classes else ""
+            notices.append(f"in the target {column.name!r}, took {shown(*marks)} as blank{way_on}")
     return y, classes
 
 
-def _numerals(names: list[str], index: np.ndarray, y: np.ndarray) -> list[str]:
-    """Return 2 for a label such as 2,0 or +2, unless that would make two labels one."""
-    numbers = np.empty(len(names))
-    numbers[index] = y
+def _refuse_measurements(column: Column) -> None:
+    """Raise where words are too many, and too like numbers or too seldom repeated, to be meant as classes."""
+    labels = np.array([not column.is_blank_word(key(text)) for text in column.texts], bool)
+    if labels.sum() <= FEW_VALUES:
+        return
+    if column.share(column.is_number) >= 0.5:
+        raise _odd_cells(column)
+    if labels.sum() > labels[column.indexed[0]].sum() / 2:
+        raise ValueError(
+            f"the target {column.name!r} has {labels.sum():,} different values that seldom repeat and are "
+            f"not numbers, such as {shown(*column.texts[labels][:3])}; "
+            "mend them, or give --task classification"
+        )
+
+
+def _odd_cells(column: Column) -> ValueError:
+    odd = ~column.blank & ~column.is_plain_number
+    return ValueError(
+        f"the target {column.name!r} holds numbers, but {column.faults(odd)}; write plain numbers, "
+        "name such cells as --missing, give --skip-footer for a footer, or give --task classification"
+    )
+
+
+def _words_as_classes(column: Column) -> tuple[np.ndarray, list[str]]:
+    blank = np.array([column.is_blank_word(key(text)) for text in column.texts], bool)
+    texts = [unicodedata.normalize("NFC", text) for text in column.texts]
+    names = [without_point_zero(text) for text in texts]
+    return _classes(column, names if len(set(names)) == len(set(texts)) else texts, blank)
+
+
+def _numbers_or_classes(column: Column, kind: str, task: str | None) -> tuple[np.ndarray, list[str] | None]:
+    form = column.settled(kind)
+    if kind == "number" and not column.typed and not (column.is_number | column.blank).all():
+        raise _odd_cells(column)
+    y = column.read(form)
+    known = y[~np.isnan(y)]
+    if task is None and kind == "number" and not (known % 1).any():
+        numbers = np.empty(len(column.texts))
+        numbers[column.indexed[0]] = y
+        names = _numerals(column.texts, numbers)
+        # Floats do not tell very long codes apart.
+        distinct = set(np.array(names)[~np.isnan(numbers)]) if (known >= 2**53).any() else set(known)
+        if len(distinct) <= min(FEW_VALUES, max(2, len(known) / 2)):
+            return _classes(column, names, np.isnan(numbers))
+    if len(np.unique(known)) < 2:
+        raise ValueError(f"the target {column.name!r} has a single value, so there is nothing to predict")
+    if wild := wild_targets(torch.tensor(y, device="cpu")).tolist():
+        others = f", as are {len(wild) - 1} more" if len(wild) > 1 else ""
+        raise ValueError(
+            f"in the target {column.name!r}, {column.at(wild[0])}, far from all other values{others}; "
+            "mend it, name it as --missing, or fit the target's logarithm if it is real"
+        )
+    return y, None
+
+
+def _numerals(texts: np.ndarray, numbers: np.ndarray) -> list[str]:
+    """Return 2 for a label such as 2.0, 2,0 or +2. The last two stay if that would make two labels one."""
+    names = [without_point_zero(text) for text in texts]
     plain = [
         name if name.isalnum() or np.isnan(number) else str(int(number))
         for name, number in zip(names, numbers, strict=True)
@@ -69,18 +115,21 @@ def _numerals(names: list[str], index: np.ndarray, y: np.ndarray) -> list[str]:
 
 
 def _classes(column: Column, names: list[str], blank: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Number the classes, given the name of each distinct cell and which of those are blank."""
     index, texts = column.indexed
-    order = sorted({name for name, none in zip(names, blank, strict=True) if not none}, key=_in_any_case)
+    order = sorted(
+        {name for name, is_blank in zip(names, blank, strict=True) if not is_blank}, key=_in_any_case
+    )
     if len(order) < 2:
         found = f"a single class, {shown(order[0])}" if order else "no labels"
         marks = sorted(set(texts[blank]) - {""})
-        hint = f", and --missing '' keeps {shown(*marks)} as one" * bool(marks)
+        hint = f", and --missing '' keeps {shown(*marks)} as one" if marks else ""
         raise ValueError(f"the target {column.name!r} has {found}; at least 2 classes are needed{hint}")
     if len(order) > MOST_CLASSES:
         raise ValueError(
             f"the target {column.name!r} has {len(order):,} classes, over the limit of {MOST_CLASSES:,}"
         )
-    if len(set(texts[~blank])) > len(order):
+    if len({unicodedata.normalize("NFC", text) for text in texts[~blank]}) > len(order):
         column.notices.append(
             f"in the target {column.name!r}, a whole number is one class with or without '.0'; "
             "--task classification keeps them apart"
@@ -122,23 +171,9 @@ def read_groups(cells: pd.Series) -> np.ndarray:
     return groups
 
 
-def split(strata: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows kept and the rows held out, in like shares of each stratum. Each keeps at least one."""
-    order = np.random.default_rng(seed).permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.diff(np.floor(share * np.arange(len(order) + 1) + 0.5)) > 0
-    held &= np.isin(strata[order], strata[order][~held])
-    return np.sort(order[~held]), np.sort(order[held])
-
-
-def strata_of(y: np.ndarray) -> np.ndarray:
-    """Return the classes, or one stratum for a regression."""
-    return y if y.dtype.kind == "i" else np.zeros(len(y), int)
-
-
-def _natural(name: str) -> tuple[Any, ...]:
+def _natural(name: str) -> tuple[int | str, ...]:
     return (0, int(name)) if name.removeprefix("-").isdecimal() else (1, name)
 
 
-def _in_any_case(name: str) -> tuple[Any, ...]:
+def _in_any_case(name: str) -> tuple[int | str, ...]:
     return (*_natural(key(name)), name)

@@ -14,10 +14,9 @@ from scipy import sparse
 from torch import Tensor
 
 from pyro_ib.utils.inputs import Ragged, leaves, spaced
-from pyro_ib.utils.sparse import SparseTable
+from pyro_ib.utils.sparse import SparseTable, is_sparse
 
 T = TypeVar("T")
-MOST_PAIRED = 8192
 NOT_FINITE = "features must be finite, with no NaN; fill or drop missing values"
 
 
@@ -102,11 +101,16 @@ def refuse_anndata(name: str, value: Any) -> None:
 
 
 def argument(name: str, value: Any, dtype: torch.dtype) -> Any:
-    """Return an array, or each in a dict, as a tensor with fractions in ``dtype``. A graph stays."""
+    """Return an array, or each in a dict, as a tensor with fractions in ``dtype``.
+
+    A graph stays as it is, and a SciPy sparse matrix stays sparse until a batch is cut.
+    """
     if isinstance(value, Mapping):
         return {key: argument(f"{name}[{key!r}]", part, dtype) for key, part in value.items()}
     if value is None or isinstance(value, str | Real) or hasattr(value, "edge_index"):
         return value
+    if is_sparse(value) and not isinstance(value, Tensor):
+        return sparse_features(value, value.shape[1:], dtype, name)
     found = tensor(name, value)
     return narrowed(name, found, dtype) if found.is_floating_point() else found
 
@@ -218,41 +222,6 @@ def weights(name: str, value: Any, count: int, each: str) -> Tensor:
     if not found.any():
         raise ValueError(f"{name} must not be all zero")
     return found
-
-
-def paired_rows(view: Any) -> int:
-    """Return the rows in a batch of views, each of which a critic will compare with all the others."""
-    rows = np.shape(view)[0]
-    if rows < 2:
-        raise ValueError(
-            f"a batch needs at least 2 rows, so that each has a negative, not {rows}; "
-            "raise batch_size, or give a DataLoader drop_last=True"
-        )
-    if rows > MOST_PAIRED:
-        raise ValueError(
-            f"a batch of {rows:,} rows is over the critic's limit of {MOST_PAIRED:,}; use smaller ones"
-        )
-    return rows
-
-
-def present_views(views: Sequence[Any]) -> Tensor | None:
-    """Return which views each row has, [rows, views], or ``None`` if all have all. A row of NaN has none.
-
-    Views that were checked before end in this result, so that no step need look again.
-    """
-    last, flags = views[-1], len(views) > 2 and getattr(views[-1], "dtype", None) == torch.bool
-    if flags and last.shape[1:] == (len(views) - 1,) and all(map(torch.is_tensor, views)):
-        return last
-    given = [tensor("a view", view) for view in views if view is not None]
-    if (
-        len(given) < 2
-        or not reads_values(given[0])
-        or not any(each.to_dense().isnan().any() for each in given)
-    ):
-        return None
-    if len({len(each) for each in given}) > 1:
-        raise ValueError(f"the views must be of equal length, row for row, not {[len(v) for v in given]}")
-    return torch.stack([~each.to_dense().isnan().reshape(len(each), -1).all(1).cpu() for each in given], 1)
 
 
 def one_per_row(y: Tensor, rows: int, name: str = "y") -> Tensor:

@@ -1,120 +1,16 @@
 """Looks over a user's training data for what would ruin a fit without a sound."""
 
-import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
-from pyro_ib.utils import checks
-from pyro_ib.utils.inputs import spaced
-
-FAR = 25
-"""A cell is outlying at this many times the distance from the median within which 95% of its column lies."""
-JUDGED, FEW = 2000, 5
-"""The rows that a column's spread is read from, and the fewest cells off its median that can show one."""
 WILD_GAP = 20
 """A target is wild at this many times the distance from the median of the furthest usual one."""
 FEWEST_USUAL = 10
 """Fewer targets off their median do not show what is usual."""
-
-
-class OutlierWarning(UserWarning):
-    """A few cells lie so far from the rest that they would set a column's scale."""
-
-
-def outlying(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return which columns of [rows, columns] have outlying cells, and the ends of what is not outlying."""
-    some = spaced(x, JUDGED).cpu().double()
-    centre = some.nanmedian(0).values
-    distances = (some - centre).abs().nan_to_num(0).sort(0).values
-    counts = (distances > 0).sum(0)
-    spread = distances.gather(0, (len(some) - 2 - counts // 20).clamp(min=0)[None])[0]
-    # A column that is nearly constant is judged by the widest of the others, and a flag is never outlying.
-    widest = spread[counts >= FEW].max() if (counts >= FEW).any() else torch.inf
-    reach = torch.maximum(
-        FAR * spread.where(counts >= FEW, widest), ((counts < FEW) & (centre == 0)).double()
-    )
-    low, high = (centre - reach).to(x), (centre + reach).to(x)
-    return ((x < low) | (x > high)).any(0), low, high
-
-
-def tamed(x: Tensor, name: str, remedy: bool = True, owners: Tensor | None = None) -> Tensor:
-    """Name the rows of outlying cells and, as a ``remedy``, bring lone ones in to their column's range.
-
-    Args:
-        owners: For nodes or edges laid end to end, each one's graph, which is named too.
-    """
-    if not (isinstance(x, Tensor) and x.is_floating_point() and x.layout == torch.strided):
-        return x
-    if x.is_meta or not x.numel():
-        return x
-    flat = x.detach().reshape(len(x), -1)
-    flat = flat if x.ndim <= 2 else flat.abs().amax(1, keepdim=True)
-    columns, low, high = outlying(flat)
-    if not columns.any():
-        return x
-    cells = flat[:, columns]
-    far = (cells < low[columns]) | (cells > high[columns])
-    rows, first = far.any(1).nonzero()[:, 0].tolist(), far.nonzero()[0]
-    column = f", {int(columns.nonzero()[first[1]])}" if x.ndim == 2 else ""
-    others = f", as are cells in rows {', '.join(map(str, rows[1:6]))}{', ...' * (len(rows) > 6)}" * (
-        len(rows) > 1
-    )
-    where = f"in row {rows[0]}" if owners is None else f"in graph {int(owners[rows[0]])}"
-    # More than a few such cells are a real part of the column, which predictions will meet again.
-    lone = far.sum(0) <= max(2, len(x) // 1000)
-    remedy = remedy and bool(lone.any())
-    outcome = "the fit takes the nearest usual value for a lone one" if remedy else "it may harm the fit"
-    warnings.warn(
-        f"{name}[{rows[0]}{column}], {where}, is {cells[*first].item():g}, "
-        f"far from all else{others}; {outcome}. Correct it, or take the column's logarithm if it is real",
-        OutlierWarning,
-        stacklevel=6,
-    )
-    if not remedy:
-        return x
-    usual = cells.where(~far, cells.nanmedian(0).values)
-    least, most = usual.nan_to_num(torch.inf).amin(0), usual.nan_to_num(-torch.inf).amax(0)
-    if x.ndim > 2:
-        return x.clamp(-most.item(), most.item())
-    found = flat.clone()
-    found[:, columns] = cells.clamp(least, most).where(lone, cells)
-    return found.view_as(x)
-
-
-@contextmanager
-def of_a_loader() -> Iterator[None]:
-    """Reword a warning: a loader's batches are not changed, and its rows have no numbers of their own."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", OutlierWarning)
-        try:
-            yield
-            return
-        except OutlierWarning as found:
-            cell = str(found).partition(";")[0]
-    message = f"in the order of one pass over the DataLoader, {cell}; it may harm the fit, so correct it"
-    warnings.warn(message, OutlierWarning, stacklevel=4)
-
-
-def tamed_graph(data: Any, dtype: torch.dtype) -> Any:
-    """Return a graph, or a copy whose outlying features are brought in."""
-    changed = {}
-    for name in ("x", "edge_attr"):
-        given = getattr(data, name, None)
-        if isinstance(given, Tensor | np.ndarray) and len(values := checks.tensor(name, given)) > 1:
-            checks.narrowed(name, values, dtype)
-            if (found := tamed(values, name)) is not values:
-                changed[name] = found
-    data = copy.copy(data) if changed else data
-    for name, values in changed.items():
-        setattr(data, name, values)
-    return data
 
 
 def wild_targets(y: Tensor) -> Tensor:

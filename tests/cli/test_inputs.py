@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pyro_ib.cli import folder
-from pyro_ib.tables import files
+from pyro_ib.tables import files, readers
 from tests.cases import run, shop
 
 FIT = "fit vib shop.csv --target kind --epochs 1 --beta 0 --out out"
@@ -42,8 +42,7 @@ def test_an_edited_preprocessing_is_named(edit):
 @pytest.mark.parametrize("command", ["predict", "embed"])
 def test_a_table_in_pieces_gets_the_same_answers_or_none(command, monkeypatch):
     run(f"{command} '{RELEASED}/vib' shop.csv --out whole.csv")
-    monkeypatch.setattr(files, "PIECE_ROWS", 7)
-    monkeypatch.setattr(files, "LOOSE_CELLS", 20)
+    monkeypatch.setattr(readers, "PIECE_ROWS", 7)
     monkeypatch.setattr(files, "MOST_ROWS", 7)
     run(f"{command} '{RELEASED}/vib' shop.csv --out pieces.csv")
     pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-5)

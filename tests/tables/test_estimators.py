@@ -1,18 +1,25 @@
 """The scikit-learn estimators."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
 import numpy as np
 import pandas as pd
+import pytest
 import torch
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pyro_ib as ib
+from pyro_ib.tables import estimators
 from tests.cases import blobs, one_line_error, shop
 
 REPEATS = {
-    "check_sample_weight_equivalence_on_dense_data": "minibatches make repeated rows equal only on average"
+    f"check_sample_weight_equivalence_on_{layout}_data": "minibatches make repeats equal only on average"
+    for layout in ("dense", "sparse")
 }
 
 
@@ -59,3 +66,82 @@ def test_the_estimator_forgets_a_column_and_does_not_need_it_again():
     assert model.pair_.arguments["num_groups"] == 2
     np.testing.assert_array_equal(model.predict_proba(frame), model.predict_proba(frame.drop(columns="site")))
     assert model.novelty(frame).shape == model.rates(frame).shape == (120,)
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The data and the settings of each call of ``fit``."""
+    calls = []
+
+    def fit(pair, data, **settings):
+        calls.append({"data": data, **settings})
+        return ib.fit(pair, data, **settings)
+
+    monkeypatch.setattr(estimators, "fit", fit)
+    return calls
+
+
+@pytest.mark.covers(
+    *(f"{kind}.fit:{name}" for kind in ("VIBClassifier", "VIBRegressor") for name in ("groups", "ordered"))
+)
+@pytest.mark.parametrize("kind", [ib.VIBClassifier, ib.VIBRegressor])
+def test_groups_stay_on_one_side_and_ordered_rows_are_held_out_from_the_end(kind, fits):
+    rng = np.random.default_rng(0)
+    x, y, patients = rng.normal(size=(100, 2)), rng.integers(2, size=100), np.arange(100) % 10
+
+    def held_out(**how):
+        model = kind(epochs=1, validation=0.2, random_state=0).fit(x, y, **how)
+        return np.flatnonzero(np.isin(model.prepare(x)[:, 0], fits[-1]["validation"][0][:, 0]))
+
+    assert len(set(patients[held_out(groups=patients)])) == 2
+    assert held_out(ordered=True).tolist() == list(range(80, 100))
+
+
+def test_balanced_classes_count_the_rows_weights(fits):
+    (x, y), weights = blobs(60), np.arange(60.0) % 3 + np.arange(60) / 60 + 1
+    ib.VIBClassifier(epochs=1, class_weight="balanced").fit(x.numpy(), y.numpy(), weights)
+    np.testing.assert_allclose(np.bincount(y, fits[0]["sample_weight"]), weights.sum() / 3)
+
+
+def test_a_frames_own_array_gets_the_frames_answers():
+    table = (
+        shop()
+        .drop(columns="price")
+        .assign(code=pd.Categorical(["01", "02"] * 40), flag=pd.Categorical([True, True, False, True] * 20))
+    )
+    model = ib.VIBRegressor(epochs=1).fit(table, shop()["price"])
+    with pytest.warns(UserWarning, match="feature names"):
+        np.testing.assert_array_equal(model.prepare(table.to_numpy()), model.prepare(table))
+    model.fit(table[["weight", "flag"]], shop()["price"])
+    with pytest.warns(UserWarning, match="feature names"), one_line_error("column 'flag'"):
+        model.predict(table[["weight", "flag"]].to_numpy(float))
+
+
+def test_a_wild_target_is_refused_by_its_row():
+    x = blobs()[0].numpy()
+    with one_line_error(r"y\[7\] is 1e\+06"):
+        ib.VIBRegressor().fit(x, np.where(np.arange(60) == 7, 1e6, x[:, 0]))
+
+
+def test_sparse_rows_are_fitted_as_they_are():
+    y = np.arange(300) % 2
+    x = sparse.hstack([sparse.random(300, 49, 0.1, random_state=0), sparse.csr_array(y[:, None])], "csr")
+    model = ib.VIBClassifier(epochs=12, random_state=0).fit(x, y)
+    assert sparse.issparse(model.prepare(x))
+    assert model.score(x, y) > 0.95
+    np.testing.assert_allclose(model.predict_proba(x.toarray()), model.predict_proba(x))
+
+
+def test_threads_give_the_answers_of_one():
+    x, y = (each.numpy() for each in blobs())
+    model = ib.VIBClassifier(epochs=1, random_state=0).fit(x, y)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(model.predict_proba, [x] * 8):
+            np.testing.assert_array_equal(found, model.predict_proba(x))
+
+    def scores(jobs):
+        search = GridSearchCV(model, {"latent": [2, 3]}, cv=2, n_jobs=jobs, scoring="neg_log_loss")
+        return cross_val_score(search, x, y, cv=2, n_jobs=jobs, error_score="raise")
+
+    with joblib.parallel_config("threading"):
+        np.testing.assert_array_equal(scores(2), scores(1))

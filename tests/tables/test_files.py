@@ -6,17 +6,20 @@ import pandas as pd
 import pytest
 
 from pyro_ib.tables import files
-from pyro_ib.tables.cells import Column
-from pyro_ib.tables.features import Features
+from pyro_ib.tables.columns import Column
+from pyro_ib.tables.features import Features, file_style
 from pyro_ib.tables.style import Style
-from pyro_ib.tables.targets import read_target, split
+from pyro_ib.tables.targets import read_target
 from tests.cases import one_line_error, shop
 
 
-def features(path, **style):
-    cells = files.read_table(path).cells
-    learnt = Features.learn(cells, np.arange(len(cells)), Style(**style), steps=True)
-    return learnt(cells, Style(**style))
+def features(path):
+    table = files.read_table(path)
+    cells = table.cells
+    learnt = Features.learn(
+        cells, np.arange(len(cells)), file_style(cells, Style(separator=table.separator)), piecewise=True
+    )
+    return learnt(cells)
 
 
 def text(table=None, **options):
@@ -66,11 +69,10 @@ def test_each_kind_of_column_gets_its_features_from_the_training_rows_alone():
     learnt = Features.learn(table, np.arange(40))
     assert learnt.left_out == {"order id": "an id", "same": "constant"}
     x, spans, price = learnt(table), learnt.spans, table["price"]
-    np.testing.assert_allclose(
-        x[:, spans["price"]][:, 0], (price - price[:40].mean()) / price[:40].std(ddof=0), 1e-5
-    )
+    scaled = (price - price[:40].mean()) / price[:40].std(ddof=0)
+    np.testing.assert_allclose(x[:, spans["price"]][:, 0], scaled / np.hypot(1, scaled / 5), 1e-5)
     assert list(x[:, spans["weight"]][:, -1]) == list(table["weight"].isna())
-    assert learnt.columns["note"]["levels"] == ["blue", "red"]
+    assert learnt.columns["note"].encoder.words == ["blue", "red"]
     assert not learnt(table.assign(colour="new").iloc[:, ::-1])[:, spans["colour"]].any()
 
 
@@ -86,7 +88,7 @@ def test_each_kind_of_column_gets_its_features_from_the_training_rows_alone():
 )
 def test_values(cells, expected):
     column = Column(pd.Series(cells))
-    np.testing.assert_allclose(column.values(column.kind(), Style()), expected)
+    np.testing.assert_allclose(column.values(column.kind()), expected)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,7 @@ def test_values(cells, expected):
         ("a,b\n" + "".join(f"{i},{i}\n" for i in range(20)) + "1,7 kg\n", "data row 21 has '7 kg'"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "starts with '4' has 2 cells"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row of totals"),
-        ("a,b\ncafé,1\n".encode("latin-1"), "must be UTF-8"),
+        ("a,b\ncafé,1\n".encode("latin-1"), "not text in utf-8"),
     ],
 )
 def test_what_cannot_be_read_for_certain_is_named(content, message, tmp_path):
@@ -132,10 +134,3 @@ def test_each_limit_is_refused(limit, tmp_path, monkeypatch):
 )
 def test_the_task_is_inferred_or_given(cells, task, classes):
     assert read_target(pd.Series(cells), task, Style())[1] == classes
-
-
-def test_a_split_is_stratified_and_trains_on_every_class():
-    y = np.r_[np.zeros(70, int), np.ones(20, int), np.arange(2, 12)]
-    kept, held = split(y, 0.2, 0)
-    assert sorted([*kept, *held]) == list(range(100))
-    assert (set(y[kept]), list(np.bincount(y[held]))) == (set(y), [14, 4])

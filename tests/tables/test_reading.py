@@ -12,13 +12,11 @@ import pytest
 
 from pyro_ib.cli.inputs import Source
 from pyro_ib.cli.layout import Layout
-from pyro_ib.cli.options import Job
-from pyro_ib.cli.table_tasks import ViewsTask
-from pyro_ib.tables import files
-from pyro_ib.tables.cells import Column
-from pyro_ib.tables.edges import node_ids, read_edges
+from pyro_ib.cli.options import Inspection
+from pyro_ib.cli.table_options import LaterReading
+from pyro_ib.tables import files, readers
+from pyro_ib.tables.columns import Column
 from pyro_ib.tables.features import Features
-from pyro_ib.tables.records import Dialect
 from pyro_ib.tables.style import Style
 from pyro_ib.tables.targets import read_target
 from tests.cases import one_line_error
@@ -41,7 +39,7 @@ def saved(content, name="t.csv"):
 
 def source(content, name="t.csv", **options):
     path = Path(name) if content is None else saved(content, name)
-    return Source(Job("fit", "vib", path, **options).checked(), path)
+    return Source(Inspection(table=path, **options), path)
 
 
 def learnt(cells, **options):
@@ -53,29 +51,30 @@ def learnt(cells, **options):
 
 def later(fitted, content, **options):
     """Return the features of a new file, by the layout as it comes back from JSON."""
-    layout, job = Layout(**json.loads(json.dumps(fitted.layout()))), Job("predict", "", **options)
-    return np.concatenate([x for _, x in layout.pieces(job, layout.open(job, saved(content, "new.csv")))])
+    layout = Layout(**json.loads(json.dumps(fitted.layout())))
+    return np.concatenate([x for _, x in layout.rows(LaterReading(**options), saved(content, "new.csv"), [])])
 
 
 FORMS = {
-    "aligned with spaces": (" " + CLEAN.replace(",", "   ").replace("\n", " \n "), {}, ""),
-    "NumPy": ("# " + CLEAN.replace(",", " "), {"categorical": ["a"]}, ""),
+    "aligned with spaces": (" " + CLEAN.replace(",", "   ").replace("\n", " \n "), {"name": "t.txt"}, ""),
     "separators after the rows": ("a,b,y\n" + BODY.replace("\n", ",\n"), {}, ""),
-    "a comment in spaces": ("# made up\n" + CLEAN.replace(",", " "), {}, "title"),
+    "a comment in spaces": ("# made up\n" + CLEAN.replace(",", " "), {"name": "t.txt"}, "title"),
     "two colons": (CLEAN.replace(",", "::"), {"separator": "::"}, ""),
-    "units": ("a,b,y\nkg,,EUR\n" + BODY, {}, "line 2, a second header row"),
+    "units": ("a,b,y\nkg,,EUR\n" + BODY, {"header_rows": 2}, ""),
+    "two files joined": (CLEAN.replace("\n3.5", "\na,b,y\n3.5", 1), {}, "repeats of the header: 1"),
+    "a title that holds the separator": ("Sales; by day, 2024\n\n" + CLEAN.replace(",", ";"), {}, "title"),
     "notes": (CLEAN + "\nSource: a survey, 2020\nNot audited\n", {}, "2 notes"),
-    "padded note": (CLEAN + "Not audited,,\n", {}, "1 notes"),
+    "padded note": (CLEAN + ",,\nNot audited,,\n", {}, "1 notes"),
     "comments": ("# a, b, c\n" + CLEAN.replace("\n3.5", "\n# more\n3.5"), {}, "comment lines: 4"),
     "other comments": ("% a,b,c\n" + CLEAN.replace("\n3.5", "\n%1,2,3\n3.5"), {"comment": "%"}, ""),
     "skipped ends": ("1,2,3\n\n" + CLEAN + "9,9,9\n\n8,8,8\n\n", {"skip_rows": 2, "skip_footer": 2}, ""),
     "mixed line ends": (CLEAN.replace("\n", "\r\n", 9).replace("\n4", "\r4"), {}, ""),
-    "quotes after a mark": ('\ufeff"a" ,"b","y"\n' + BODY, {}, ""),
+    "quotes after a mark": ('\ufeff"a", "b","y"\n' + BODY, {}, ""),
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, ""),
     "cp1252": (("Résumé\n" + CLEAN).encode("cp1252"), {"encoding": "cp1252"}, "Résumé"),
     "R": (
         '"a" "b" "y"\n' + "".join(f'"{i}" {" ".join(r)}\n' for i, r in enumerate(ROWS)),
-        {},
+        {"name": "t.txt"},
         "one name short",
     ),
     "gzip": (gzip.compress(CLEAN.encode()), {"name": "t.csv.gz"}, ""),
@@ -95,11 +94,19 @@ def test_the_cells_are_those_of_the_clean_file(form, target):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ((CLEAN + "é,1,2\n").encode("latin-1"), {}, "line 32 is not text.*--encoding"),
-        (CLEAN.encode("utf-16-le"), {}, "line 1 is not text.*--encoding"),
-        (CLEAN.replace("\n2.5", '\n"2.5', 1), {}, "line 4 has a quote"),
+        ((CLEAN + "é,1,2\n").encode("latin-1"), {}, "not text in utf-8, near.*xe9,1,2.*--encoding"),
+        (CLEAN.encode("utf-16-le"), {}, "is not text.*--encoding"),
+        (CLEAN.replace("\n2.5", '\n"2.5', 1), {}, "above line 31, a quote does not close"),
         (CLEAN.replace("\n2.5,", "\n", 1), {}, "at line 4.*--skip-footer"),
         ("a,b,c,y\n" + BODY, {}, "at line 1, the row that starts with 'a' has 4 cells"),
+        (CLEAN + "1,2,3,4,5,6,7,8,9\n" + BODY * 3, {}, "line 32.* 9 cells"),
+        (CLEAN + BODY * 3 + "1,2,3,4,5,6,7,8,9\n", {}, "line 122 has 9 cells"),
+        ("a,b,y\nkg,,EUR\n" + BODY, {}, "line 2, 'kg'.*--header-rows 2"),
+        ("a,b\nDo you?,Why?\nq1,q2\n" + "never,car\noften,bus\n" * 15, {}, "--header-rows 3"),
+        (CLEAN.replace("y\n0.5", "y\nabout 2.53"), {}, "data row 1 has 'about 2.53'"),
+        ("a,b\n" + "".join(f"{'<' * (i % 3 == 0)}{i}.5,1\n" for i in range(30)), {}, "has '<0.5'"),
+        ("2019,2020,2021\n" + BODY, {"target": "-1"}, "--header or --no-header"),
+        ("400,450,500\n" + BODY, {"target": "2"}, "--header or --no-header"),
         (CLEAN + "1.5,2\n", {}, "at line 32"),
         (CLEAN + "Total,1,2\n", {}, "line 32.*--skip-footer"),
         (CLEAN + "mean,1,2\n", {}, r"'mean' \(line 32\).*--skip-footer"),
@@ -116,12 +123,10 @@ def test_a_refusal_names_the_place_and_the_option(content, options, message):
         source(content, **options).learn(np.arange(2))
 
 
-@pytest.mark.parametrize(
-    ("header", "target"), [("2019,2020,2021", "2021"), ("1990,2000,2010", "-1"), ("400,450,500", "2")]
-)
-def test_a_header_may_be_numbers(header, target):
-    found = source(f"{header}\n{BODY}", target=target)
-    assert (len(found), found.target) == (30, header.split(",")[-1])
+@pytest.mark.parametrize("options", [{"target": "2021"}, {"target": "-1", "header": True}])
+def test_a_header_may_be_numbers(options):
+    found = source(f"2019,2020,2021\n{BODY}", **options)
+    assert (len(found), found.target) == (30, "2021")
     assert len(source(BODY, target="-1")) == 30
 
 
@@ -163,7 +168,12 @@ def test_a_pandas_index_is_no_feature(index):
     ("cells", "expected"),
     [
         ([f"{i},5 km/h" for i in range(12)], np.arange(12) + 0.5),
-        (["1970-02", "03/1970", "Apr 1970", "1970Q3", "1970M01"], [31, 59, 90, 181, 0]),
+        (["1970-02", "03/1970", "Apr 1970", "1970Q3"], [31, 59, 90, 181]),
+        (
+            ["1 days 00:00:02", "2 days", "PT1M", *(f"1h {i}m" for i in range(9))],
+            [86402, 172800, 60, *range(3600, 4140, 60)],
+        ),
+        (["0:30:00", "36:15:00", "2:00"], [1800, 130500, 7200]),
         (["06.00.00", "12.45.00"], [0.25, 0.53125]),
         (["01.02.70", "02.02.70"], [31, 32]),
         (["1970-01-02 06.00.00", "03.01.1970 12.00", "1970-01-01 00:00:43.20"], [1.25, 2.5, 0.0005]),
@@ -172,7 +182,7 @@ def test_a_pandas_index_is_no_feature(index):
 )
 def test_spellings(cells, expected):
     column = Column(pd.Series(cells))
-    np.testing.assert_allclose(column.values(column.kind(), Style()), expected)
+    np.testing.assert_allclose(column.values(column.kind()), expected)
 
 
 def test_the_users_marks_are_blanks_now_and_later():
@@ -197,7 +207,7 @@ def test_the_users_marks_are_blanks_now_and_later():
 )
 def test_a_features_values_are_kept_apart_or_the_merge_is_told(cells, options, levels, notice):
     found, x = learnt(cells * 9, **options)
-    assert found.features.columns["a"].get("levels") == levels
+    assert getattr(found.features.columns["a"].encoder, "levels", None) == levels
     assert re.search(notice, " ".join(found.notices)) if notice else not found.notices
     np.testing.assert_array_equal(later(found, f"a,b\n{cells[1]},1\n"), x[1:2])
 
@@ -230,7 +240,7 @@ def test_a_cell_means_what_it_meant_at_the_fit():
 
 
 def test_a_date_means_what_it_meant_at_the_fit_however_far_the_other_rows(monkeypatch):
-    monkeypatch.setattr(files, "PIECE_ROWS", 2)
+    monkeypatch.setattr(readers, "PIECE_ROWS", 2)
     found, x = learnt(["01/02/2024", "25/03/2024", "02/06/2024"])
     np.testing.assert_array_equal(later(found, "a,b\n" + "01/02/2024,0\n" * 5), x[[0] * 5])
     with one_line_error("'01/02/2024'.*--dates"):
@@ -239,50 +249,67 @@ def test_a_date_means_what_it_meant_at_the_fit_however_far_the_other_rows(monkey
         later(found, "a,b\n" + "01/02/2024,0\n" * 5 + "soon,1\n")
 
 
-def test_blank_rows_keep_their_place_in_new_tables_and_in_views():
+def test_blank_rows_keep_their_place_in_new_tables():
     found, x = learnt(list("123456"))
     np.testing.assert_array_equal(later(found, "a,b\n1,0\n,\n\n2,1\n,\n")[[0, 2]], x[:2])
     assert len(later(found, "a,b\n1,0\n,\n\n2,1\n,\n")) == 4
-    views = [
-        saved("a,b\n" + "".join(",\n" if i == gap else f"{i},{i % 2}\n" for i in range(40)), f"{gap}.csv")
-        for gap in (3, 30)
-    ]
-    cells = [each.table.cells["a"].to_numpy() for each in ViewsTask(Job("fit", "mib", None, *views)).sources]
-    assert list(np.flatnonzero(cells[0] != cells[1])) == [3, 30]
 
 
-def test_a_nodes_label_is_its_name_and_ids_stay_apart():
-    names = [f"{first} {last}" for first in "ABCDEF" for last in "UVWXYZ"]
-    found = source(
-        pd.DataFrame({"Id": [1, "1.0", "01", *range(2, 35)], "Label": names}).to_csv(index=False), id="Id"
-    )
-    assert found.learn(np.arange(36), needed=False).shape == (36, 0)
-    ids = node_ids(found.table, "Id")
-    assert read_edges(saved("1,1.0\n01,2.0\n", "e.csv"), ids, Dialect())[0].tolist() == [[0, 2], [1, 3]]
+@pytest.mark.parametrize(("cells", "new"), [(list("123456"), ""), (["red", "blue"] * 3, "green")])
+def test_a_later_column_that_says_nothing_is_refused(cells, new):
+    found, _ = learnt(cells)
+    assert len(later(found, f"a,b\n{new},1\n")) == 1
+    with one_line_error("column 'a' is blank.* all 5 rows.*--unknown"):
+        later(found, "a,b\n" + f"{new},1\n" * 5)
+    assert len(later(found, "a,b\n" + f"{new},1\n" * 5, unknown=["a"])) == 5
 
 
-@pytest.mark.parametrize("mark", [" ", ",", "\t"])
+def test_a_column_that_was_mostly_blank_may_be_so_again():
+    found, _ = learnt(["1", "2", *[""] * 18])
+    assert len(later(found, "a,b\n" + ",1\n" * 20)) == 20
+
+
+def test_a_running_number_is_left_out_in_any_order_unless_it_is_declared():
+    for cells in (np.arange(40) + 1001, np.random.default_rng(0).permutation(60)[:50]):
+        assert learnt(cells)[0].features.left_out == {"a": "a running number"}
+        assert not learnt(cells, numeric=["a"])[0].features.left_out
+    assert not learnt(np.arange(40) ** 2)[0].features.left_out
+
+
+def test_every_category_that_repeats_stays_apart(monkeypatch):
+    monkeypatch.setattr("pyro_ib.tables.features.MOST_LEVELS", 256)
+    found, x = learnt([f"town{i}" for i in range(600)] * 3)
+    assert found.spans["a"] == slice(0, 256)
+    assert len(np.unique(x[:, :256], axis=0)) >= 598
+    assert not later(found, "a,b\nnew,0\n")[:, :256].any()
+
+
+def test_formulas_without_values_are_refused():
+    pd.DataFrame({"a": [1, 2, 3], "b": ["=A2*2", "=A3*2", "=A4*2"]}).to_excel("t.xlsx", index=False)
+    with one_line_error("column 'b' holds formulas"):
+        source(None, "t.xlsx")
+    assert len(source(None, "t.xlsx", drop=["b"])) == 3
+
+
 @pytest.mark.parametrize(
-    "rows", ["a b c d/b c/c d a", "a b/b c d/c d/d a", "a b c/b c d/c d a", "a/b c d/c a b"]
-)
-def test_an_adjacency_list_is_not_taken_for_edges(rows, mark):
-    with one_line_error("adjacency list"):
-        read_edges(saved(rows.replace(" ", mark).replace("/", "\n")), pd.Index(list("abcd")), Dialect())
-
-
-@pytest.mark.parametrize(
-    "rows",
+    ("cells", "message"),
     [
-        "1 2 1/2 3 1/3 1 1",
-        "# From To/1 2 {}/2 3 {'w': 2}/3 1 {}",
-        "u,v/1,2/2,3/3,1",
-        "1 2/# and the rest/2 3/3 1",
-        "Ends,Ends/from,to/1,2/2,3/3,1",
+        ([f"{'<' * (i % 4 == 1)}{i}.5" for i in range(40)], "numbers, but data row 2 has '<1.5'"),
+        ([f"{i}.50{'-' * (i % 5 > 0)}" for i in range(40)], "numbers, but data row 2 has '1.50-'"),
+        ([str(i % 15) if i % 3 else "low" for i in range(90)], "numbers, but data row 1 has 'low'"),
+        ([f"{i}-{i + 5}" for i in range(40)], "seldom repeat"),
+        ([*map(str, range(30)), "1e7", "31"], "data row 31 has '1e7', far from all"),
     ],
 )
-def test_edges_may_have_more_cells(rows):
-    edges, _ = read_edges(saved(rows.replace("/", "\n")), pd.Index(list("123")), Dialect())
-    assert edges.tolist() == [[0, 1, 2], [1, 2, 0]]
+def test_a_measured_target_with_odd_cells_is_refused(cells, message):
+    with one_line_error(message):
+        read_target(pd.Series(cells), None, Style())
+
+
+def test_a_nodes_label_is_its_name():
+    names = [f"{first} {last}" for first in "ABCDEF" for last in "UVWXYZ"]
+    found = source(pd.DataFrame({"Id": range(36), "Label": names}).to_csv(index=False), id="Id")
+    assert found.learn(np.arange(36), needed=False).shape == (36, 0)
 
 
 @pytest.mark.parametrize("zeros", [0, 0.7, 0.95])

@@ -5,86 +5,52 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import r2_score
-from torch.utils.data import DataLoader, TensorDataset
 
 import pyro_ib as ib
+from pyro_ib.utils.screening import wild_targets
 from tests.cases import (
-    assert_same_state,
     blobs,
     communities,
     fit,
-    marked_graphs,
     one_line_error,
     small_vib,
-    snapshot,
 )
 
 QUICK = {"epochs": 30, "learning_rate": 0.02}
-
-
-def spoilt(x, row=5, column=1):
-    x = x.clone()
-    x[row, column] = 9999
-    return x
 
 
 def accuracy(pair, x, y):
     return (pair.predict(x).argmax(1) == y).float().mean().item()
 
 
-CASES = {
-    "VIB": (small_vib, lambda x, y: (x, y)),
-    "CEB": (lambda: ib.CEB(4, 3, hidden=(8,)), lambda x, y: (x, y)),
-    "DistributedIB": (lambda: ib.DistributedIB(4, 3), lambda x, y: (x, y)),
-    "VDB": (lambda: ib.VDB(4, hidden=(8,)), lambda x, y: (x, y == 0)),
-    "VGAN": (lambda: ib.VGAN(4, hidden=(8,)), lambda x, y: x),
-    "MIB": (lambda: ib.MIB(4, 4, hidden=(8,)), lambda x, y: (blobs(seed=1)[0], x)),
-    "GIB": (lambda: ib.GIB(4, 3), lambda x, y: communities(x=x)),
-    "GIB.paper": (lambda: ib.GIB.paper(4, 3, components=2), lambda x, y: communities(x=x)),
-    "DGI": (lambda: ib.DGI(4, 6), lambda x, y: communities(x=x)),
-}
+@pytest.mark.parametrize("cells", [3, 30])
+@pytest.mark.parametrize("build", [small_vib, lambda: ib.CEB(4, 3, hidden=(16,))])
+def test_codes_such_as_minus_9999_cost_nothing(build, cells):
+    (x, y), (new, truth) = blobs(150), blobs(150, 1)
+    x[:cells, :3] = -9999
+    fit(pair := build(), (x, y), beta=0.01, **QUICK)
+    assert accuracy(pair, new, truth) > 0.93
 
 
-@pytest.mark.parametrize(("build", "data"), CASES.values(), ids=CASES)
-def test_an_outlying_cell_is_named_and_fitted_as_the_columns_greatest(build, data):
-    (x, y), pair, twin = blobs(), build(), build()
-    given = spoilt(x)
-    with pytest.warns(UserWarning, match=r"\[5, 1\], in row 5, is 9999"):
-        fit(pair, data(given, y), epochs=2)
-    assert given[5, 1] == 9999
-    given[5, 1] = x[torch.arange(60) != 5, 1].max()
-    fit(twin, data(given, y), epochs=2)
-    assert_same_state(pair, snapshot(twin))
+@pytest.mark.parametrize("wild", [[5], range(5, 35)])
+def test_wild_targets_are_refused_by_the_right_row(wild):
+    x = blobs(150)[0]
+    y = x[:, 0].index_fill(0, torch.tensor(wild), -9999)
+    with one_line_error(r"y\[5\] is -9999"):
+        fit(small_vib(None), (x, y), epochs=1)
 
 
-def test_outliers_elsewhere_are_named():
-    x, y = blobs()
-    graphs = marked_graphs(10)
-    graphs[0].x = spoilt(graphs[0].x, 2)
-    calls = {
-        r"validation x\[5, 1\]": lambda: fit(small_vib(), (x, y), validation=(spoilt(x), y), epochs=1),
-        r"y\[5\]": lambda: fit(small_vib(None), (x, spoilt(x)[:, 1]), epochs=1),
-        r"DataLoader, x\[5, 1\]": lambda: fit(
-            small_vib(), DataLoader(TensorDataset(spoilt(x), y), 16), epochs=1
-        ),
-        r"all graphs' x\[2, 1\], in graph 0": lambda: fit(ib.SubgraphIB(3, 2), graphs, epochs=1),
-    }
-    for message, call in calls.items():
-        with pytest.warns(UserWarning, match=message):
+def test_long_tails_and_rare_events_are_not_wild():
+    tail = torch.randn(2000, generator=torch.Generator().manual_seed(0)).mul(2).exp()
+    for y in (tail, tail * (torch.arange(2000) < 100), (torch.arange(2000) < 3).float()):
+        assert not len(wild_targets(y))
+
+
+def test_an_anndata_is_refused_with_what_to_pass():
+    anndata = type("AnnData", (), {"obs_names": (), "var_names": ()})()
+    for call in (lambda: fit(small_vib(), (anndata, [0])), lambda: ib.VIBClassifier().fit(anndata, [0, 1])):
+        with one_line_error("adata.X"):
             call()
-
-
-def test_a_columns_real_tail_is_named_and_left_as_it_is():
-    x, y = blobs(300)
-    x[:9, 0] = 200 + 10 * torch.arange(9)
-    with pytest.warns(UserWarning, match="in rows 1, 2, 3, 4, 5, ...; it may harm"):
-        assert small_vib().screened((x, y), True)[0].equal(x)
-
-
-def test_rare_flags_and_skewed_columns_are_no_outliers():
-    x = torch.stack([torch.arange(500.0) == 7, torch.randn(500).exp(), torch.rand(500), torch.zeros(500)], 1)
-    for rows in (x, x * torch.tensor([1, 1e-3, 1e-3, 1])):
-        assert small_vib().screened((rows, torch.arange(500) % 3), True)[0].equal(rows)
 
 
 @pytest.mark.parametrize("build", [small_vib, lambda: ib.DistributedIB(4, 3, hidden=(16,))])
@@ -95,13 +61,6 @@ def test_a_large_offset_costs_nothing(build, tmp_path):
     assert accuracy(pair, new, truth) > 0.93
     ib.save(pair, tmp_path)
     torch.testing.assert_close(ib.load(tmp_path).predict(new[:1]), pair.predict(new)[:1])
-
-
-def test_an_offset_that_a_graph_cannot_hold_is_named():
-    with pytest.warns(UserWarning, match="subtract its mean"):
-        fit(ib.GIB(4, 3), communities(x=1.7e9 + blobs()[0].double()), epochs=1)
-    with pytest.warns(UserWarning, match="subtract its mean"):
-        ib.SubgraphIB(3, 2).prepare([g.update({"x": 1.7e9 + g.x.double()}) for g in marked_graphs(9)])
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(0, 1e19), (0, 1e-19), (1.7e9, 1), (0, 1e30)])
@@ -120,6 +79,9 @@ def test_a_dataframes_columns_are_found_by_name(tmp_path):
     ib.save(pair, tmp_path)
     for each in (pair, ib.load(tmp_path)):
         torch.testing.assert_close(each.predict(frame[list("dbca")]), pair.predict(x))
+        torch.testing.assert_close(
+            each.predict(frame[list("dbca")].rename(columns=str.upper)), pair.predict(x)
+        )
         with one_line_error(r"\['a'\] are missing and \['e'\] are new"):
             each.predict(frame.set_axis(list("bcde"), axis=1))
     fit(pair := small_vib(), (numbered := pd.DataFrame(x.numpy()), y), epochs=1)

@@ -14,13 +14,14 @@ from torch_geometric.utils import index_to_mask, to_undirected
 from pyro_ib.cli.console import say
 from pyro_ib.cli.dependence import by_first_layer, dependence_section
 from pyro_ib.cli.inputs import Source, require_rows
-from pyro_ib.cli.layout import Edges, Layout
+from pyro_ib.cli.layout import Layout
 from pyro_ib.cli.options import GraphJob, GraphUse
 from pyro_ib.cli.page import Section
 from pyro_ib.cli.scores import Scores
 from pyro_ib.cli.splitting import Parts, divide
 from pyro_ib.cli.tasks.base import Applier, PairT, Saved, Task, with_ids
 from pyro_ib.core.pair import Pair
+from pyro_ib.tables.edges import Edges
 from pyro_ib.tables.spelling import shown
 
 VALIDATION = 0.25
@@ -49,7 +50,7 @@ class GraphApplier(Applier[GraphUse, Pair]):
 
     def tables(self, use: GraphUse) -> Iterator[pd.DataFrame]:
         notices: list[str] = []
-        ids, x, edges = self.layout.graph(use, use.nodes, use.edges, notices)
+        ids, x, edges = self.layout.graph(use, use.nodes, use.edges, notices, self.directed)
         say(*notices)
         places = np.arange(len(ids))
         if self.fitted_ids is not None:
@@ -70,7 +71,7 @@ class GraphTask(Task[GraphJobT, PairT]):
         self.name, self.notices = source.name, source.notices
         ids = source.unique_ids(source.id or "")
         self.ids, self.id_name = ids.to_numpy(), source.id
-        edges = source.edges(job.edges, ids)
+        edges = source.edges(job.edges, ids, job.directed)
         require_rows(len(source), "nodes")
 
         self.shown_rows = nodes = np.arange(len(source))
