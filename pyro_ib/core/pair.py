@@ -661,6 +661,10 @@ class Pair(Buildable):
         """Hook: yield further checks for ``diagnose``."""
         return ()
 
+    def comparisons(self, training: Inputs, held_out: Inputs) -> Iterable[Finding]:
+        """Hook: yield checks for ``diagnose`` against plainer models, fitted to the training data."""
+        return ()
+
     def variables(self, run: Pass) -> Iterable[Variable]:
         """Hook: yield further variables of one pass for ``to_arviz``."""
         return ()

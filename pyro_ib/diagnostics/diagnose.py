@@ -133,6 +133,7 @@ def diagnose(
             found.append(calibration(claimed, beta))
         if held_out and seen:
             found.append(findings.generalisation(seen, held_out))
+            found += pair.comparisons(seen.inputs, held_out.inputs)
         if pair.max_rate is not None:
             scored = seen or held_out
             rate = pair.bounds(scored.inputs if scored else some_inputs).rate
