@@ -49,6 +49,11 @@ class Figure:
     unit: str = "nats per row"
     baseline: float | None = None
 
+    @property
+    def at_least(self) -> float:
+        """The value less 2.6 standard errors, which luck seldom lifts over the truth."""
+        return self.value - MARGIN * self.standard_error
+
     def __float__(self) -> float:
         return self.value
 
@@ -58,7 +63,9 @@ class Figure:
         error = f" ± {self.standard_error:.3f}" if self.standard_error > 0 else ""
         amount = f"{self.value:.3f}{error} {self.unit}"
         kind = "in-sample, on training data" if self.kind == "in-sample" else self.kind
-        return f"{self.quantity}: {amount} ({kind}{ceiling})"
+        has_margin = self.kind == "lower bound" and self.standard_error > 0
+        margin = f", so at least {self.at_least:.3f}" if has_margin else ""
+        return f"{self.quantity}: {amount} ({kind}{ceiling}){margin}"
 
     def _repr_pretty_(self, printer: _Printer, cycle: bool) -> None:
         printer.text(str(self))
