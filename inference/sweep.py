@@ -285,7 +285,9 @@ def _measure(pair: Pair, sides: _Sides) -> Bounds:
         raise ValueError(
             "no held-out figure ranks this pair's fits; fit one for each beta and compare samples"
         )
-    bounds = pair.measure(sides.measured)
+    bounds = (
+        pair.measure(sides.measured) if sides.units is None else pair.measure(sides.measured, sides.units)
+    )
     if bounds.relevance is None:
         raise ValueError("a sweep compares fits by what they say of a target, so its data needs labels")
     return bounds

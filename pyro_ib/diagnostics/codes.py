@@ -1,99 +1,124 @@
-"""Any pair's code on some data, with a mean and a deviation for each item and dimension."""
+"""Any pair's code on some data, with a mean and a standard deviation for each item and dimension."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from pyro.distributions import Delta
 from torch import Tensor
 from torch.distributions import Distribution, Normal
 
 from pyro_ib.core.draws import Draws
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.core.passes import NoSiteError, Pass
-from pyro_ib.core.sites import base, is_point
+from pyro_ib.core.sites import base
 from pyro_ib.diagnostics.predictive import left_out
 from pyro_ib.distributions.codes import moments
 from pyro_ib.inference.batches import gathered
+from pyro_ib.information.brackets import gaussian_log_densities
 from pyro_ib.utils.inputs import Inputs, constants, rows_in, select, spaced_rows
 from pyro_ib.utils.precision import widened
 
 ACTIVE = 0.01
 """A dimension is in use if its means vary by at least this share of its noise variance."""
+CHUNK_ENTRIES = 1 << 22
 
 
 @dataclass(frozen=True)
 class Code:
-    """``deviation`` is ``None`` for points. ``prior`` is ``None`` unless one law serves all items."""
+    """The codes of some items, flattened.
+
+    Attributes:
+        mean: [items, dimensions].
+        scale: Their standard deviations, or ``None`` for codes that are points.
+        posterior: The posterior of these items, if it is not the Gaussian of that mean and scale.
+        prior: The prior, if one distribution serves all the items.
+        items: Which of the data's items these are.
+    """
 
     mean: Tensor
-    deviation: Tensor | None
-    law: Any
-    """The posterior of these items, if it is not the Gaussian of that mean and deviation."""
-    prior: Any
+    scale: Tensor | None
+    posterior: Distribution | None
+    prior: Distribution | None
     items: Tensor
-    """Which of the data's items these are."""
 
     def signal_to_noise(self) -> Tensor:
         """Return, for each dimension, the variance of the means over the mean variance."""
-        noise = 1e-6 if self.deviation is None else self.deviation.square().mean(0)
+        noise = 1e-6 if self.scale is None else self.scale.square().mean(0)
         return self.mean.var(0, correction=0) / noise
 
     def rate_by_dimension(self) -> Tensor:
         """Return each dimension's mean KL from the Gaussian that fits it best."""
-        if self.deviation is None:
+        if self.scale is None:
             raise ValueError("codes that are points have no finite rate; build the pair with gaussian=True")
-        total = self.mean.var(0, correction=0) + self.deviation.square().mean(0)
-        return total.log() / 2 - self.deviation.clamp(min=1e-6).log().mean(0)
+        total = self.mean.var(0, correction=0) + self.scale.square().mean(0)
+        return total.log() / 2 - self.scale.clamp(min=1e-6).log().mean(0)
 
     def draw(self) -> tuple[Tensor, Tensor] | None:
-        """Return a code for each item, and any log-densities, [codes, every item's posterior]."""
-        assert self.deviation is not None
-        if self.law is not None:
-            z = self.law.sample()
-            with suppress(NotImplementedError, KeyError):  # Some flows score only their own last draw.
-                rows = [self.law.log_prob(part[:, None].expand(-1, *z.shape)) for part in z.split(32)]
-                return widened(z.reshape(len(z), -1)), widened(torch.cat(rows)).nan_to_num(-math.inf)
-            return None
-        mean, deviation = widened(self.mean), widened(self.deviation)
-        z = mean + deviation * torch.randn_like(mean)
-        rows = [((part[:, None] - mean) / deviation).square().sum(-1) for part in z.split(32)]
-        return z, -torch.cat(rows) / 2 - deviation.log().sum(-1) - z.shape[1] * math.log(2 * math.pi) / 2
+        """Return a code z_i for each item and log q(z_i | x_j), [i, j], if the posterior can score them."""
+        if self.posterior is not None:
+            return _drawn_and_scored(self.posterior)
+        assert self.scale is not None
+        mean, scale = widened(self.mean), widened(self.scale)
+        z = mean + scale * torch.randn_like(mean)
+        constant = mean.shape[1] * math.log(2 * math.pi) / 2
+        return z, gaussian_log_densities(z, mean, scale) - constant
 
     def log_prior(self, z: Tensor) -> Tensor:
         """Return the prior's log-density of flat codes."""
+        assert self.prior is not None
         z = z.to(self.mean).reshape(len(z), 1, *self.prior.event_shape)
-        return widened(torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(8)]))
+        chunk = max(
+            CHUNK_ENTRIES // (self.prior.batch_shape + self.prior.event_shape).numel() // 16, 1
+        )  # A mixture has further axes.
+        return widened(torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(chunk)]))
 
-    def prior_draws(self, count: int) -> Tensor:
-        """Return about ``count`` flat codes from the prior."""
-        return self.prior.sample((count // self.prior.batch_shape.numel() + 1,)).reshape(
-            -1, self.mean.shape[1]
-        )
+    def projected_prior(self, plane: Tensor, count: int) -> Tensor:
+        """Return about ``count`` codes from the prior, projected on the columns of ``plane``."""
+        assert self.prior is not None
+        at_once = self.prior.batch_shape.numel()
+        samples = max(min(CHUNK_ENTRIES // len(plane), count) // at_once, 1)
+        parts = [
+            self.prior.sample((samples,)).reshape(-1, len(plane)).cpu().to(plane) @ plane
+            for _ in range(math.ceil(count / (samples * at_once)))
+        ]
+        return torch.cat(parts)
 
 
-def code_of(pair: Pair, data: Any, most: int) -> Code | None:
+def _drawn_and_scored(posterior: Distribution) -> tuple[Tensor, Tensor] | None:
+    z = posterior.sample()
+    try:
+        rows = [posterior.log_prob(part[:, None].expand(-1, *z.shape)) for part in z.split(32)]
+    except (NotImplementedError, KeyError):  # Pyro's flows that have no inverse score only their own draw.
+        return None
+    return widened(z.reshape(len(z), -1)), widened(torch.cat(rows)).nan_to_num(-math.inf)
+
+
+def code_of(pair: Pair, data: object, most: int) -> Code | None:
     """Return the code of at most ``most`` evenly spaced items, if the pair has one for each item."""
     require_pair(pair)
     inputs = gathered(pair, data)
     if not inputs:
         return None
-    cut = rows_in(inputs) > most and not pair.structure(pair.completed(inputs, Pass.encoded)).tied
-    items = spaced_rows(rows_in(inputs), min(rows_in(inputs), most))
-    inputs = select(inputs, items) if cut else inputs
     try:
-        law = pair.posterior(inputs)
+        # Rows are chosen before they are encoded, and the items of data that cannot be cut afterwards.
+        rows = rows_in(inputs)
+        is_cut = rows > most and not pair.structure(pair.completed(inputs, Pass.encoded)).tied
+        if is_cut:
+            items = spaced_rows(rows, most)
+            inputs = select(inputs, items)
+        posterior = pair.posterior(inputs)
     except NoSiteError:
         return None
     with pair.evaluating():
-        prior = _shared_prior(pair, inputs)
-        mean, deviation = (each.reshape(law.batch_shape[0], -1) for each in moments(law))
-    other = None if isinstance(base(law), Normal) else law
-    if not cut:
-        items = spaced_rows(len(mean), min(len(mean), most))
-        mean, deviation, other = mean[items], deviation[items], other if len(items) == len(mean) else None
-    return Code(mean, None if is_point({"fn": law}) else deviation, other, prior, items)
+        mean, scale = (each.reshape(posterior.batch_shape[0], -1) for each in moments(posterior))
+    encoded = len(mean)
+    if not is_cut:
+        items = spaced_rows(encoded, min(encoded, most))
+        mean, scale = mean[items], scale[items]
+    is_gaussian, is_point = (isinstance(base(posterior), kind) for kind in (Normal, Delta))
+    own = None if is_gaussian or len(mean) < encoded else posterior
+    return Code(mean, None if is_point else scale, own, _shared_prior(pair, inputs), items)
 
 
 def _shared_prior(pair: Pair, inputs: Inputs) -> Distribution | None:

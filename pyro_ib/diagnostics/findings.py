@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, MultivariateNormal, Normal
+from torch.distributions import Bernoulli, Categorical, Distribution, Independent, MultivariateNormal, Normal
 
 from pyro_ib.core.findings import LOWER_BETA, NOTHING, Finding, kept
 from pyro_ib.core.measuring import Measured
@@ -19,6 +19,7 @@ from pyro_ib.information.bounds import IN_SAMPLE, Figure, mean_and_error
 LEAST_GAIN = 0.005
 """Nats per item by which a fit must beat chance, however small its standard error."""
 TREE_ROWS = 1000
+WIDEST_COVARIANCE = 1024
 
 
 def largest_beta(pair: Pair) -> float:
@@ -109,7 +110,7 @@ def of_code(code: Code, max_rate: float | None, cause: Callable[[], str]) -> Ite
     active = int((code.signal_to_noise() > ACTIVE).sum())
     message = f"{active} of the code's {width} dimensions are in use."
     yield Finding("active dimensions", active, message, None if active else cause())
-    if code.deviation is None:
+    if code.scale is None:
         if not active:
             message = "The code has collapsed to one point."
             yield Finding("information kept", 0.0, message, "Check that the features vary.")
@@ -127,7 +128,7 @@ def of_code(code: Code, max_rate: float | None, cause: Callable[[], str]) -> Ite
     z, densities = drawn
     # With z's own posterior in the mixture, this bounds I(X;Z) from below.
     information = (densities.diagonal() - densities.logsumexp(1)).mean().item() + math.log(items)
-    yield kept(min(information, gaussian_rate) if code.law is None else information, floor, cause)
+    yield kept(min(information, gaussian_rate) if code.posterior is None else information, floor, cause)
     if code.prior is not None and not code.prior.support.is_discrete:
         yield _slack(code, z, densities)
     if isinstance(mixture := base(code.prior), GaussianMixture):
@@ -150,9 +151,11 @@ def _slack(code: Code, z: Tensor, densities: Tensor) -> Finding:
     return Finding("slack", slack, message, advice if slack > max(1, 0.8 * rate) else None)
 
 
-def _gaussian_of(z: Tensor) -> MultivariateNormal:
+def _gaussian_of(z: Tensor) -> Distribution:
     """Fit a Gaussian, whose covariance shrinks to its diagonal where there are few codes."""
     items, width = z.shape
+    if width > WIDEST_COVARIANCE:
+        return Independent(Normal(z.mean(0), z.std(0, correction=0) + 1e-9), 1)
     covariance = z.T.cov(correction=0).reshape(width, width)
     weight = items / (items + width)
     diagonal = (covariance.diagonal() + 1e-9).diag()

@@ -19,6 +19,7 @@ from pyro_ib.utils import checks
 from pyro_ib.utils.rng import seeded
 
 BATCH_ROWS = 4096
+SNAPSHOTS = 60
 
 
 class InformationPlane:
@@ -65,27 +66,20 @@ class InformationPlane:
         held_out: tuple[Any, Any] | None = None,
         *,
         epochs: int | None = None,
-        snapshots: int = 60,
+        snapshots: int = SNAPSHOTS,
         estimator: Callable[[Tensor, Any], Bounds] = binned_information,
     ) -> None:
-        named = dict(module.named_modules())
-        names = {part: name for name, part in named.items()}
-        self._layers: dict[str, nn.Module] = {}
-        for layer in [layers] if isinstance(layers, str) else layers:
-            if (name := names.get(layer, "?") if isinstance(layer, nn.Module) else layer) not in named:
-                raise ValueError(
-                    f"the module has no layer {str(layer).splitlines()[0]!r}; it has {list(named)[1:]}"
-                )
-            self._layers[name] = named[name]
-        self._data = {"training": data, **({} if held_out is None else {"held-out": held_out})}
-        if not self._layers or not all(
-            isinstance(d, tuple | list) and len(d) == 2 for d in self._data.values()
-        ):
+        self._module = module
+        self._layers = _named_layers(module, [layers] if isinstance(layers, str) else layers)
+        self._data = {"training": data} if held_out is None else {"training": data, "held-out": held_out}
+        are_pairs = all(isinstance(each, tuple | list) and len(each) == 2 for each in self._data.values())
+        if not self._layers or not are_pairs:
             raise ValueError("the recorder needs at least one layer, and its data as (x, y)")
-        self._module, self._estimator, self._warned = module, estimator, False
-        self._rows: list[dict[str, Any]] = []
-        self._due = None
-        checks.unused("without epochs", snapshots=epochs is None and snapshots != 60)
+        self._estimator = estimator
+        self._rows: list[dict[str, float | str]] = []
+        self._has_warned = False
+        self._due: set[int] | None = None
+        checks.unused("without epochs", snapshots=epochs is None and snapshots != SNAPSHOTS)
         if epochs is not None:
             spaced = np.geomspace(1, checks.count("epochs", epochs), checks.count("snapshots", snapshots))
             self._due = {0, epochs, *spaced.round().astype(int).tolist()}
@@ -111,8 +105,8 @@ class InformationPlane:
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always", CeilingWarning)
                     bounds = self._estimator(activations, y)
-                if caught and not self._warned:
-                    self._warned = True
+                if caught and not self._has_warned:
+                    self._has_warned = True
                     warnings.warn(
                         f"layer {name!r}, epoch {epoch}: {caught[0].message}",
                         caught[0].category,
@@ -123,12 +117,12 @@ class InformationPlane:
     def _activations(self, x: Any, rows: int) -> dict[str, Tensor]:
         outputs: dict[str, list[Tensor]] = {name: [] for name in self._layers}
 
-        def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        def keep(name: str, _module: nn.Module, _inputs: object, output: Any) -> None:
             output = output[0] if isinstance(output, tuple) else output
             output = output.sample() if isinstance(output, torch.distributions.Distribution) else output
             outputs[name].append(output.to("cpu", copy=True))
 
-        module: Any = self._module
+        module = self._module
         like = next(module.parameters(), torch.empty(0, device="cpu"))
         if isinstance(module, Pair) and not self._rows:
             module.encode(x)  # The first call makes trial runs, which the hooks must not see.
@@ -153,7 +147,21 @@ class InformationPlane:
         return {name: torch.cat(parts) for name, parts in outputs.items()}
 
 
-def _columns(bounds: Bounds) -> dict[str, Any]:
+def _named_layers(module: nn.Module, layers: Iterable[str | nn.Module]) -> dict[str, nn.Module]:
+    by_name = dict(module.named_modules())
+    names = {part: name for name, part in by_name.items()}
+    found = {}
+    for layer in layers:
+        name = names.get(layer) if isinstance(layer, nn.Module) else layer
+        if name is None or name not in by_name:
+            raise ValueError(
+                f"the module has no layer {str(layer).splitlines()[0]!r}; it has {list(by_name)[1:]}"
+            )
+        found[name] = by_name[name]
+    return found
+
+
+def _columns(bounds: Bounds) -> dict[str, float | str]:
     if not isinstance(bounds, Bounds) or bounds.relevance is None:
         raise TypeError("the estimator must return a rate and a relevance, as binned_information does")
     rate, relevance = bounds.rate, bounds.relevance

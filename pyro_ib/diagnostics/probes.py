@@ -116,7 +116,9 @@ def group_probe(codes: Any, groups: Any, *, seed: int = 0) -> pd.Series:
     kinds, counts = kinds[counts >= FOLDS], counts[counts >= FOLDS]
     if y.ndim != 1 or len(kinds) < 2:
         raise ValueError(f"the probe needs one group for each row, and two groups of at least {FOLDS} rows")
-    x, y, chance = x[np.isin(y, kinds)], y[np.isin(y, kinds)], 1 / len(kinds)
+    kept = np.isin(y, kinds)
+    x, y = x[kept], y[kept]
+    chance = 1 / len(kinds)
     # Whitening brings out directions that the encoder has shrunk, and not emptied.
     x = np.linalg.svd(x - x.mean(0), full_matrices=False)[0] * len(x) ** 0.5
     folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
@@ -124,12 +126,10 @@ def group_probe(codes: Any, groups: Any, *, seed: int = 0) -> pd.Series:
         "linear": LogisticRegression(max_iter=500, class_weight="balanced"),
         "trees": RandomForestClassifier(50, min_samples_leaf=10, class_weight="balanced", random_state=seed),
     }
-    found = {
-        k: balanced_accuracy_score(y, cross_val_predict(each, x, y, cv=folds)) for k, each in probes.items()
-    }
-    return pd.Series(
-        {**found, "chance": chance, "luck": chance * np.sqrt((chance * (1 - chance) / counts).sum())}
-    )
+    guesses = {name: cross_val_predict(probe, x, y, cv=folds) for name, probe in probes.items()}
+    scores = {name: balanced_accuracy_score(y, each) for name, each in guesses.items()}
+    standard_error = chance * np.sqrt((chance * (1 - chance) / counts).sum())
+    return pd.Series({**scores, "chance": chance, "luck": standard_error})
 
 
 def leak_finding(probed: pd.Series) -> Finding:
@@ -190,7 +190,7 @@ def _known(y: np.ndarray) -> np.ndarray:
     return np.ones(len(y), bool) if y.ndim == 2 else ~pd.isna(y) & (y.astype(object) != -1)
 
 
-def _checked(*sets: tuple[str, Any, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+def _checked(*sets: tuple[str, object, object]) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return named codes and their labels as arrays, all of one width and one form of label."""
     found: list[tuple[np.ndarray, np.ndarray]] = []
     for name, codes, labels in sets:

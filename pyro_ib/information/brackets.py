@@ -55,20 +55,26 @@ def contrasts(
 
 def _log_densities(loc: Tensor, scale: Tensor, stream: torch.Generator) -> tuple[Tensor, Tensor]:
     """Draw each item's code. Return log q(z_i | x_i) and log Σ_{j≠i} q(z_i | x_j), but for a constant."""
-    loc = loc - loc.mean(0)
     noise = torch.randn(loc.shape, generator=stream, dtype=loc.dtype, device="cpu")
     z = loc + scale * noise
     own = -(noise**2 / 2 + scale.log()).sum(1)
-
-    # A Gaussian's log-density is linear in z² and z, so all of them are one product of matrices.
-    precision = scale**-2
-    coefficients = torch.cat([-precision / 2, loc * precision], 1).T
-    constant = -(loc**2 * precision / 2 + scale.log()).sum(1)
-    others = torch.addmm(constant, torch.cat([z * z, z], 1), coefficients).fill_diagonal_(-math.inf)
+    others = gaussian_log_densities(z, loc, scale).fill_diagonal_(-math.inf)
 
     # This is logsumexp in single precision, kept clear of the slow subnormal numbers.
     peak = others.amax(1).clamp_(min=-1e300)
     return own, others.sub_(peak[:, None]).float().clamp_(min=-80).exp_().sum(1).log() + peak
+
+
+def gaussian_log_densities(z: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+    """Return log N(z_i; loc_j, scale_j), [i, j], without its term in 2π.
+
+    That is linear in z² and z, so all of them are one product of matrices.
+    """
+    centre = loc.mean(0)
+    z, loc, precision = z - centre, loc - centre, scale**-2
+    coefficients = torch.cat([-precision / 2, loc * precision], 1).T
+    constant = -(loc**2 * precision / 2 + scale.log()).sum(1)
+    return torch.addmm(constant, torch.cat([z * z, z], 1), coefficients)
 
 
 def bracketed(

@@ -15,6 +15,8 @@ from pyro_ib.plots.style import axes, plain, whole_ticks
 from pyro_ib.utils import checks
 
 MOST_CLASSES = 20
+MOST_BARS = 200
+PRIOR_ENTRIES = 20_000_000
 
 
 def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, rows: int = 400) -> Axes:
@@ -45,39 +47,29 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
         'z[0]'
     """
     code = _code(pair, x, checks.count("rows", rows))
-    count, mean = int(code.items[-1]) + 1, code.mean.cpu().double().numpy()
-    if mean.shape[1] < 2:
+    count, width = int(code.items[-1]) + 1, code.mean.shape[1]
+    if width < 2:
         raise ValueError("plot_codes needs a code of at least 2 dimensions")
     values = np.zeros(count) if y is None else np.asarray(y.cpu() if isinstance(y, torch.Tensor) else y)
     if rows > 1 and values.shape not in ((count,), (count, 1)):
         raise ValueError(
             f"y must have shape [{count}], one value to colour each row by, not {list(values.shape)}"
         )
-    flat, centred = mean.shape[1] == 2, mean - mean.mean(0)
-    plane = np.eye(2) if flat else np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
-    centres, ax = mean @ plane, axes(ax)
+    mean = code.mean.cpu().double().numpy()
+    plane = np.eye(2) if width == 2 else _principal_plane(mean)
+    centres = mean @ plane
+
+    ax = axes(ax)
     colours = _draw_centres(ax, centres, values.ravel()[code.items.numpy()])
-    if code.deviation is not None:
-        variances, turns = np.linalg.eigh(
-            np.einsum("da,nd,db->nab", plane, code.deviation.cpu().numpy() ** 2, plane)
-        )
-        radii, angles = 2 * np.sqrt(variances.clip(0)), np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))
-        ellipses = EllipseCollection(
-            2 * radii[:, 0],
-            2 * radii[:, 1],
-            angles,
-            units="xy",
-            offsets=centres,
-            offset_transform=ax.transData,
-        )
-        ellipses.set(facecolor="none", edgecolor=colours * [1, 1, 1, 0.3], linewidth=0.5)
-        ax.add_collection(ellipses, autolim=False)
-        ax.update_datalim(np.concatenate([centres - radii[:, 1:], centres + radii[:, 1:]]))
+    if code.scale is not None:
+        covariances = np.einsum("da,nd,db->nab", plane, code.scale.cpu().numpy() ** 2, plane)
+        _draw_ellipses(ax, centres, covariances, colours)
     if code.prior is not None:
+        draws = 100_000 if width == 2 else max(min(20_000, PRIOR_ENTRIES // width), 2000)
         with pair.evaluating():
-            _draw_contours(ax, code.prior_draws(100_000 if flat else 20_000).cpu().numpy() @ plane)
+            _draw_contours(ax, code.projected_prior(torch.from_numpy(plane), draws).numpy())
     ax.autoscale_view()
-    names = ("z[0]", "z[1]") if flat else ("z, first principal axis", "z, second principal axis")
+    names = ("z[0]", "z[1]") if width == 2 else ("z, first principal axis", "z, second principal axis")
     ax.set(xlabel=names[0], ylabel=names[1], aspect="equal")
     return ax
 
@@ -87,10 +79,11 @@ def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
 
     A bar is the mean KL of that dimension from the Gaussian that fits it best, in nats per item. That is an
     upper bound or, for a code that is not Gaussian, an estimate. Dimensions may repeat each other.
+    Of more than 200, the largest are drawn.
 
     Args:
         pair: A pair with a continuous, random code.
-        x: The items to encode, which are rows or a graph. At most 10,000 are read.
+        x: The items to encode, which are rows or a graph. At most 2,000 are read.
         ax: The matplotlib axes to draw on; by default those of a new figure.
 
     Returns:
@@ -106,23 +99,42 @@ def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
         >>> len(ib.plots.plot_dimensions(pair, x).patches)
         6
     """
-    code = _code(pair, x, 10_000)
-    rates = code.rate_by_dimension().sort(descending=True).values.cpu().numpy()
+    code = _code(pair, x, 2000)
+    rates = code.rate_by_dimension().sort(descending=True).values.cpu().numpy()[:MOST_BARS]
     ax = axes(ax)
     ax.bar(np.arange(1, len(rates) + 1), rates)
     whole_ticks(ax)
     ax.set(
         xlabel="dimension, by rank",
-        ylabel=f"rate, {'upper bound' if code.law is None else 'estimate'} (nats per item)",
+        ylabel=f"rate, {'upper bound' if code.posterior is None else 'estimate'} (nats per item)",
     )
     return ax
 
 
-def _code(pair: Pair, x: Any, most: int) -> Code:
+def _code(pair: Pair, x: object, most: int) -> Code:
     code = code_of(pair, x, most)
     if code is None:
         raise TypeError(f"this {type(pair).__name__} has no continuous code to draw")
     return code
+
+
+def _principal_plane(mean: np.ndarray) -> np.ndarray:
+    """Return the two directions in which the means vary most, [dimensions, 2]."""
+    centred = mean - mean.mean(0)
+    padded = np.concatenate([centred, np.zeros_like(centred[:1])])  # One item still gives two directions.
+    return np.ascontiguousarray(np.linalg.svd(padded, full_matrices=False)[2][:2].T)
+
+
+def _draw_ellipses(ax: Axes, centres: np.ndarray, covariances: np.ndarray, colours: np.ndarray) -> None:
+    variances, directions = np.linalg.eigh(covariances)
+    radii = 2 * np.sqrt(variances.clip(0))
+    angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
+    ellipses = EllipseCollection(
+        2 * radii[:, 0], 2 * radii[:, 1], angles, units="xy", offsets=centres, offset_transform=ax.transData
+    )
+    ellipses.set(facecolor="none", edgecolor=colours * [1, 1, 1, 0.3], linewidth=0.5)
+    ax.add_collection(ellipses, autolim=False)
+    ax.update_datalim(np.concatenate([centres - radii[:, 1:], centres + radii[:, 1:]]))
 
 
 def _draw_contours(ax: Axes, draws: np.ndarray) -> None:
@@ -141,7 +153,7 @@ def _draw_contours(ax: Axes, draws: np.ndarray) -> None:
     lines.sticky_edges.x[:], lines.sticky_edges.y[:] = [], []
 
 
-def _draw_centres(ax: Axes, centres: Any, values: Any) -> Any:
+def _draw_centres(ax: Axes, centres: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Mark the means, add a key, and return each row's colour."""
     left, up = centres.T
     classes, index = np.unique(values, return_inverse=True)

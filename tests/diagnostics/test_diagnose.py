@@ -1,11 +1,13 @@
 """Each warning fires on a fit that was broken on purpose, and none on a sound one."""
 
+import re
 import warnings
 
 import pytest
 import torch
 
 import pyro_ib as ib
+from pyro_ib.diagnostics.calibration import Claims, calibration
 from tests.cases import blobs, communities, fit, one_line_error, small_vib
 
 TRAIN, NEW = blobs(300), blobs(300, 1)
@@ -125,3 +127,27 @@ def test_the_predictive_density_is_the_log_of_the_predicted_chance():
     )
     with one_line_error("needs targets"):
         ib.log_predictive_density(pair, x)
+
+
+@pytest.mark.parametrize(
+    ("rows", "off_by", "warns"), [(4000, 0.07, True), (4000, 0.03, False), (40, 0, False)]
+)
+def test_calibration_warns_past_five_points_and_luck(rows, off_by, warns):
+    stated = 0.6 + 0.3 * torch.rand(20, rows)
+    found = [
+        calibration(Claims(each, torch.rand(rows) < each - off_by, torch.arange(rows)), 0) for each in stated
+    ]
+    assert sum(bool(each.advice) == warns for each in found) >= 19
+
+
+@pytest.mark.covers("diagnose:groups", "diagnose:ordered")
+def test_sampling_errors_count_groups_and_blocks():
+    pair, group = SOUND["vib"]()[0], torch.arange(300) // 50
+    data = NEW[0], NEW[1].where(group > 0, (NEW[1] + 1) % 3)
+
+    def error(**options):
+        return float(
+            re.search(r"± (\S+)", ib.diagnose(pair, data, **options).table.loc["chance", "message"])[1]
+        )
+
+    assert min(error(groups=group), error(ordered=True)) > 3 * error()

@@ -1,7 +1,9 @@
 """Fits side by side give the serial run's results."""
 
 import json
+import subprocess
 import sys
+import time
 import warnings
 
 import joblib
@@ -124,3 +126,32 @@ def test_the_commands_jobs_change_no_figure(tmp_path):
     for name in ("sweep.csv", "metrics.json", "run.json"):
         assert (tmp_path / "1" / name).read_text() == (tmp_path / "2" / name).read_text()
     assert "jobs" not in json.loads((tmp_path / "2" / "run.json").read_text()), "a run resumes with any"
+
+
+CALLER = """
+import sys, time
+import pyro_ib as ib
+from pyro_ib.inference.jobs import each_fit
+
+def write(pair, path=sys.argv[1], **options):
+    for _ in range(1200):
+        with open(path, "a") as file:
+            file.write(".")
+        time.sleep(0.05)
+
+list(each_fit([(write, ib.VIB(2, 2, hidden=()))], 2, None))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_workers_stop_writing_when_their_caller_is_terminated(tmp_path):
+    written = tmp_path / "written"
+    with subprocess.Popen([sys.executable, "-c", CALLER, written], stderr=subprocess.DEVNULL) as caller:
+        while not written.exists() and caller.poll() is None:
+            time.sleep(0.1)
+        caller.terminate()
+    time.sleep(1)
+    size = written.stat().st_size
+    time.sleep(1)
+    assert written.stat().st_size == size

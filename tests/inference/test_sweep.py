@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
 import torch
 
@@ -109,3 +111,61 @@ def test_a_fit_ends_within_a_tenth_of_max_rate(build, data, budget):
 def test_bad_input_is_named(call, message):
     with one_line_error(message):
         call()
+
+
+def test_a_trained_pair_is_refused_unless_it_was_trained_elsewhere():
+    fit(pair := small_vib(), blobs(seed=1), epochs=2)
+    for source in (pair, lambda: pair):
+        with one_line_error("needs an untrained pair"):
+            ib.sweep(source, blobs(), [0.01], seeds=1, **QUICK)
+    pair.trained = False
+    assert ib.sweep(pair, blobs(), [0.01], seeds=1, **QUICK).bounds.relevance.kind == "lower bound"
+
+
+@pytest.mark.covers("sweep:groups", "sweep:ordered")
+@pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")
+@pytest.mark.parametrize("declared", ["groups", "nothing"])
+def test_rows_that_give_each_other_away_do_not_beat_chance(declared):
+    patient = torch.arange(600) // 30
+    patient = patient[torch.randperm(600)] if declared == "groups" else patient
+    data = torch.randn(20, 8)[patient] + 0.1 * torch.randn(600, 8), (torch.randperm(20) % 2)[patient]
+
+    def swept(**options):
+        return ib.sweep(ib.VIB(8, 2, hidden=(32,), latent=2), data, [0.001], seeds=1, **QUICK, **options)
+
+    leaky, sound = swept(ordered=False), swept(**({"groups": patient} if declared == "groups" else {}))
+    assert leaky.bounds.relevance.at_least > 0.5
+    assert not sound.beats_chance
+    assert (
+        sound.bounds.rate.standard_error > 2 * sound.best.bounds(data[0], ordered=False).rate.standard_error
+    )
+    assert ("groups" if declared == "groups" else "last rows") in repr(sound)
+
+
+def test_a_vae_is_chosen_by_its_elbo():
+    class Autoencoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.decoder = torch.nn.Linear(4, 4), torch.nn.Linear(2, 4)
+
+        def model(self, x):
+            with pyro.plate("rows", len(x)):
+                z = pyro.sample("z", dist.Normal(x.new_zeros(2), 1.0).to_event(1))
+                pyro.sample("x", dist.Normal(self.decoder(z), 1.0).to_event(1), obs=x)
+
+        def guide(self, x):
+            loc, log_scale = self.encoder(x).chunk(2, -1)
+            with pyro.plate("rows", len(x)):
+                pyro.sample("z", dist.Normal(loc, log_scale.exp()).to_event(1))
+
+    def build():
+        network = Autoencoder()
+        return ib.Pair(network.model, network.guide, vectorize=True)
+
+    found = ib.sweep(build, blobs(300)[0], [0, 1], seeds=1, **{**QUICK, "epochs": 40})
+    assert found.beta == 1
+    assert found.curve["distortion"].idxmin() == 0
+    np.testing.assert_allclose(
+        found.curve["elbo"], -found.curve["distortion"] - found.curve["rate"], rtol=1e-5
+    )
+    assert "by the ELBO" in repr(found)
