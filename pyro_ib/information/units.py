@@ -1,5 +1,6 @@
 """The units of a data set that are independent of each other: rows, copies, groups, or blocks of time."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -45,11 +46,16 @@ class Units:
 
     @property
     def labels(self) -> Tensor:
-        """Each row's unit, for a standard error. A block is twice as long as the dependence lasts."""
+        """Each row's unit, for a standard error.
+
+        A block is twice as long as the dependence lasts, and at least the square root of the rows, since a
+        fit's errors may stay alike for longer than the data does.
+        """
         if self.kind != "blocks":
             return torch.from_numpy(self.together)
         count = self.together.max() + 1
-        blocks = min(max(count // (2 * self.reach), FEWEST_BLOCKS), count)
+        length = max(2 * self.reach, math.isqrt(count))
+        blocks = min(max(count // length, FEWEST_BLOCKS), count)
         return torch.from_numpy(self.together * blocks // count)
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import pyro_ib as ib
+from pyro_ib.inference.splits import split_rows
 from pyro_ib.inference.sweep import chosen, summarised
 from tests.cases import assert_same_state, blobs, communities, fit, one_line_error, small_vib, snapshot
 
@@ -119,7 +120,7 @@ def test_a_trained_pair_is_refused_unless_it_was_trained_elsewhere():
         with one_line_error("needs an untrained pair"):
             ib.sweep(source, blobs(), [0.01], seeds=1, **QUICK)
     pair.trained = False
-    assert ib.sweep(pair, blobs(), [0.01], seeds=1, **QUICK).bounds.relevance.kind == "lower bound"
+    assert ib.sweep(pair, blobs(300, 2), [0.01], seeds=1, **QUICK).bounds.relevance.kind == "lower bound"
 
 
 @pytest.mark.covers("sweep:groups", "sweep:ordered")
@@ -136,9 +137,10 @@ def test_rows_that_give_each_other_away_do_not_beat_chance(declared):
     leaky, sound = swept(ordered=False), swept(**({"groups": patient} if declared == "groups" else {}))
     assert leaky.bounds.relevance.at_least > 0.5
     assert not sound.beats_chance
-    assert (
-        sound.bounds.rate.standard_error > 2 * sound.best.bounds(data[0], ordered=False).rate.standard_error
-    )
+    rows = split_rows(data, 0.2, groups=patient if declared == "groups" else None, seed=0).validation
+    by_row = sound.best.bounds(data[0][rows], ordered=False).rate
+    assert sound.bounds.rate.value == by_row.value
+    assert sound.bounds.rate.standard_error > 2 * by_row.standard_error
     assert ("groups" if declared == "groups" else "last rows") in repr(sound)
 
 
