@@ -17,12 +17,12 @@ def say(*lines: str) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """End with one line for bad input, and print warnings without their source."""
+    """End with one line for bad input or a missing extra, and print warnings without their source."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
         try:
             yield
-        except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+        except (OSError, ValueError, FloatingPointError, MemoryError, ModuleNotFoundError) as error:
             typer.echo(f"error: {' '.join(str(error).splitlines()) or 'out of memory'}", err=True)
             raise typer.Exit(1) from error
 

@@ -20,7 +20,9 @@ from pyro_ib.cli import folder, report
 from pyro_ib.cli.console import say
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.tasks.base import Result, Task
+from pyro_ib.core.findings import Finding
 from pyro_ib.core.pair import Pair
+from pyro_ib.diagnostics.diagnose import diagnose
 from pyro_ib.diagnostics.export import to_arviz
 from pyro_ib.inference.beta import reaching
 from pyro_ib.inference.fit import fit
@@ -32,6 +34,7 @@ from pyro_ib.utils.files import write_atomically
 
 OURS = "this model"
 CONTROL = "β = 0"
+LEAST_DIAGNOSED = 8
 POSTERIOR_DRAWS = 100
 POSTERIOR_BYTES = 5e7
 BYTES_PER_ITEM = 1e4
@@ -93,15 +96,18 @@ def _settings(task: Task, checkpoint: str) -> dict[str, Any]:
 def _trained(task: Task, pair: Pair) -> Result:
     """Train and save the model, and then score it beside its control and the baseline."""
     job, swept = task.job, None
+    beta = task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta)
+    fit_model = _Fit(task, "fit", beta)
     if job.command == "sweep":
         swept = _swept(task, pair)
         pair, history = swept.best, swept.history
         say(str(swept))
     else:
-        beta = task.settings.get("beta") if job.beta is None else reaching(pair.recipe.beta, job.beta)
-        pair, history = task.fitted(pair, _Fit(task, "fit", beta))
+        pair, history = task.fitted(pair, fit_model)
     save(pair, job.out)
     folder.write_preprocessing(job.out, {"method": job.method} | task.saved(pair))
+    if job.command == "fit":
+        task.fit_further(history, fit_model)
 
     scores = {OURS: task.scores(pair)}
     if any(pair.beta.values()):
@@ -126,6 +132,7 @@ def _swept(task: Task, pair: Pair) -> Sweep:
         seeds=range(job.seed, job.seed + job.seeds),
         n_jobs=job.jobs,
         validation=task.validation or SWEEP_VALIDATION,
+        groups=None if task.validation is None else task.groups(task.parts.validation),
         **_settings(task, "sweep"),
     )
 
@@ -160,9 +167,12 @@ def _write(task: Task, result: Result) -> None:
         posterior = _posterior(task, result.pair)
         rates = posterior["constant_data"].get("rate") if "constant_data" in posterior else None
         folder.write_posterior(path, posterior)
+    findings: tuple[Finding, ...] = ()
     with writing("report.html") as path:
-        write_atomically(path, report.page(task, result, rates).encode())
-    folder.write_json(out / folder.METRICS, _metrics(task, result))
+        findings = _findings(task, result.pair)
+        write_atomically(path, report.page(task, result, findings, rates).encode())
+    warned = {each.check: f"{each.message} {each.advice}" for each in findings if each.advice}
+    folder.write_json(out / folder.METRICS, _metrics(task, result) | {"warnings": warned})
 
     say(
         "",
@@ -171,10 +181,17 @@ def _write(task: Task, result: Result) -> None:
     )
     if result.bounds is not None:
         say(str(result.bounds))
+    say(*(f"Warning: {warning}" for warning in warned.values()))
     if lost:
         raise OSError(f"the model is saved in {out}, but not {', '.join(lost)}; --resume tries again")
     shutil.rmtree(out / folder.CHECKPOINTS)
     say(f"Written to {out}; open report.html there.")
+
+
+def _findings(task: Task, pair: Pair) -> tuple[Finding, ...]:
+    if len(task.shown_rows) < LEAST_DIAGNOSED:
+        return ()
+    return diagnose(pair, task.shown, task.data, groups=task.groups(task.shown_rows)).findings
 
 
 def _metrics(task: Task, result: Result) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A run's ``report.html``: the sections that every method has, around those of its task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,10 +11,9 @@ from pyro_ib import plots
 from pyro_ib.cli.page import Section, plotted, render
 from pyro_ib.cli.scores import SCORE_NAMES
 from pyro_ib.cli.tasks.base import LISTED, Result, Task
-from pyro_ib.diagnostics.diagnose import diagnose
+from pyro_ib.core.findings import Finding
 from pyro_ib.tables.spelling import printable
 
-LEAST_DIAGNOSED = 8
 MOST_RATE_CURVES = 3
 
 
@@ -23,16 +22,18 @@ def scores_heading(task: Task) -> str:
     return f"Scores on {tested:,} held-out {task.item}s" if tested else "Scores"
 
 
-def page(task: Task, result: Result, rates: xarray.DataArray | None) -> str:
+def page(task: Task, result: Result, findings: Sequence[Finding], rates: xarray.DataArray | None) -> str:
     """Return the report. ``rates`` are those of the items shown, if the posterior has them."""
     betas = result.pair.beta
     named = [f"{beta:.3g}" if len(betas) == 1 else f"{beta:.3g} for {name}" for name, beta in betas.items()]
     summary = f"{task.summary} β is {', '.join(named)}." if named else task.summary
-    sections = list(_sections(task, result, rates))
+    sections = list(_sections(task, result, findings, rates))
     return render(f"{task.title}: {task.name}", summary, task.notices, sections)
 
 
-def _sections(task: Task, result: Result, rates: xarray.DataArray | None) -> Iterator[Section]:
+def _sections(
+    task: Task, result: Result, findings: Sequence[Finding], rates: xarray.DataArray | None
+) -> Iterator[Section]:
     pair, labels = result.pair, _labels(task)
     yield _scores(task, result)
     yield from task.sections(result)
@@ -52,8 +53,8 @@ def _sections(task: Task, result: Result, rates: xarray.DataArray | None) -> Ite
             pictures=[plotted(partial(plots.plot_reliability, pair, task.shown))],
             note=task.calibration_note(),
         )
-    if len(task.shown_rows) >= LEAST_DIAGNOSED:
-        yield Section("Checks", findings=diagnose(pair, task.shown, task.data).findings)
+    if findings:
+        yield Section("Checks", findings=findings)
     yield _curves(result)
     if rates is not None:
         yield Section(

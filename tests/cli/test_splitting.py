@@ -178,4 +178,5 @@ def test_random_labels_score_as_chance_and_the_run_says_how_it_was_split():
     assert metrics()["accuracy"] < 0.85
     assert metrics()["accuracy_standard_error"] > 0.11
     assert split["reason"] in said
+    assert f"Warning: {metrics()['warnings']['better than chance']}" in said
     assert "Whole groups were held out" in Path("out/report.html").read_text()

@@ -136,6 +136,13 @@ class Task(ABC, Generic[JobT, PairT]):
         """Train, and return the pair to keep and its history."""
         return pair, fit(pair, "", False)
 
+    def fit_further(self, history: pd.DataFrame, fit: Fit) -> None:
+        """Make any other fits that the report of ``fit`` needs, once the model is saved."""
+
+    def groups(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the ``groups`` that make a standard error on these rows count independent units."""
+        return None if self.item == "node" else self.parts.units(rows)
+
     @abstractmethod
     def scores(self, pair: PairT) -> Scores:
         """Score a fit on the test rows."""

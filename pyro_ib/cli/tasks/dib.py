@@ -6,8 +6,9 @@ from functools import partial
 import pandas as pd
 
 from pyro_ib import plots
+from pyro_ib.cli.console import say
 from pyro_ib.cli.page import Section, plotted
-from pyro_ib.cli.tasks.base import Result
+from pyro_ib.cli.tasks.base import Fit, Result
 from pyro_ib.cli.tasks.dib_options import DIBJob
 from pyro_ib.cli.tasks.table import TableTask
 from pyro_ib.methods.dib import DistributedIB
@@ -21,13 +22,26 @@ LEAST_PICTURED_BITS = 0.05
 class DIBTask(TableTask[DIBJob, DistributedIB]):
     title = "Distributed IB"
     piecewise_linear = False
+    frequency: pd.Series | None = None
+    """The share of the seeds that kept each column, the highest first."""
 
     def build(self, control: bool = False) -> DistributedIB:
         return table_dib(self.source.spans, self.num_classes)
 
+    def fit_further(self, history: pd.DataFrame, fit: Fit) -> None:
+        """Of columns that say much the same, the seed decides which are kept, so try several."""
+        histories = [history]
+        for seed in range(self.job.seed + 1, self.job.seed + self.job.seeds):
+            say(f"Fitting it with seed {seed}, to see which columns are kept again.")
+            histories.append(fit(self.build(), f"seed {seed}", False, seed=seed))
+        if len(histories) > 1:
+            self.frequency = DistributedIB.selection_frequency(histories)["frequency"]
+
     def tables(self, pair: DistributedIB) -> dict[str, pd.DataFrame]:
-        bits = pair.feature_information(self.tested[0]).div(math.log(2)).add_suffix("_bits")
-        return super().tables(pair) | {"information": bits.rename_axis("column").reset_index()}
+        table = pair.feature_information(self.tested[0]).div(math.log(2)).add_suffix("_bits")
+        if self.frequency is not None:
+            table["kept_share"] = self.frequency
+        return super().tables(pair) | {"information": table.rename_axis("column").reset_index()}
 
     def sections(self, result: Result[DistributedIB]) -> list[Section]:
         pair, history = result.pair, result.history
@@ -52,10 +66,21 @@ class DIBTask(TableTask[DIBJob, DistributedIB]):
                 table=table.head(LISTED_COLUMNS).round(3),
             )
         ]
+        if self.frequency is not None:
+            sections.append(self._stability(self.frequency))
         pictured = bits.index[bits["lower_bits"] > LEAST_PICTURED_BITS][:PICTURED_COLUMNS]
         if len(pictured):
             sections.append(self._distinguishability(pair, list(pictured)))
         return sections
+
+    def _stability(self, frequency: pd.Series) -> Section:
+        kept = frequency[frequency > 0]
+        text = (
+            f"The share of {self.job.seeds} fits, each with its own seed, that kept the column. Of the "
+            f"{len(frequency):,} columns, {(kept == 1).sum():,} were kept by every fit and {(kept < 1).sum():,} "
+            "by only some. One that comes and goes is weak, or says what others say."
+        )
+        return Section("How often each column is kept", text, shares=kept.head(LISTED_COLUMNS))
 
     def _distinguishability(self, pair: DistributedIB, columns: list[str]) -> Section:
         pictures = []

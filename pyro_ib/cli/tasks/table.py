@@ -130,7 +130,7 @@ class TableTask(Task[TableJobT, PairT]):
         return number_scores(ridge(x, y, new), truth)
 
     def bounds(self, pair: PairT) -> Bounds:
-        return pair.bounds(thinned(self.tested[0]), thinned(self.tested[1]))
+        return pair.bounds(tuple(map(thinned, self.tested)), groups=self.groups(thinned(self.parts.test)))
 
     def saved(self, pair: PairT) -> Saved:
         scores = None if self.classes else self._interval_scores(pair)

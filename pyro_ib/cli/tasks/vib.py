@@ -9,7 +9,6 @@ from pyro_ib.cli.tasks.base import Result, Task
 from pyro_ib.cli.tasks.table import TableTask
 from pyro_ib.cli.tasks.vib_options import VIBJob
 from pyro_ib.diagnostics.probes import FOLDS, group_probe
-from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.vib import VIB
 from pyro_ib.tables.fitting import table_vib
 from pyro_ib.tables.spelling import shown
@@ -69,9 +68,6 @@ class ForgettingTask(TableTask[VIBJob, VIB]):
         return super().scores(pair) | {
             f"group_{name}": probed[name] for name in ("linear", "trees", "chance")
         }
-
-    def bounds(self, pair: VIB) -> Bounds:
-        return pair.bounds(tuple(map(thinned, self.tested)))
 
     def sections(self, result: Result[VIB]) -> list[Section]:
         if not self.can_probe:

@@ -9,6 +9,8 @@ from pyro_ib.storage.format1.tables import upgraded_layout
 def upgraded_preprocessing(saved: dict[str, Any]) -> dict[str, Any]:
     """Return ``preprocessing.json`` as this release would have written it. It named no model and no run."""
     added = {"multilabel": False, "interval_scores": None, "checksums": None}
+    if saved["method"] == "subgraph":
+        added |= {"format1_atoms": True, "standardize": False}
     tables = [layout and upgraded_layout(layout) for layout in saved["tables"]]
     return added | saved | {"tables": tables}
 

@@ -18,13 +18,15 @@ def _folder(tmp_path, monkeypatch):
 def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
     table = shop(400).drop(columns=["price", "day"]).rename(columns={"colour": "$\\x$ <b>"})
     table.to_csv("shop.csv", index=False)
-    run("fit dib shop.csv --target kind --epochs 200 --out out")
+    run("fit dib shop.csv --target kind --epochs 200 --seeds 2 --out out")
     bits = pd.read_csv("out/information.csv", index_col="column")
     assert list(bits.index) == ["$\\x$ <b>", "weight", "gift"]
     truth = ib.entropy(table["kind"].value_counts(), unit="bits")
     assert 0.6 < bits["lower_bits"].iloc[0] < truth < bits["upper_bits"].iloc[0]
     assert bits["upper_bits"].iloc[1:].max() < 0.1
+    assert list(bits["kept_share"]) == [1, 0, 0]
     page = Path("out/report.html").read_text()
+    assert "The share of 2 fits" in page
     assert all(
         part in page for part in ("Bits for each column", "code distinguishes", "lies between", "most novel")
     )
