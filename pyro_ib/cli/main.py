@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from pyro_ib.cli import explain
 from pyro_ib.cli.console import example, plain_errors, say, unwinding_on_sigterm
 from pyro_ib.cli.options import Inspection
 from pyro_ib.cli.signatures import merged, parameters_of, taking
@@ -109,6 +110,9 @@ def inspect_table(**given: Any) -> None:
         from pyro_ib.cli import inspecting
 
         inspecting.run(options)
+
+
+app.command(epilog=explain.EXAMPLES)(explain.explain)
 
 
 @app.command()

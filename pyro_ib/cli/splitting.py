@@ -13,7 +13,7 @@ from pyro_ib.cli.inputs import Source
 from pyro_ib.cli.options import Job
 from pyro_ib.cli.table_options import flag
 from pyro_ib.inference.splits import Split, split_rows
-from pyro_ib.information.units import Units, _merged, units_of
+from pyro_ib.information.units import Units, joined, units_of
 from pyro_ib.tables.spelling import shown
 
 VALIDATION = 0.15
@@ -103,7 +103,7 @@ class _Rows:
         """Also keep together the rows that share one of the table's ``labels``."""
         groups = pd.factorize(labels[self.places])[0]
         if self.groups is not None:
-            groups = _merged(self.groups, groups)
+            groups = joined(self.groups, groups)
         return replace(self, groups=groups, clues=(*self.clues, clue))
 
     def in_order_of(self, times: np.ndarray, column: str) -> "_Rows":

@@ -73,7 +73,7 @@ def test_a_group_is_joined_with_repeated_ids():
         assert_apart(table[column][table.index % 20 != 19], parts)
 
 
-@pytest.mark.parametrize("options", [{"time": "day"}])
+@pytest.mark.parametrize("options", [{"time": "day"}, {}])
 @pytest.mark.parametrize("order", [np.arange(200), np.arange(200)[::-1], noise(200)["a"].argsort()])
 def test_the_latest_days_are_held_out_however_the_file_lists_them(order, options):
     table = walk().iloc[order]
@@ -178,5 +178,5 @@ def test_random_labels_score_as_chance_and_the_run_says_how_it_was_split():
     assert metrics()["accuracy"] < 0.85
     assert metrics()["accuracy_standard_error"] > 0.11
     assert split["reason"] in said
-    assert f"Warning: {metrics()['warnings']['better than chance']}" in said
+    assert f"Warning: {metrics()['warnings']['chance']}" in said
     assert "Whole groups were held out" in Path("out/report.html").read_text()

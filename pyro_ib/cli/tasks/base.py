@@ -140,8 +140,8 @@ class Task(ABC, Generic[JobT, PairT]):
         """Make any other fits that the report of ``fit`` needs, once the model is saved."""
 
     def groups(self, rows: np.ndarray) -> np.ndarray | None:
-        """Return the ``groups`` that make a standard error on these rows count independent units."""
-        return None if self.item == "node" else self.parts.units(rows)
+        """Return the ``groups`` that make a standard error on these rows count units, unless each is one."""
+        return None if self.parts.kind == "rows" else self.parts.units(rows)
 
     @abstractmethod
     def scores(self, pair: PairT) -> Scores:

@@ -77,8 +77,8 @@ class DIBTask(TableTask[DIBJob, DistributedIB]):
         kept = frequency[frequency > 0]
         text = (
             f"The share of {self.job.seeds} fits, each with its own seed, that kept the column. Of the "
-            f"{len(frequency):,} columns, {(kept == 1).sum():,} were kept by every fit and {(kept < 1).sum():,} "
-            "by only some. One that comes and goes is weak, or says what others say."
+            f"{len(frequency):,} columns, {(kept == 1).sum():,} were kept by every fit and "
+            f"{(kept < 1).sum():,} by only some. One that comes and goes is weak, or says what others say."
         )
         return Section("How often each column is kept", text, shares=kept.head(LISTED_COLUMNS))
 

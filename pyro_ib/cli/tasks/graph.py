@@ -113,6 +113,9 @@ class GraphTask(Task[GraphJobT, PairT]):
         """Hook: return each node's target, and the names of the classes."""
         return source.labels("classification")
 
+    def groups(self, rows: np.ndarray) -> None:
+        """A graph's information figures have no rows to group."""
+
     def mask(self, nodes: np.ndarray) -> Tensor:
         return index_to_mask(torch.from_numpy(nodes), len(self.ids))
 
