@@ -163,7 +163,7 @@ class MIBTask(Task[MIBJob, MIB]):
         return scores | self.probe(probed) if self.classes else scores
 
     def bounds(self, pair: MIB) -> Bounds:
-        return pair.measure(self.tested, groups=self.groups(self.parts.test))
+        return pair.measure(self.tested)
 
     def saved(self, pair: MIB) -> Saved:
         return super().saved(pair) | {"tables": [source.layout() for source in self.sources]}

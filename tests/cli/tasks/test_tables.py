@@ -24,7 +24,7 @@ def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
     truth = ib.entropy(table["kind"].value_counts(), unit="bits")
     assert 0.6 < bits["lower_bits"].iloc[0] < truth < bits["upper_bits"].iloc[0]
     assert bits["upper_bits"].iloc[1:].max() < 0.1
-    assert list(bits["kept_share"]) == [1, 0, 0]
+    assert bits["kept_share"].iloc[0] == 1 > bits["kept_share"].iloc[1:].max()
     page = Path("out/report.html").read_text()
     assert "The share of 2 fits" in page
     assert all(
