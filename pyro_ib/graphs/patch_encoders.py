@@ -5,7 +5,6 @@ the links. A shuffle of the nodes can then be applied to the messages, which nee
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +13,14 @@ from pyro_ib.graphs import reading
 from pyro_ib.graphs.patches import Patches
 from pyro_ib.nn.graph_layers import NodeLinear
 from pyro_ib.nn.prelu import PReLU
+from pyro_ib.nn.scaling import Standardize
 from pyro_ib.nn.sparse import SparseRows, dropout
 from pyro_ib.utils import checks
 
 DEPTH = 3
 """The layers of a mean-pooling encoder."""
+LARGEST_SHARE = 0.5
+"""A column that holds more of the average row, such as a year beside words, is no count."""
 
 
 class PatchEncoder(nn.Module, ABC):
@@ -28,21 +30,24 @@ class PatchEncoder(nn.Module, ABC):
 
     def __init__(self, inputs: int, width: int, dropout: float, edge_features: int, blocks: int = 1) -> None:
         super().__init__()
-        self.linear, self.activation = NodeLinear(inputs, blocks * width, dropout, blocks), PReLU()
+        self.standardize = Standardize([inputs])
+        self.linear = NodeLinear(inputs, blocks * width, dropout, blocks)
+        self.activation = PReLU()
         self.register_buffer("row_sums_to_one", torch.tensor(False, device=self.linear.weight.device))
+        self.edge_standardize = Standardize([edge_features])
         self.edge_linear = (
             NodeLinear(edge_features, blocks * width, dropout, blocks) if edge_features else None
         )
 
-    def adapt(self, x: Tensor | SparseRows, edge_means: Any) -> None:
+    def adapt(self, x: Tensor | SparseRows, edge_means: Tensor | None) -> None:
         """Take sparse counts as shares of their row, as the paper does, and standardise anything else."""
-        values = x if isinstance(x, Tensor) else x.values
-        few = not isinstance(x, Tensor) or x.count_nonzero() < reading.SPARSE_BELOW * x.numel()
-        self.row_sums_to_one.fill_(bool(few and (values >= 0).all()))
+        self.row_sums_to_one.fill_(_are_counts(x))
         if not self.row_sums_to_one:
-            self.linear.adapt(x)
-        if self.edge_linear is not None:
-            self.edge_linear.adapt(edge_means)
+            self.standardize.adapt(x if isinstance(x, Tensor) else _as_torch(x))
+            _give_unit_length(self.linear, self._scaled(x, 0.0))
+        if self.edge_linear is not None and edge_means is not None:
+            self.edge_standardize.adapt(edge_means)
+            _give_unit_length(self.edge_linear, self.edge_standardize(edge_means))
 
     def forward(self, graph: Patches, dropped: float = 0.0) -> Tensor:
         """Return the patches of the graph's ``nodes``."""
@@ -51,7 +56,7 @@ class PatchEncoder(nn.Module, ABC):
     def messages(self, x: Tensor | SparseRows, edge_means: Tensor | None, dropped: float = 0.0) -> Tensor:
         """Return what each node sends. ``dropped`` is a dropout of its features that evaluation keeps."""
         own = self.linear(self._scaled(x, dropped))
-        return own if self.edge_linear is None else own + self.edge_linear(edge_means)
+        return own if self.edge_linear is None else own + self.edge_linear(self.edge_standardize(edge_means))
 
     @abstractmethod
     def gather(self, messages: Tensor, graph: Patches) -> Tensor:
@@ -62,12 +67,17 @@ class PatchEncoder(nn.Module, ABC):
         messages = self.messages(graph.x, graph.edge_means)
         return self.gather(messages, graph), self.gather(messages.index_select(0, order), graph)
 
-    def _scaled(self, x: Any, dropped: float) -> Any:
-        sums = x.abs().sum(-1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.abs())
-        sums = sums.where(self.row_sums_to_one & (sums > 0), 1)
+    def _scaled(self, x: Tensor | SparseRows, dropped: float) -> Tensor | SparseRows:
+        """Whichever of the two scalings ``adapt`` did not choose changes nothing."""
         if isinstance(x, Tensor):
-            return dropout(x / sums[:, None], dropped)
-        return SparseRows(x.pattern, dropout(x.values / sums.index_select(0, x.pattern.row), dropped))
+            x = self.standardize(x)
+            return dropout(x / self._divisors(x.abs().sum(-1))[:, None], dropped)
+        values = self.standardize.entries(x.values, x.pattern.column)
+        divisors = self._divisors(x.pattern.row_sums(values.abs()))
+        return SparseRows(x.pattern, dropout(values / divisors.index_select(0, x.pattern.row), dropped))
+
+    def _divisors(self, row_sums: Tensor) -> Tensor:
+        return row_sums.where(self.row_sums_to_one & (row_sums > 0), 1)
 
 
 class GCNEncoder(PatchEncoder):
@@ -117,6 +127,33 @@ class SkipPooling(PatchEncoder):
             total = total[: len(state)] + state
             state = unit(pooled(_spread(links, total)))
         return state
+
+
+def _as_torch(x: SparseRows) -> Tensor:
+    pattern = x.pattern
+    shape = len(pattern.row_starts), len(pattern.column_starts)
+    indices = torch.stack([pattern.row, pattern.column])
+    return torch.sparse_coo_tensor(indices, x.values, shape, device=x.values.device, check_invariants=False)
+
+
+def _are_counts(x: Tensor | SparseRows) -> bool:
+    """Whether the features are sparse and not negative, with no column that outweighs all the others."""
+    if isinstance(x, Tensor) and x.count_nonzero() >= reading.SPARSE_BELOW * x.numel():
+        return False
+    matrix = (x.to_sparse() if isinstance(x, Tensor) else _as_torch(x)).cpu().coalesce()
+    (row, column), values = matrix.indices(), matrix.values()
+    if (values < 0).any():
+        return False
+    row_sums = values.new_zeros(len(matrix)).index_add(0, row, values)
+    shares = values.new_zeros(matrix.shape[1]).index_add(0, column, (values / row_sums[row]).nan_to_num())
+    return bool(shares.max() <= LARGEST_SHARE * len(matrix))
+
+
+def _give_unit_length(layer: NodeLinear, x: Tensor | SparseRows) -> None:
+    """Set the layer's gain, so that it sees rows with a mean length of 1."""
+    lengths = x.norm(dim=1) if isinstance(x, Tensor) else x.pattern.row_sums(x.values.square()).sqrt()
+    if lengths.any():
+        layer.gain.fill_(1 / lengths.mean())
 
 
 def _maps(inputs: int, outputs: int) -> nn.ModuleList:

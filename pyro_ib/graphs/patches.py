@@ -123,28 +123,56 @@ class PatchPreparation:
         )
 
     def _build(self, data: Any, nodes: int, dtype: torch.dtype) -> Patches:
-        x, edges = reading.feature_rows(data.x, self.features), reading.edge_list(data, nodes)
+        rows = reading.feature_rows(data.x, self.features)
+        edges, weights, attr = self._edges(data, nodes, dtype)
         batch = reading.members(getattr(data, "batch", None), nodes)
+        if rows is None:
+            rows = reading.positions(reading.adjacency(edges, nodes), batch)
+        if self.dense and not isinstance(rows, np.ndarray):
+            rows = rows.toarray()
+        links, origin = normalised(edges, weights, nodes, dtype, self.pooled)
+        return Patches(
+            nodes=nodes,
+            # The library's encoders centre the features, and until then a large offset needs float64.
+            x=reading.as_features(rows, dtype if self.dense else reading.precision(rows, dtype)),
+            edge_index=torch.tensor(edges, device="cpu"),
+            links=links,
+            batch=torch.tensor(batch, device="cpu"),
+            members=Pattern.of(sparse.csr_array((np.ones(nodes), (batch, np.arange(nodes))))),
+            edge_weight=weights,
+            edge_attr=attr,
+            origin=origin,
+            edge_means=None if attr is None else _edge_means(links, origin, attr),
+        )
+
+    def _edges(
+        self, data: Any, nodes: int, dtype: torch.dtype
+    ) -> tuple[np.ndarray, Tensor | None, Tensor | None]:
+        """Return the edges whose weight is not 0, their weights if those are read, and their features."""
+        edges = reading.edge_list(data, nodes)
         weights = reading.edge_weights(getattr(data, "edge_weight", None), edges.shape[1])
         attr = reading.edge_rows(getattr(data, "edge_attr", None), edges.shape[1], self.edge_features)
-        weights, attr = (None if each is None else each.detach().to("cpu", dtype) for each in (weights, attr))
-        if weights is not None:
-            kept = weights > 0
-            edges, weights, attr = edges[:, kept.numpy()], weights[kept], None if attr is None else attr[kept]
-            checks.unused("unless your encoder's forward takes it", edge_weight=not self.weighted)
-            weights = weights if self.weighted else None
-        x = reading.positions(reading.adjacency(edges, nodes), batch) if x is None else x
-        x = x.toarray() if self.dense and not isinstance(x, np.ndarray) else x
-        members = Pattern.of(sparse.csr_array((np.ones(nodes), (batch, np.arange(nodes)))))
-        links, origin = normalised(edges, weights, nodes, dtype, self.pooled)
-        means = None
         if attr is not None:
-            shares = links.values * (origin >= 0)
-            shares = shares / links.pattern.row_sums(shares).clamp(min=1e-30)[links.pattern.row]
-            means = links.pattern.row_sums(shares * torch.nn.functional.pad(attr, (0, 0, 0, 1))[origin].T).T
-        features, owner = reading.as_features(x, dtype), torch.tensor(batch, device="cpu")
-        ends = torch.tensor(edges, device="cpu")
-        return Patches(nodes, features, ends, links, owner, members, weights, attr, origin, means)
+            wide = not self.dense and checks.blurred(attr, dtype)
+            attr = attr.detach().to("cpu", torch.float64 if wide else dtype)
+        if weights is None:
+            return edges, None, attr
+        checks.unused("unless your encoder's forward takes it", edge_weight=not self.weighted)
+        weights = weights.detach().to("cpu", dtype)
+        kept = weights > 0
+        return (
+            edges[:, kept.numpy()],
+            weights[kept] if self.weighted else None,
+            None if attr is None else attr[kept],
+        )
+
+
+def _edge_means(links: SparseRows, origin: Tensor, attr: Tensor) -> Tensor:
+    """Return each node's mean of the features of the edges into it, weighted as its links are."""
+    weights = links.values * (origin >= 0)
+    shares = weights / links.pattern.row_sums(weights).clamp(min=1e-30)[links.pattern.row]
+    of_links = torch.nn.functional.pad(attr, (0, 0, 0, 1))[origin]  # A node's own link gets the zeros.
+    return links.pattern.row_sums(shares * of_links.T).T
 
 
 def normalised(
@@ -152,11 +180,12 @@ def normalised(
 ) -> tuple[SparseRows, Tensor]:
     """Return a GCN layer's matrix, or that of a mean, and each entry's edge. A repeated edge counts once."""
     keys, chosen = reading.distinct(edges, weights, nodes)
-    order = np.argsort(keys := np.r_[keys, np.arange(nodes) * (nodes + 1)])
-    values = np.r_[np.ones(len(chosen)) if weights is None else weights.numpy()[chosen], np.ones(nodes)][
-        order
-    ]
-    (row, column), origin = np.divmod(keys[order], nodes), np.r_[chosen, np.full(nodes, -1)][order]
+    edge_values = np.ones(len(chosen)) if weights is None else weights.numpy()[chosen]
+    keys = np.r_[keys, np.arange(nodes) * (nodes + 1)]  # Each node's link to itself.
+    order = np.argsort(keys)
+    row, column = np.divmod(keys[order], nodes)
+    values = np.r_[edge_values, np.ones(nodes)][order]
+    origin = np.r_[chosen, np.full(nodes, -1)][order]
     scaling = np.bincount(row, values) ** -0.5
     values = scaling[row] * values * scaling[row if pooled else column]
     pattern = Pattern.of_sorted(torch.from_numpy(row), torch.from_numpy(column), nodes, nodes)

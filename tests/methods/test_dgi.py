@@ -128,12 +128,12 @@ def test_smoothing_adds_the_patches_averaged_over_further_hops():
     torch.testing.assert_close(pair.encode(data, smooth=3), patches + average(patches, data.edge_index))
 
 
-def test_by_default_gaussian_patches_are_as_useful_as_points():
+def test_at_the_default_beta_gaussian_patches_are_as_useful_as_points():
     y = torch.arange(300) % 3
     data, scores = communities(300, x=torch.randn(3, 128)[y] + 7 * torch.randn(300, 128)), []
     for gaussian in (False, True):
         pair = ib.DGI(128, 32, gaussian=gaussian)
-        assert fit(pair, data)["distortion"].iloc[-1] < 0.5
+        assert fit(pair, data, learning_rate=0.003)["distortion"].iloc[-1] < 0.5
         codes = pair.encode(data)
         scores.append(ib.linear_probe(codes[::2], y[::2], codes[1::2], y[1::2], 3).mean())
     assert scores[1] > scores[0] - 0.02
@@ -146,3 +146,19 @@ def test_bounds_has_no_target():
         pair.bounds(communities(), 16)
     with pytest.warns(UserWarning, match="entropy has no effect"):
         pair.bounds(communities(), entropy=1.0)
+
+
+@pytest.mark.parametrize("fault", ["outliers", "offset", "year beside words"])
+def test_odd_cells_and_columns_do_not_hide_the_communities(fault):
+    data = communities(300)
+    if fault == "outliers":
+        data.x[torch.randperm(300)[:90].view(3, 30), torch.arange(3)[:, None]] = -9999
+    elif fault == "offset":
+        data.x = data.x.double() + 1e10
+    else:
+        topics = torch.arange(90) % 3 == data.y[:, None]
+        data.x = torch.cat([torch.rand(300, 90) < 0.2 * topics, 1000 + 1000 * torch.rand(300, 1)], 1)
+    pair = ib.DGI(data.num_features, 16)
+    fit(pair, data, epochs=40, learning_rate=0.02)
+    codes = pair.encode(data)
+    assert ib.linear_probe(codes[::2], data.y[::2], codes[1::2], data.y[1::2], 2).mean() > 0.95

@@ -9,7 +9,6 @@ from torch_geometric.utils import to_dense_adj
 
 import pyro_ib as ib
 from pyro_ib.core.sites import traced
-from pyro_ib.inference import gradients as steps
 from tests.cases import Case, both_ways, communities, fit, one_line_error, snapshot, train, unmoved
 
 POOLED = ["large_graph", "many_graphs"]
@@ -149,8 +148,8 @@ def test_a_preset_trains_under_svi_and_is_saved_and_loaded(preset, tmp_path):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_presets_step_can_be_recorded_and_reads_no_value(preset, monkeypatch):
-    monkeypatch.setattr(steps, "_compiled", lambda graph, _: graph.forward)
-    both_ways(Case(lambda: ib.DGI(4, 6, preset=preset), lambda: [three_graphs()]), compile=True)
+    monkeypatch.setattr("pyro_ib.inference.replay.WORTH_RECORDING", 0)
+    both_ways(Case(lambda: ib.DGI(4, 6, preset=preset), lambda: [three_graphs()]), replay=True)
     pair = ib.DGI(4, 6, preset=preset)
     graph = pair.prepare(three_graphs())[0].to("meta")
     ib.BetaELBO().differentiable_loss(pair.to("meta").model, pair.guide, graph).backward()

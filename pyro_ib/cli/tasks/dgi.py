@@ -9,6 +9,7 @@ from pyro_ib.cli.scores import Scores
 from pyro_ib.cli.tasks.base import Result
 from pyro_ib.cli.tasks.dgi_options import DGIJob
 from pyro_ib.cli.tasks.graph import GraphTask
+from pyro_ib.graphs.patch_encoders import PatchEncoder
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.methods.dgi import DGI
 
@@ -38,5 +39,8 @@ class DGITask(GraphTask[DGIJob, DGI]):
         return super().tables(pair) if self.classes else {}
 
     def sections(self, result: Result[DGI]) -> list[Section]:
-        layer = result.pair.guide.encoder.linear
-        return self.column_sections((layer.gain * layer.weight).T)
+        encoder = result.pair.guide.encoder
+        assert isinstance(encoder, PatchEncoder)
+        return self.column_sections(
+            encoder.linear.weight.T * encoder.linear.gain.T / encoder.standardize.scale
+        )
