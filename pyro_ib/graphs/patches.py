@@ -134,7 +134,7 @@ class PatchPreparation:
         return Patches(
             nodes=nodes,
             # The library's encoders centre the features, and until then a large offset needs float64.
-            x=reading.as_features(rows, dtype if self.dense else reading.precision(rows, dtype)),
+            x=reading.as_features(rows, dtype),
             edge_index=torch.tensor(edges, device="cpu"),
             links=links,
             batch=torch.tensor(batch, device="cpu"),

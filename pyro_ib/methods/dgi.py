@@ -22,6 +22,7 @@ from pyro_ib.graphs.smoothing import smoothed, whitened
 from pyro_ib.guides.dgi import DGIGuide, GaussianHead
 from pyro_ib.information.bounds import Bounds, Figure, divergence, mean_and_error
 from pyro_ib.information.brackets import bracketed
+from pyro_ib.information.units import group_numbers
 from pyro_ib.methods.critic_checks import critic_finding, critic_gain, warn_at_chance
 from pyro_ib.methods.dgi_encoders import FANOUT, chosen_preset, patch_width, takes
 from pyro_ib.models.critics import GUESSING_LOSS
@@ -199,7 +200,7 @@ class DGI(Pair):
         return whitened(patches, graph.links) if whiten else patches
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 16, *, entropy: float | None = None, seed: int = 0
+        self, x: Any, y: Any = None, draws: int = 16, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
     ) -> Bounds:
         """Return an upper bound on what a node's Gaussian patch keeps of its surroundings.
 
@@ -209,6 +210,9 @@ class DGI(Pair):
             draws: The draws that estimate the rate, if its KL from the prior has no closed form.
             entropy: It has no effect without a target.
             seed: Decides those draws.
+            groups: A label for each node. Standard errors then count groups; by default they count the nodes
+                of one graph, or the graphs of a batch.
+            ordered: It has no effect, since nodes have no order.
 
         Example:
             >>> import torch
@@ -221,16 +225,18 @@ class DGI(Pair):
         if y is not None:
             raise ValueError("DGI has no target, so bounds takes the graph alone; give draws by name")
         checks.unused("without a target", entropy=entropy is not None)
+        checks.unused("on the nodes of a graph", ordered=ordered is not None)
         if not self.model.stochastic:
             raise ValueError("patches that are points have no finite rate; build the pair with gaussian=True")
         draws = checks.count("draws", draws)
         posterior = self.posterior(x)
+        units = _units(self.prepare(x)[0], groups)
         with self.evaluating(seed):
             prior = code_distribution(self.model.prior(), "prior")
             rates = torch.stack([divergence(posterior, prior, posterior.sample()) for _ in range(draws)])
-        value, error = mean_and_error(rates.mean(0))
+        value, error = mean_and_error(rates.mean(0), units)
         rate = Figure("I(patch;Z)", value, "upper bound", error, unit=UNIT)
-        return bracketed(Bounds(rate, None), posterior.mean, posterior.stddev, seed)
+        return bracketed(Bounds(rate, None), posterior.mean, posterior.stddev, seed, units=units)
 
     # Hooks of ``Pair``. A sample or a batch is one ``Patches``.
 
@@ -277,13 +283,14 @@ class DGI(Pair):
     def review(self, row: Mapping[str, float], /, *sample: Any, **unused: Any) -> None:
         warn_at_chance(GUESSING_LOSS - row["distortion"], self.beta, "the training graph")
 
-    def measure(self, data: Any) -> Bounds:
-        bounds = self.bounds(data)
+    def measure(self, data: Any, groups: Any = None) -> Bounds:
+        bounds = self.bounds(data, groups=groups)
+        (graph,) = self.prepare(data)
         with self.evaluating():
-            model_sites, _ = traced(self.model, self.guide, *self.prepare(data))
+            model_sites, _ = traced(self.model, self.guide, graph)
         joint = widened(model_sites["joint"]["fn"].logits)
         shuffled = widened(base(model_sites["shuffled"]["fn"]).logits[:, 0])
-        value, error = mean_and_error(joint + 1 - shuffled.exp())
+        value, error = mean_and_error(joint + 1 - shuffled.exp(), _units(graph, groups))
         relevance = Figure("KL(clean ‖ corrupted patches) by NWJ", value, "lower bound", error, unit=UNIT)
         return replace(bounds, relevance=relevance)
 
@@ -299,3 +306,10 @@ class DGI(Pair):
             yield Variable("constant_data", "rate", exact.dims, 2 * exact.values, averaged=True)
             yield Variable(CHAINS, "rate", drawn.dims, 2 * drawn.values)
             yield Variable(CHAINS, "probability", drawn.dims, run.model["joint"]["fn"].probs[None])
+
+
+def _units(graph: Patches, groups: Any) -> Tensor | None:
+    """Return what a standard error counts: the user's groups, the graphs of a batch, or else the nodes."""
+    if groups is not None:
+        return torch.from_numpy(group_numbers(groups, graph.nodes))
+    return graph.batch.cpu() if graph.graphs > 1 else None

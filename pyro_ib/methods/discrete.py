@@ -101,7 +101,7 @@ class DiscreteIB(Pair):
         return ExactPredictor(self)
 
     def bounds(
-        self, x: Any = None, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+        self, x: Any = None, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
     ) -> Bounds:
         """Compute how much the clusters keep of X, and how much they say of Y.
 
@@ -111,6 +111,8 @@ class DiscreteIB(Pair):
             draws: It has no effect, since every sum is exact.
             entropy: Nor has this.
             seed: Nor has this.
+            groups: Nor has this.
+            ordered: Nor has this.
 
         Returns:
             A ``Bounds`` whose ``rate`` is the exact I(X;T) and whose ``relevance`` is the exact I(T;Y), in
@@ -118,7 +120,7 @@ class DiscreteIB(Pair):
         """
         self.prepare(x)
         self.prepare(y)
-        checks.unused(EXACT, draws=draws != 64, entropy=entropy is not None, seed=seed != 0)
+        checks.unused(EXACT, draws=draws != 64, entropy=entropy is not None, seed=seed != 0, groups=groups is not None, ordered=ordered is not None)
         p_xy = self.arguments["joint"]
         p_x = p_xy.sum(1)
         encoder = self.encode().cpu().double().numpy()
@@ -141,8 +143,8 @@ class DiscreteIB(Pair):
         # Gradients fade as the encoder hardens; a short memory keeps the steps long.
         return [{"params": [*self.model.parameters(), *self.guide.parameters()], "betas": (0.9, 0.9)}]
 
-    def measure(self, data: Any) -> Bounds:
-        return self.bounds(data)
+    def measure(self, data: Any, groups: Any = None) -> Bounds:
+        return self.bounds(data, groups=groups)
 
     def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:
         yield kept(self.bounds().rate.value, NOTHING)

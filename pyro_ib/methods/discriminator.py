@@ -23,11 +23,12 @@ from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
 from pyro_ib.information.brackets import bracketed
 from pyro_ib.methods.critic_checks import critic_finding
 from pyro_ib.models.vdb import VDBModel
-from pyro_ib.nn.mix import real_or_generated
+from pyro_ib.nn.mix import equal_mix, real_or_generated
 from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs, moved, rows_in, select, spaced
 from pyro_ib.utils.modules import evaluated
+from pyro_ib.utils.precision import widened
 from pyro_ib.utils.sparse import is_sparse
 
 LATENT = 8
@@ -168,7 +169,7 @@ class Discriminator(Pair):
         return Verdict(self, checks.count("draws", draws), seed)
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0
+        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
     ) -> Bounds:
         """Measure how much the code keeps of a row, I(X;Z), and of whether it is real, I(Z;Y).
 
@@ -180,7 +181,10 @@ class Discriminator(Pair):
             y: 1 for a real row and 0 for a generated one. Without it, only the rate is measured.
             draws: The number of codes drawn for each row.
             entropy: It has no effect, since an equal mix has the entropy log 2.
-            seed: The seed of those draws.
+            seed: The seed of the draws.
+            groups: A label for each row. Standard errors then count groups, and not rows.
+            ordered: Whether the rows are in time order, so that standard errors count blocks of them. By
+                default, it is whether they depend on their neighbours.
 
         Example:
             >>> import torch
@@ -193,24 +197,26 @@ class Discriminator(Pair):
         checks.unused("on a discriminator, whose H(Y) is log 2", entropy=entropy is not None)
         inputs = self.inputs_for(x, y)
         if inputs[1] is None:
-            return super().bounds(inputs, draws=draws, seed=seed)
+            return super().bounds(inputs, draws=draws, seed=seed, groups=groups, ordered=ordered)
         _require_both_kinds(inputs[1])
-        measured = Measured(self, inputs, checks.count("draws", draws), seed)
+        measured = Measured(self, inputs, checks.count("draws", draws), seed, groups=groups, ordered=ordered)
         assert measured.rate is not None
         is_real = measured.y == 1
-        rate, rate_error = _equally_mixed(measured.rate, is_real)
-        log_likelihood, error = _equally_mixed(measured.fits.mean(0), is_real)
+        rate, rate_error = _equally_mixed(measured.rate, is_real, measured.units)
+        log_likelihood, error = _equally_mixed(measured.fits.mean(0), is_real, measured.units)
         bounds = Bounds(
             Figure("I(X;Z)", rate, "upper bound", rate_error),
             Figure("I(Z;Y)", math.log(2) + log_likelihood, "lower bound", error, math.log(2)),
         )
+        if measured.in_sample:
+            bounds = bounds.as_in_sample()
         if measured.code is None:
             return bounds
         real, generated = is_real.nonzero()[:, 0], (~is_real).nonzero()[:, 0]
         each = min(len(real), len(generated))
         mix = torch.cat([spaced(real, each), spaced(generated, each)])
         loc, scale = measured.code
-        return bracketed(bounds, loc[mix], scale[mix], seed)
+        return bracketed(bounds, loc[mix], scale[mix], seed, units=measured.units[mix])
 
     def _logit_at_mean(self, x: Tensor) -> Tensor:
         """Return the log-odds that each row is real, at the mean of its code."""
@@ -325,8 +331,10 @@ def _require_both_kinds(y: Tensor | None) -> None:
         raise ValueError("a discriminator needs (x, y) with real rows, y = 1, and generated rows, y = 0")
 
 
-def _equally_mixed(values: Tensor, is_real: Tensor) -> tuple[float, float]:
+def _equally_mixed(values: Tensor, is_real: Tensor, units: Tensor) -> tuple[float, float]:
     """Return the mean over an equal mix of real and generated rows, and its standard error."""
-    real, real_error = mean_and_error(values[is_real])
-    generated, generated_error = mean_and_error(values[~is_real])
-    return (real + generated) / 2, math.hypot(real_error, generated_error) / 2
+    values = widened(values)
+    real, generated = values[is_real].mean(), values[~is_real].mean()
+    residuals = values - real.where(is_real, generated)
+    _, error = mean_and_error(residuals * equal_mix(is_real.to(values)), units)
+    return (real + generated).item() / 2, error

@@ -23,7 +23,8 @@ from pyro_ib.guides.mib import MIBGuide, fused
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.information.bounds import Bounds, Figure, mean_and_error
 from pyro_ib.information.brackets import bracketed
-from pyro_ib.information.novelty import Traits
+from pyro_ib.information.novelty import NoveltyFeatures
+from pyro_ib.information.units import unit_labels
 from pyro_ib.methods.critic_checks import critic_finding, critic_gain, warn_at_chance
 from pyro_ib.models.critics import GUESSING_LOSS, INFONCE, off_diagonal
 from pyro_ib.models.mib import MIBModel
@@ -209,6 +210,17 @@ class MIB(Pair):
             raise ValueError(f"novelty judges rows by view 0, but these are of view {view}")
         return self.novelty_of((self._one_view(x, 0),))
 
+    def remember(self, data: Any, validation: Any = None) -> None:
+        """Take note of what the first view's usual rows are like, as ``fit`` does when it ends.
+
+        Args:
+            data: The training views. Rows that lack the first are left out.
+            validation: Views that were not trained on, which set the scale of the score.
+        """
+        if validation is not None:
+            validation = self._with_first_view(self.checked(validation))
+        super().remember(self._with_first_view(self.checked(data)), validation)
+
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return how much each row's two codes disagree, as the mean of the KL of each from the other.
 
@@ -227,12 +239,12 @@ class MIB(Pair):
         return rates if counted is None else rates.where(counted.to(rates.device), math.nan)
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 4, *, entropy: float | None = None, seed: int = 0
+        self, x: Any, y: Any = None, draws: int = 4, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
     ) -> Bounds:
         """Measure how much the codes keep of one view alone, and how much they share.
 
-        The figures hold for new data only if these rows were not trained on. Rows with fewer than two views
-        are left out. It warns if the critic does no better than guessing.
+        On rows that the pair was fitted to, the figures are marked as in-sample. Rows with fewer than two
+        views are left out. It warns if the critic does no better than guessing.
 
         Args:
             x: A tuple of all the views; or the first of two, [rows, ...]; or the one input of a pair that
@@ -241,6 +253,9 @@ class MIB(Pair):
             draws: How many draws of each row's codes, and of the rows that it is compared with, to average.
             entropy: It has no effect, since the critic's bound needs no entropy.
             seed: Decides the random draws. The global random stream is left alone.
+            groups: A label for each row. Standard errors then count groups, and not rows.
+            ordered: Whether the rows are in time order, so that standard errors count blocks of them. By
+                default, it is whether they depend on their neighbours.
 
         Returns:
             A ``Bounds`` in nats per row. Its ``rate`` is an upper bound on what a code keeps that the other
@@ -251,15 +266,17 @@ class MIB(Pair):
             raise ValueError("give more than two views as one tuple: bounds((view_1, view_2, view_3))")
         checks.unused("on a critic's bound", entropy=entropy is not None)
         draws = checks.count("draws", draws)
-        inputs = self._paired_rows(self.inputs_for(x, y))
+        given = self.inputs_for(x, y)
+        units = unit_labels(given[: self.model.views], groups, ordered)
+        inputs, units = select((given, units), self._paired_rows(given))
         with self.evaluating(seed):
             passes = [self._compared(inputs) for _ in range(draws)]
         rates, shared, gains = torch.stack([terms for terms, _ in passes]).mean(0)
         warn_at_chance(gains.mean().item(), self.beta, "these rows")
 
-        rate, error = mean_and_error(rates)
+        rate, error = mean_and_error(rates, units)
         kept = Figure("½ I(Z1;V1|V2) + ½ I(Z2;V2|V1)", rate, "upper bound", error)
-        information, error = mean_and_error(shared)
+        information, error = mean_and_error(shared, units)
         if self.model.contrastive:
             largest_batch = math.ceil(len(rates) / math.ceil(len(rates) / BATCH_ROWS))
             relevance = Figure(
@@ -269,7 +286,8 @@ class MIB(Pair):
             relevance = Figure("I(Z1;Z2) by NWJ", information, "lower bound", error)
         _, code = passes[0]
         quantity = "I(V1;Z1)" if self.model.views == 2 else "I(a set of views;Z1)"
-        return bracketed(Bounds(kept, relevance), code.loc, code.scale, seed, quantity)
+        bounds = bracketed(Bounds(kept, relevance), code.loc, code.scale, seed, quantity, units=units)
+        return bounds.as_in_sample() if self.fitted_rows.holds(given) else bounds
 
     def _compared(self, inputs: Inputs) -> tuple[Tensor, Gaussian]:
         """Compare the rows within random batches.
@@ -357,13 +375,18 @@ class MIB(Pair):
     def _paired(self, inputs: Inputs) -> Tensor | None:
         return paired(self._present(inputs))
 
-    def _paired_rows(self, inputs: Inputs) -> Inputs:
+    def _paired_rows(self, inputs: Inputs) -> Tensor | slice:
+        """Return the rows that have at least two views."""
         counted = self._paired(inputs)
         if counted is None:
-            return inputs
+            return slice(None)
         if not counted.any():
             raise ValueError("no row has two views, so there is nothing to compare")
-        return select(inputs, counted.nonzero()[:, 0])
+        return counted.nonzero()[:, 0]
+
+    def _with_first_view(self, inputs: Inputs) -> Inputs:
+        present = self._present(inputs)
+        return inputs if present is None else select(inputs, present[:, 0].nonzero()[:, 0])
 
     # Hooks of ``Pair``.
 
@@ -401,16 +424,17 @@ class MIB(Pair):
         gain = row[prefix + INFONCE] if self.model.contrastive else GUESSING_LOSS - row[prefix + "distortion"]
         warn_at_chance(gain, self.beta, "the validation rows" if validated else "the training rows")
 
-    def novelty_features(self, inputs: Inputs) -> Traits:
-        present = self._present(inputs)
-        first = inputs[0] if present is None else select(inputs[0], present[:, 0].nonzero()[:, 0])
-        return Traits(moved(first, self.device), self.encode(first, 0), None)
+    def can_remember(self, inputs: Inputs) -> bool:
+        return super().can_remember(self._with_first_view(inputs))
 
-    def measure(self, data: Any) -> Bounds:
-        return self.bounds(self.checked(data))
+    def novelty_features(self, inputs: Inputs) -> NoveltyFeatures:
+        return NoveltyFeatures(inputs[0], lambda: self.encode(inputs[0], 0))
+
+    def measure(self, data: Any, groups: Any = None) -> Bounds:
+        return self.bounds(self.checked(data), groups=groups)
 
     def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:
-        inputs = self._paired_rows(inputs)
+        inputs = select(inputs, self._paired_rows(inputs))
         some = select(inputs, torch.randperm(len(inputs[0]), device="cpu")[: 2 * BATCH_ROWS])
         model_sites, _ = traced(self.model, self.guide, *some)
         yield critic_finding(critic_gain(model_sites), self.beta)

@@ -33,10 +33,11 @@ def test_exact_sums_say_that_they_draw_nothing(call, option):
         getattr(ib.DiscreteIB(JOINT), call)(**{option: 3})
 
 
-@pytest.mark.covers("DiscreteIB.bounds:x", "DiscreteIB.bounds:y", "DiscreteIB.bounds:entropy")
+@pytest.mark.covers("DiscreteIB.bounds:x", "DiscreteIB.bounds:y", "DiscreteIB.bounds:entropy", "DiscreteIB.bounds:groups", "DiscreteIB.bounds:ordered")
 def test_its_bounds_are_of_its_own_table():
     for name in "xy":
         with one_line_error("give it no data"):
             ib.DiscreteIB(JOINT).bounds(**{name: [0, 1]})
-    with pytest.warns(UserWarning, match="entropy has no effect"):
-        ib.DiscreteIB(JOINT).bounds(entropy=1.0)
+    for name, value in {"entropy": 1.0, "groups": [0, 0, 1], "ordered": True}.items():
+        with pytest.warns(UserWarning, match=f"{name} has no effect"):
+            ib.DiscreteIB(JOINT).bounds(**{name: value})

@@ -1,5 +1,6 @@
 """Views that some rows lack."""
 
+import pytest
 import torch
 
 import pyro_ib as ib
@@ -41,3 +42,15 @@ def test_a_row_that_lacks_one_of_two_views_costs_nothing():
     second[0, 0] = torch.nan
     with one_line_error(r"view_2\[0, 0\] is nan"):
         fit(pair, (x, second))
+
+
+@pytest.mark.covers("MIB.remember:validation")
+def test_novelty_is_set_by_the_rows_that_have_the_first_view():
+    pair, (train, _), (new, _) = ib.MIB(3, 4, 5, 6, hidden=(8,), latent=2), views(600, 0), views(600, 1)
+    first, scores = new[0][~new[0].isnan().all(1)], []
+    for validation in (None, views(600, 2)[0]):
+        pair.remember(train, validation)
+        scores.append(pair.novelty(first))
+        assert (scores[-1] > pair.novelty_threshold).float().mean() < 0.05
+        assert pair.novelty(first + 10).min() > pair.novelty_threshold
+    assert not torch.equal(*scores)
