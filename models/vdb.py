@@ -32,7 +32,12 @@ class VDBModel(Program):
         head: Maps codes to the logits of D. Only ``ShapedHead`` reads the rows, which it is also given.
         penalty: The weight w of the gradient penalty.
         logit_at_mean: Maps rows to the logits at their codes' means, through the guide's encoder.
+
+    Attributes:
+        unit: If it is set, the penalty's gradient is per so much of each column, and not per 1.
     """
+
+    unit: Tensor | None
 
     def __init__(
         self, latent: int, head: nn.Module, penalty: float, logit_at_mean: Callable[[Tensor], Tensor]
@@ -42,6 +47,7 @@ class VDBModel(Program):
         self.head = head
         self.penalty = penalty
         self.logit_at_mean = logit_at_mean
+        self.register_buffer("unit", None)
 
     def forward(self, x: Any, y: Any = None) -> Tensor:
         like = self.prior.loc
@@ -66,6 +72,8 @@ class VDBModel(Program):
         dtype = self.prior.loc.dtype
         x = x.detach().to(torch.promote_types(x.dtype, dtype)).requires_grad_()
         (slopes,) = torch.autograd.grad(self.logit_at_mean(x).sum(), x, create_graph=True)
+        if self.unit is not None:
+            slopes = slopes * self.unit
         return slopes.square().flatten(1).sum(1).to(dtype)
 
 

@@ -200,7 +200,15 @@ class DGI(Pair):
         return whitened(patches, graph.links) if whiten else patches
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 16, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = 16,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Return an upper bound on what a node's Gaussian patch keeps of its surroundings.
 

@@ -101,7 +101,15 @@ class DiscreteIB(Pair):
         return ExactPredictor(self)
 
     def bounds(
-        self, x: Any = None, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
+        self,
+        x: Any = None,
+        y: Any = None,
+        draws: int = 64,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Compute how much the clusters keep of X, and how much they say of Y.
 
@@ -120,7 +128,14 @@ class DiscreteIB(Pair):
         """
         self.prepare(x)
         self.prepare(y)
-        checks.unused(EXACT, draws=draws != 64, entropy=entropy is not None, seed=seed != 0, groups=groups is not None, ordered=ordered is not None)
+        checks.unused(
+            EXACT,
+            draws=draws != 64,
+            entropy=entropy is not None,
+            seed=seed != 0,
+            groups=groups is not None,
+            ordered=ordered is not None,
+        )
         p_xy = self.arguments["joint"]
         p_x = p_xy.sum(1)
         encoder = self.encode().cpu().double().numpy()

@@ -169,7 +169,15 @@ class Discriminator(Pair):
         return Verdict(self, checks.count("draws", draws), seed)
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 64, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = 64,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the code keeps of a row, I(X;Z), and of whether it is real, I(Z;Y).
 

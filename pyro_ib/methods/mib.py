@@ -239,7 +239,15 @@ class MIB(Pair):
         return rates if counted is None else rates.where(counted.to(rates.device), math.nan)
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = 4, *, entropy: float | None = None, seed: int = 0, groups: Any = None, ordered: bool | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = 4,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the codes keep of one view alone, and how much they share.
 

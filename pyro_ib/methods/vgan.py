@@ -15,8 +15,17 @@ from pyro_ib.core.recipe import ParameterGroup, Recipe
 from pyro_ib.inference.beta import DualAscent
 from pyro_ib.methods.discriminator import LATENT, Discriminator, gaussian_guide, labelled_batch
 from pyro_ib.models.vdb import LinearHead
-from pyro_ib.nn.adversarial import SIGNS, WAVES, ImageGenerator, RowGenerator, Waves, discriminator_body
+from pyro_ib.nn.adversarial import (
+    SIGNS,
+    WAVES,
+    ImageGenerator,
+    RowGenerator,
+    Waves,
+    discriminator_body,
+    pixel_range,
+)
 from pyro_ib.nn.residual import SIDE, SLOPE, ResidualEncoder, residual_generator
+from pyro_ib.nn.scaling import Standardize
 from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
@@ -43,7 +52,8 @@ class VGAN(Discriminator):
         generator: Your own module from [rows, noise] to rows like the data. It is never reset.
         encoder: Your own module for the discriminator, as for ``VDB``.
         gradient_penalty: The weight of the penalty that keeps the discriminator smooth. With a much
-            smaller one, modes are lost.
+            smaller one, modes are lost. ``fit`` takes its slopes per half a standard deviation of each
+            column, or per the range of the pixels, so that the weight suits data in any unit.
         step_size: How fast β moves, as for ``VDB``.
 
     Example:
@@ -91,6 +101,7 @@ class VGAN(Discriminator):
 
         guide, latent = gaussian_guide(encoder, shape, latent)
         super().__init__(guide, latent, LinearHead(latent), max_rate, gradient_penalty, step_size)
+        self.model.unit = torch.ones_like(guide.standardize.scale)
         self.generator = generator
         self.recipe = Recipe(
             self.dual,
@@ -177,6 +188,9 @@ class VGAN(Discriminator):
 
     def adapt(self, *sample: Any, **unused: Any) -> None:
         super().adapt(*sample)
+        self.model.unit = (
+            _penalty_unit(sample[0]).to(self.like).expand_as(self.guide.standardize.scale).clone()
+        )
         if self.arguments["generator"] is None:
             assert isinstance(self.generator, RowGenerator | ImageGenerator)
             self.generator.adapt(sample[0])
@@ -254,6 +268,16 @@ class PaperVGAN(VGAN):
         real = batch[0]
         flipped = torch.rand(len(real), 1, 1, 1, device=real.device) < 0.5
         return super().against_rival(real.flip(-1).where(flipped, real) + torch.rand_like(real) / 128)
+
+
+def _penalty_unit(x: Tensor) -> Tensor:
+    """Return the unit in which one weight of the gradient penalty suits any data."""
+    if x.ndim > 2:
+        darkest, brightest = pixel_range(x)
+        return (brightest - darkest).where(brightest > darkest, 1)
+    standardize = Standardize(x.shape[1:]).to(x.device, x.dtype)
+    standardize.adapt(x)
+    return standardize.scale / 2
 
 
 def _default_body(shape: Sequence[int], hidden: Sequence[int]) -> nn.Module:

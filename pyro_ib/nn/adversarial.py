@@ -117,12 +117,15 @@ class ImageGenerator(nn.Module):
         return self.limits[0].lerp(self.limits[1], cropped.sigmoid())
 
     def adapt(self, x: Tensor) -> None:
-        """Take the range of the pixels, leaving out outliers."""
-        pixels = x.reshape(-1, 1)
-        standardize = Standardize([1]).to(x.device, self.limits.dtype)
-        standardize.adapt(pixels)
-        usual = pixels[standardize.affine(pixels).abs() < OUTLYING]
-        self.limits.copy_(torch.stack(usual.aminmax()))
+        self.limits.copy_(pixel_range(x))
+
+
+def pixel_range(images: Tensor) -> Tensor:
+    """Return the least and the greatest pixel that is no outlier."""
+    pixels = images.reshape(-1, 1)
+    standardize = Standardize([1]).to(images.device, images.dtype)
+    standardize.adapt(pixels)
+    return torch.stack(pixels[standardize.affine(pixels).abs() < OUTLYING].aminmax())
 
 
 def _pyramid(shape: Sequence[int]) -> tuple[list[int], list[int]]:

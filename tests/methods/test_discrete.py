@@ -33,7 +33,13 @@ def test_exact_sums_say_that_they_draw_nothing(call, option):
         getattr(ib.DiscreteIB(JOINT), call)(**{option: 3})
 
 
-@pytest.mark.covers("DiscreteIB.bounds:x", "DiscreteIB.bounds:y", "DiscreteIB.bounds:entropy", "DiscreteIB.bounds:groups", "DiscreteIB.bounds:ordered")
+@pytest.mark.covers(
+    "DiscreteIB.bounds:x",
+    "DiscreteIB.bounds:y",
+    "DiscreteIB.bounds:entropy",
+    "DiscreteIB.bounds:groups",
+    "DiscreteIB.bounds:ordered",
+)
 def test_its_bounds_are_of_its_own_table():
     for name in "xy":
         with one_line_error("give it no data"):

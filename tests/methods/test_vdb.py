@@ -145,6 +145,16 @@ def test_vgan_makes_images_of_any_size_in_the_datas_range():
     assert ib.plots.plot_samples(samples).images[0].get_array().shape == (2 * 9, 3 * 12, 3)
 
 
+@pytest.mark.parametrize("shape", [(4,), (1, 8, 8)])
+def test_a_gan_trains_alike_in_any_unit(shape):
+    x, samples = torch.rand(64, *shape, dtype=torch.float64), []
+    for unit in (1, 1 / 256):
+        pair = ib.VGAN(shape, hidden=(8,)).double()
+        fit(pair, unit * x, epochs=4)
+        samples.append(pair.sample(5, seed=0) / unit)
+    torch.testing.assert_close(*samples, rtol=1e-4, atol=1e-5)
+
+
 def test_a_users_generator_is_trained():
     generator = nn.Linear(3, 4)
     before = generator.weight.clone()
