@@ -130,11 +130,12 @@ class PatchPreparation:
             rows = reading.positions(reading.adjacency(edges, nodes), batch)
         if self.dense and not isinstance(rows, np.ndarray):
             rows = rows.toarray()
+        wide = not self.dense and isinstance(rows, np.ndarray) and checks.blurred(torch.tensor(rows), dtype)
         links, origin = normalised(edges, weights, nodes, dtype, self.pooled)
         return Patches(
             nodes=nodes,
             # The library's encoders centre the features, and until then a large offset needs float64.
-            x=reading.as_features(rows, dtype),
+            x=reading.as_features(rows, torch.float64 if wide else dtype),
             edge_index=torch.tensor(edges, device="cpu"),
             links=links,
             batch=torch.tensor(batch, device="cpu"),
