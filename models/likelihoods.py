@@ -21,6 +21,10 @@ from pyro_ib.utils import checks, screening
 
 INITIAL_RAW_SCALE = math.log(math.expm1(0.3))
 """A Gaussian likelihood starts with 0.3 of the targets' standard deviation."""
+LONE_TARGETS, REACH = 2, 3
+"""So many targets may lie far from the rest, and count as only so many times further out than the next."""
+FEWEST_TARGETS = 20
+"""Fewer targets off their median do not show what is far."""
 
 
 class Likelihood(nn.Module, ABC):
@@ -95,6 +99,10 @@ class Likelihood(nn.Module, ABC):
         """Raise or warn if the training targets would mislead."""
         if self.classes:
             screening.require_classes(y, self.classes)
+
+    def winsorised(self, y: Tensor) -> Tensor:
+        """Return the targets of a fit, with any that would decide the fit alone brought nearer."""
+        return y
 
     def adapt(self, y: Tensor) -> None:
         """Read the targets' unit off the training data."""
@@ -188,6 +196,16 @@ class GaussianLikelihood(Likelihood):
 
     def screen(self, y: Tensor) -> None:
         screening.refuse_wild_targets(y)
+
+    def winsorised(self, y: Tensor) -> Tensor:
+        """Limit each output to ``REACH`` times the distance from its median of its third furthest value."""
+        if len(y) < FEWEST_TARGETS:
+            return y
+        median = y.nanmedian(0).values
+        distances = (y - median).abs().nan_to_num(0)
+        limit = REACH * distances.topk(LONE_TARGETS + 1, dim=0).values[-1]
+        varies = (distances > 0).sum(0) >= FEWEST_TARGETS
+        return y.where(~varies, y.clamp(median - limit, median + limit))
 
     def adapt(self, y: Tensor) -> None:
         self.unit.adapt(y.reshape(len(y), -1))

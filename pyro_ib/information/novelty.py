@@ -78,7 +78,8 @@ class NoveltyReference:
         rows = _vectors(features.rows)
         reference = cls({})
         if validation is None or rows_in(validation) < FEWEST_VALIDATION_ROWS:
-            fitted, calibrating = _split(training)
+            # The targets show a table that is only sorted. A pair may have left rows out, as MIB does.
+            fitted, calibrating = _split(training if len(rows) == rows_in(training) else (rows,))
             clusters = Clusters.fit(rows[fitted], one_unit=False)
             reference._keep("rows", clusters)
             reference._calibrate({"rows": clusters.log_distance(rows[calibrating])})
@@ -91,9 +92,6 @@ class NoveltyReference:
     def borrow_calibration(self, other: "NoveltyReference") -> None:
         """Take the calibration of a like fit that held the validation rows out, where this one did not."""
         self.tensors |= {name: each for name, each in other.tensors.items() if name.endswith(".levels")}
-
-    def borrow_scale(self, other: "NoveltyReference") -> None:
-        """Do nothing."""
 
     def novelty(self, describe: Describe, inputs: Inputs) -> Tensor:
         """Return each row's surprise, in nats."""
@@ -125,9 +123,6 @@ class NoveltyReference:
     def _summed(self, scores: Mapping[str, Tensor]) -> Tensor:
         surprises = [_surprise(values, self.tensors[f"{kind}.levels"]) for kind, values in scores.items()]
         return torch.stack(surprises).sum(0)
-
-
-Usual = NoveltyReference
 
 
 def Traits(rows: Tensor, codes: Tensor, _: None) -> NoveltyFeatures:

@@ -84,10 +84,12 @@ class RowPair(Pair):
         return labels.class_numbers(text, self.arguments["classes"])
 
     def screened(self, data: Any, training: bool) -> Inputs:
-        inputs = self.checked(data)
-        if training and inputs[1] is not None:
-            self.model.likelihood.screen(inputs[1])
-        return inputs
+        x, y, *group = self.checked(data)
+        if y is None:
+            return x, y, *group
+        if training:
+            self.model.likelihood.screen(y)
+        return x, self.model.likelihood.winsorised(y), *group
 
     def labelled(self, *inputs: Any) -> Tensor | int:
         y = inputs[1]

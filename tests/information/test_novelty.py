@@ -75,3 +75,13 @@ def test_no_stored_vector_is_a_training_row(copies, jitter):
     clusters = Clusters.fit(x + jitter * torch.randn_like(x), one_unit=False)
     stored = torch.cat([clusters.loc[None], clusters.loc + clusters.scale * clusters.centres])
     assert torch.cdist(stored, people).min() > 1
+
+
+def test_a_pair_may_leave_rows_out_of_what_it_describes():
+    class Halved(ib.VIB):
+        def novelty_features(self, inputs):
+            return super().novelty_features((inputs[0][::2],))
+
+    pair = Halved(4, 3, hidden=(8,))
+    pair.remember(blobs())
+    assert flagged(pair, blobs()[0] + 50) == 1

@@ -116,3 +116,15 @@ def test_the_error_of_a_bound_counts_groups_or_blocks():
     by_row = pair.bounds(x, ordered=False).rate.standard_error
     assert pair.bounds(x, ordered=True).rate.standard_error > 1.5 * by_row
     assert pair.bounds(x, ordered=False, groups=torch.arange(200) // 20).rate.standard_error > 3 * by_row
+
+
+def test_a_lone_far_target_is_brought_in_and_a_long_tail_is_not():
+    pair, y = small_vib(None, outputs=2), torch.linspace(-1, 1, 90)[:, None].repeat(1, 2)
+    y[:, 1] = (5 * y[:, 1]).exp()
+    y[3, 1] = torch.nan
+    spoilt = y.clone()
+    spoilt[71, 0] = 15
+    found = pair.screened((X, spoilt), training=True)[1]
+    assert found[71, 0] == pytest.approx(3, abs=0.15)
+    found[71, 0] = y[71, 0]
+    torch.testing.assert_close(found, y, equal_nan=True, atol=0, rtol=0)
