@@ -63,7 +63,7 @@ def _sections(
             table=_highest(task, "rate (nats)", rates.to_numpy(), labels),
         )
     if pair.novelty_reference is not None:
-        novelty = pair.novelty(task.shown[0] if isinstance(task.shown, tuple) else task.shown)
+        novelty = pair.novelty(task.shown_inputs())
         yield Section(
             f"The most novel held-out {task.item}s",
             f"Those least like the ones trained on. One usual {task.item} in 100 passes "

@@ -172,6 +172,10 @@ class Task(ABC, Generic[JobT, PairT]):
         """Return the task's own sections of the report, which follow the scores."""
         return []
 
+    def shown_inputs(self) -> Any:
+        """Return ``shown`` as ``novelty`` takes it."""
+        return self.shown
+
     def calibration_note(self) -> str:
         """Return a remark to go under the report's calibration plot."""
         return ""

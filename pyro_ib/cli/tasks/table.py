@@ -139,6 +139,9 @@ class TableTask(Task[TableJobT, PairT]):
     def sections(self, result: Result[PairT]) -> list[Section]:
         return [dependence_section(by_shuffling(result.pair.encode, self.shown[0], self.source.spans))]
 
+    def shown_inputs(self) -> np.ndarray:
+        return self.shown[0]
+
     def calibration_note(self) -> str:
         if self.classes:
             return ""
