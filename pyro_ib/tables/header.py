@@ -20,6 +20,8 @@ JUDGED_ROWS, JUDGED_COLUMNS = 200, 100
 """How much of the table a row is compared with."""
 TOTALS = ("total", "totals", "grand total", "sum")
 YEARS = np.arange(1800, 2200)
+HOLDS_A_NUMBER = re.compile(r"(?<!\w)\d")
+"""As ``about 2.5`` does, which is a bad cell, and ``m2`` does not."""
 ROW_NAME = "row name"
 Note = Callable[[str], None]
 
@@ -79,8 +81,9 @@ def find_header(top: Rows, dialect: Dialect, names: Collection[str], file: str, 
             f"skipped the title {shown(next(filter(None, top.row(0))))}, down to line {top.lines[start - 1]}"
         )
     if dialect.header_rows is None and (further := _further_header_rows(judged, first)):
+        cells = shown(*filter(None, below.row(0)), most=3)
         raise ValueError(
-            f"{file}: line {below.lines[0]}, {shown(*below.row(0), most=3)}, looks like units or a "
+            f"{file}: line {below.lines[0]}, {cells}, looks like units or a "
             f"further header row; --header-rows {further + 1} skips such rows, and --header-rows 1 keeps them"
         )
     last = min(start + (dialect.header_rows or 1), len(top)) - 1
@@ -162,7 +165,7 @@ def _further_header_rows(rows: np.ndarray, header: list[str]) -> int:
         leading += 1
     if not leading or len(rows) < leading + 3:
         return 0
-    over = [column for column in rows.T if is_word(column[0]) and not re.match(r"\W*\d", column[0])]
+    over = [column for column in rows.T if is_word(column[0]) and not HOLDS_A_NUMBER.search(column[0])]
     rests = [column[leading:] for column in over if column[0] not in column[leading:]]
     over_values = any(map(_holds_values, rests))
     over_categories = sum(len(rest) >= 20 and min(Counter(rest).values()) > 2 for rest in rests)

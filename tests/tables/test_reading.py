@@ -105,6 +105,7 @@ def test_the_cells_are_those_of_the_clean_file(form, target):
         ("a,b\nDo you?,Why?\nq1,q2\n" + "never,car\noften,bus\n" * 15, {}, "--header-rows 3"),
         (CLEAN.replace("y\n0.5", "y\nabout 2.53"), {}, "data row 1 has 'about 2.53'"),
         ("a,b\n" + "".join(f"{'<' * (i % 3 == 0)}{i}.5,1\n" for i in range(30)), {}, "has '<0.5'"),
+        ("a,b\nx,about 2.53\n" + "".join(f"y,{i}.5\n" for i in range(30)), {}, "row 1 has 'about 2.53'"),
         ("2019,2020,2021\n" + BODY, {"target": "-1"}, "--header or --no-header"),
         ("400,450,500\n" + BODY, {"target": "2"}, "--header or --no-header"),
         (CLEAN + "1.5,2\n", {}, "at line 32"),
