@@ -12,13 +12,18 @@ from pyro_ib.cli.table_options import LaterReading
 from pyro_ib.tables.dialect import Dialect
 from pyro_ib.tables.edges import Edges, node_ids, read_edges
 from pyro_ib.tables.features import Features
-from pyro_ib.tables.files import Cells, Names, Table, open_table
+from pyro_ib.tables.files import Cells, Names, Table, open_table, require_file
 from pyro_ib.tables.new_rows import NewRows
 from pyro_ib.tables.spelling import key
 
 
 def opened(path: Path, dialect: Dialect, names: Sequence[str]) -> Table:
     """Open any file that the command takes as a table."""
+    if path.suffix.lower() == ".sdf":
+        from pyro_ib.molecules.sdf import read_sdf  # RDKit is optional.
+
+        require_file(path)
+        return Table.of_frame(path, read_sdf(path))
     return open_table(path, dialect, names)
 
 

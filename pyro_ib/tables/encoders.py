@@ -17,6 +17,8 @@ from pyro_ib.tables.columns import Column
 from pyro_ib.tables.spelling import key, shown, without_point_zero
 
 BLOCK_ROWS = 2**15
+WORTH_A_NOTICE = 30
+"""An outlier is named if it lies so many standard deviations out. A long tail seldom does."""
 MOST_WORDS = 256
 WORD = r"\w+"
 HASHES = 3
@@ -54,7 +56,7 @@ class ValueEncoder:
         found = scaling.column_statistics(torch.from_numpy(seen)[:, None])
         loc, scale, fill = found.mean.item(), found.spread.item(), float(np.median(seen))
         outliers = (seen < found.least.item()) | (seen > found.greatest.item())
-        if outliers.any():
+        if outliers.any() and np.abs(seen - loc).max() > WORTH_A_NOTICE * scale:
             column.notices.append(
                 f"column {column.name!r} is scaled without its outliers, {outliers.sum():,} in all; "
                 f"{column.at(int(known[np.abs(seen - fill).argmax()]))}"
@@ -62,8 +64,9 @@ class ValueEncoder:
         if np.mean(seen == 0) > (0.9 if pieces else 0.5):
             loc, scale = 0.0, 2 * scale  # Counts and flags stay sparse, and within their range.
 
-        quantiles = np.quantile(seen, np.linspace(0, 1, pieces + 1), method="nearest")
-        edges = np.unique(quantiles.clip(found.least.item(), found.greatest.item())).tolist()
+        # The outliers on each side get a piece of their own, in which a long tail keeps its proportions.
+        quantiles = np.quantile(seen[~outliers], np.linspace(0, 1, pieces + 1), method="nearest")
+        edges = np.unique([seen.min(), *quantiles, seen.max()]).tolist() if pieces else []
         return cls(
             loc,
             scale or 1.0,

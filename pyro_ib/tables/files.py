@@ -244,6 +244,8 @@ def open_table(path: Path, dialect: Dialect | None = None, names: Sequence[str] 
         if dialect.sheet is None and len(sheet.names) > 1:
             table.note(f"read the sheet {sheet.names[0]!r} of {sheet.names}; --sheet chooses another")
     else:
+        if readers.extension(path) == ".smi" and dialect.header is None:
+            dialect = replace(dialect, header="smiles" in readers.top_lines(path, dialect)[0].lower())
         separator = readers.separator_of(path, dialect, names)
         table = _under_a_header(path, partial(readers.text_rows, path, dialect, separator), dialect, names)
         table.separator = separator

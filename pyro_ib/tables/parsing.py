@@ -22,8 +22,9 @@ NO_VALUE = DASHES | {
 FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 LONGEST_VALUE = 60
 
-PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}(?!\d))\d{1,50}(?:\.\d+)?(?:[eE][+-]?\d\d?)?", re.ASCII)
-"""Numbers that need no cleaning, and in which a dot cannot part the thousands."""
+PLAIN = re.compile(r"-?\d{1,50}(?:\.\d+)?(?:[eE][+-]?\d\d?)?", re.ASCII)
+"""Numbers that need no cleaning."""
+DOTTED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _NUMBER = (
     r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d+)(?:{mark}\d*)?|{mark}\d+)"
     r"(?:e[+-]?\d{{1,3}})?|[+-]?inf(?:inity)?"
@@ -90,6 +91,8 @@ def numbers(cells: np.ndarray) -> tuple[Readings, np.ndarray]:
     }
     is_whole = is_plain & np.array(["." not in cell for cell in cells], bool)
     readings[","][is_whole] = readings["."][is_whole]
+    is_grouped = is_plain & np.array([DOTTED_THOUSANDS.fullmatch(cell) is not None for cell in cells], bool)
+    readings[","][is_grouped] = np.round(1000 * readings["."][is_grouped])
     return readings, units
 
 

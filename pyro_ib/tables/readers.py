@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 PIECE_ROWS = 2048
 """How many rows are read at a time. DuckDB hands over the same number."""
 TOP_LINES = 60
-SEPARATORS = {".tsv": "\t", ".tab": "\t", ".smi": " "}
-"""The extensions that settle the separator."""
+SEPARATORS = {".tsv": "\t", ".tab": "\t", ".smi": "\t ", ".csv": "\t;,|"}
+ANY_SEPARATOR = "\t;,| "
+"""The separators that a file may have, by its extension. Of several that fit, the first is taken."""
 QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 LAYOUT_OPTIONS = "--separator, --comment, --skip-rows or --skip-footer"
 PARQUET_ROWS = "read_parquet(?, hive_partitioning=false)"
@@ -118,21 +119,21 @@ def separator_of(path: Path, dialect: Dialect, names: Sequence[str] = ()) -> str
     pandas would show its sniffer only the first line, which may be a title. It is shown lines from lower
     down, and the header, which is known by one of ``names``. DuckDB's sniffer parts ``1,5;2,5`` at commas.
     """
-    if declared := dialect.separator or SEPARATORS.get(extension(path)):
-        return declared
+    candidates = SEPARATORS.get(extension(path), ANY_SEPARATOR)
+    if dialect.separator or len(candidates) == 1:
+        return dialect.separator or candidates
     text = QUOTED.sub("x", "".join(top_lines(path, dialect)))
     lines = [re.sub(" +", " ", line).strip(" ") for line in re.sub("['\"]", "x", text).split("\n")]
     data = [line for line in lines if line and not line.startswith(("# ", "% ", dialect.comment or "# "))]
     named = [line for line in data if any(re.search(rf"(?i)\b{re.escape(n)}\b", line) for n in names[:5])]
 
+    sample = "\n".join(named[-1:] + data[len(data) // 4 :])
     sniffer = csv.Sniffer()
-    sniffer.preferred = list("\t;,|" if extension(path) == ".csv" else "\t;,| ")
+    sniffer.preferred = list(candidates)
     try:
-        return sniffer.sniff(
-            "\n".join(named[-1:] + data[len(data) // 4 :]), "".join(sniffer.preferred)
-        ).delimiter
-    except csv.Error:
-        return ","  # Nothing parts the lines evenly, as in a file of one column.
+        return sniffer.sniff(sample, candidates).delimiter
+    except csv.Error:  # Nothing parts the lines evenly, as in a file of one column.
+        return "," if "," in candidates else candidates[0]
 
 
 def text_rows(path: Path, dialect: Dialect, separator: str) -> Iterator[Rows]:

@@ -338,3 +338,20 @@ def test_names_in_another_case_are_each_folded_once(monkeypatch):
     assert len(calls) == 200
     with one_line_error("one column, 'MW', for"):
         files.Names(["MW"], "t").each(["mW", "MW"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column", "options"),
+    [
+        ("new.smi", "CCO\tethyl alcohol\nCCCl\t1,2\n", "smiles", {}),
+        ("new.smi", "SMILES Name\nCCO a\nCCCl b\n", "smiles", {}),
+        ("new.smi", "CCO\nCCCl\n", "smiles", {}),
+        ("new.txt", "CCO\nCCCl\n", "smiles", {"header": False}),
+        ("new.csv", "CCO,a,b\nCCCl,c,d\n", "0", {"header": False}),
+        ("new.csv", "a,CCO\nb,CCCl\n", "smiles", {"header": False}),
+    ],
+)
+def test_later_molecules_need_no_header(name, content, column, options):
+    layout = Layout(**source("name,smiles,y\na,C,1\nb,N,2\n", target="y").layout())
+    ((_, cells),) = layout.column(LaterReading(**options), saved(content, name), column)
+    assert list(cells) == ["CCO", "CCCl"]
