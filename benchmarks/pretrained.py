@@ -70,7 +70,6 @@ def main() -> None:
     cases = {
         "by hand": None,
         "VIB": {},
-        "VIB, β = 0": {"beta": 0.0},
         "VIB, one learning rate": {"learning_rate": HEAD_RATE},
     }
     by_case(arguments, "pretrained", "Test accuracy", measure, cases)
