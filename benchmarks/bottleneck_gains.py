@@ -52,8 +52,8 @@ def rare_positives(arguments: Namespace, model: tuple, seed: int) -> dict[str, f
     )
     rows = np.r_[np.flatnonzero(y)[:80], np.flatnonzero(1 - y)[:3920]]
     scored = np.r_[np.flatnonzero(truth)[:180], np.flatnonzero(1 - truth)]
-    chances = fitted(model, x[rows], y[rows], seed).predict(test[scored])[:, 1]
-    return {"average precision": average_precision_score(truth[scored], chances)}
+    probabilities = fitted(model, x[rows], y[rows], seed).predict(test[scored])[:, 1]
+    return {"average precision": average_precision_score(truth[scored], probabilities)}
 
 
 def rare_digits(arguments: Namespace, model: tuple, seed: int) -> dict[str, float]:
@@ -61,8 +61,8 @@ def rare_digits(arguments: Namespace, model: tuple, seed: int) -> dict[str, floa
     x, test, y, truth = train_test_split(*load_digits(return_X_y=True), test_size=0.4, random_state=seed)
     positive = y == 9 - seed % 10
     rows = np.r_[np.flatnonzero(positive)[:25], np.flatnonzero(~positive)]
-    chances = fitted(model, x[rows], positive[rows].astype(int), seed).predict(test)[:, 1]
-    return {"average precision": average_precision_score(truth == 9 - seed % 10, chances)}
+    probabilities = fitted(model, x[rows], positive[rows].astype(int), seed).predict(test)[:, 1]
+    return {"average precision": average_precision_score(truth == 9 - seed % 10, probabilities)}
 
 
 def channel(noise: float) -> ib.Pair:
@@ -146,7 +146,7 @@ PARTS = {
     "head": (
         "The Bayesian head on 400 digits",
         head_tails,
-        {"default prior": None, "a deviation of 2.5": 2.5},
+        {"default prior": None, "a standard deviation of 2.5": 2.5},
     ),
     "wrong": ("Digits with 30% wrong labels", wrong_labels, MODELS),
     "rare": ("Rare positives", rare_positives, MODELS),

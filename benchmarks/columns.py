@@ -45,11 +45,13 @@ def true_information(pair: ib.DistributedIB, x: np.ndarray, column: int) -> floa
     """Return I(X_j;Z_j) of the fitted code by brute force, over 2 values or 400 quantiles of the column."""
     binary = len(np.unique(x[:, column])) == 2
     values = torch.tensor([0.0, 1.0]) if binary else torch.special.ndtri((torch.arange(400) + 0.5) / 400)
-    law = pair.posterior(values[:, None].repeat(1, x.shape[1])).base_dist
-    loc, scale = (each.view(len(values), x.shape[1], -1)[:, column].double() for each in (law.loc, law.scale))
+    normal = pair.posterior(values[:, None].repeat(1, x.shape[1])).base_dist
+    loc, scale = (
+        each.view(len(values), x.shape[1], -1)[:, column].double() for each in (normal.loc, normal.scale)
+    )
     z = loc + scale * torch.randn(40_000 // len(values), *loc.shape)
-    laws = torch.distributions.Normal(loc, scale)
-    densities = torch.cat([laws.log_prob(part[:, :, None]).sum(-1) for part in z.chunk(20)])
+    posteriors = torch.distributions.Normal(loc, scale)
+    densities = torch.cat([posteriors.log_prob(part[:, :, None]).sum(-1) for part in z.chunk(20)])
     own = densities.diagonal(0, 1, 2).numpy()
     return float(np.mean(own - logsumexp(densities.numpy(), -1)) + math.log(len(values)))
 

@@ -58,7 +58,7 @@ def measure(arguments: Namespace, name: str, weight: float, seed: int) -> dict[s
     data = x[train], y[train], group[train]
     ib.fit(pair, data, None if weight else 0.0, validation=0.15, seed=seed, progress=False)
     right = {"accuracy": pair.predict(x[test]), "told the group": pair.predict((x[test], None, group[test]))}
-    found = {key: (chances.argmax(1).numpy() == y[test]).mean() for key, chances in right.items()}
+    found = {key: (probabilities.argmax(1).numpy() == y[test]).mean() for key, probabilities in right.items()}
     return {
         key: 100 * value
         for key, value in {**found, **ib.group_probe(pair.encode(x[test]), group[test])}.items()

@@ -33,7 +33,7 @@ def unseen_digits(arguments: Namespace, seed: int) -> tuple:
 
 
 def moved(load, arguments: Namespace, seed: int) -> tuple:
-    """A third of each test row's columns move by five deviations, up or down."""
+    """A third of each test row's columns move by five standard deviations, up or down."""
     x, y = load(return_X_y=True)
     train, test, y, _ = train_test_split(x, y, stratify=y, random_state=seed)
     rng = np.random.default_rng(seed)
@@ -54,17 +54,23 @@ def measure(arguments: Namespace, case: str, seed: int) -> dict[str, float]:
     pair, control = (ib.VIB(x.shape[1], int(y.max()) + 1) for _ in range(2))
     for each, beta in ((pair, None), (control, 0.0)):
         ib.fit(each, (x, y), beta, validation=0.2, seed=seed, progress=False)
+    unvalidated = ib.VIB(x.shape[1], int(y.max()) + 1)
+    unvalidated.remember((x, y))  # Without validation rows the score does not use the network.
     rows, truth = np.r_[usual, novel], np.arange(len(usual) + len(novel)) >= len(usual)
     scores = {
         "novelty": pair.novelty(rows),
         "novelty, β = 0": control.novelty(rows),
+        "no validation": unvalidated.novelty(rows),
         "top probability": -pair.predict(rows).amax(1),
         "rate": pair.rates(rows),
         "isolation forest": -IsolationForest(random_state=seed).fit(x).score_samples(rows),
     }
-    flagged = (scores["novelty"] > pair.novelty_threshold).numpy()
     found = {name: roc_auc_score(truth, score) for name, score in scores.items()}
-    return found | {"usual rows flagged": flagged[~truth].mean(), "others flagged": flagged[truth].mean()}
+    for name in ("novelty", "no validation"):
+        flagged = (scores[name] > pair.novelty_threshold).numpy()
+        found[f"{name}: usual rows flagged"] = flagged[~truth].mean()
+        found[f"{name}: others flagged"] = flagged[truth].mean()
+    return found
 
 
 def main() -> None:

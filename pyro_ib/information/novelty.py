@@ -125,11 +125,6 @@ class NoveltyReference:
         return torch.stack(surprises).sum(0)
 
 
-def Traits(rows: Tensor, codes: Tensor, _: None) -> NoveltyFeatures:
-    """Return the features of ready codes."""
-    return NoveltyFeatures(rows, lambda: codes)
-
-
 def _rows_at_once(inputs: Inputs) -> int:
     arrays = [part for part in leaves(inputs) if isinstance(part, Tensor | SparseTable)]
     width = sum(math.prod(part.shape[1:]) for part in arrays)

@@ -1,5 +1,6 @@
 """The feature extractors under the default encoders."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -25,9 +26,10 @@ def convnet(shape: Sequence[int], hidden: Sequence[int], dropout: float) -> nn.S
     layers: list[nn.Module] = []
     depth = 0
     while depth < 2 or max(height, width) > 8:
-        wider = min(32 << depth, 128)
+        wider = min(32 * 2**depth, 128)
         layers += [nn.Conv2d(channels, wider, 3, stride=2, padding=1), nn.ReLU()]
-        channels, height, width, depth = wider, (height + 1) // 2, (width + 1) // 2, depth + 1
+        channels, height, width = wider, math.ceil(height / 2), math.ceil(width / 2)
+        depth += 1
     return nn.Sequential(*layers, nn.Flatten(), *mlp(channels * height * width, hidden, dropout))
 
 
@@ -42,10 +44,12 @@ def view_encoder(shape: Sequence[int], hidden: Sequence[int], dropout: float) ->
     layers: list[nn.Module] = [nn.Dropout(dropout)]
     depth = 0
     while depth < 2 or max(height, width) > 4:
-        wider, kernel = min(16 << depth, 128), 3 if depth else 5
+        wider = min(16 * 2**depth, 128)
+        kernel = 3 if depth else 5
         convolution = nn.Conv2d(channels, wider, kernel, stride=2, padding=kernel // 2, bias=False)
         layers += [convolution, ChannelsLast(), nn.BatchNorm2d(wider), nn.ReLU()]
-        channels, height, width, depth = wider, (height + 1) // 2, (width + 1) // 2, depth + 1
+        channels, height, width = wider, math.ceil(height / 2), math.ceil(width / 2)
+        depth += 1
     layers.append(nn.Flatten())
     for inputs, outputs in pairwise([channels * height * width, *hidden]):
         layers += [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]

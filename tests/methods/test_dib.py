@@ -17,7 +17,7 @@ def circuit(rows=1000, seed=0):
     """The XOR of a bit and of whether a number is positive, with a copy of the bit, and noise."""
     rng = np.random.default_rng(seed)
     bit, number = rng.integers(2, size=rows), rng.standard_normal(rows)
-    columns = {"bit": bit, "number": number, "copy": bit, "coin": rng.integers(2, size=rows)}
+    columns = {"bit": bit, "number": number, "copy": bit, "flip": rng.integers(2, size=rows)}
     return pd.DataFrame({**columns, "noise": rng.random(rows)}), bit ^ (number > 0)
 
 
@@ -31,7 +31,7 @@ def test_each_column_is_paid_for_once_and_noise_not_at_all(traced):
     pair, (x, y) = traced[0], circuit(seed=1)
     bits = pair.feature_information(x) / BIT
     assert list(bits.index) == list(x)
-    assert bits.loc[["coin", "noise"], "upper"].max() < 0.02
+    assert bits.loc[["flip", "noise"], "upper"].max() < 0.02
     assert sorted(bits.loc[["bit", "copy"], "lower"]) == pytest.approx([0, 1], abs=0.05)
     assert (bits["upper"] - bits["lower"]).drop("number").max() < 0.15
     assert 0.9 < bits.at["number", "lower"] < 1.4
@@ -82,7 +82,7 @@ def test_at_a_fixed_beta_the_last_epoch_is_kept():
 
 def test_the_estimator_gives_a_category_one_code():
     x, y = circuit(200)
-    x["coin"] = np.random.default_rng(1).choice(["red", "green", "blue"], 200)
+    x["flip"] = np.random.default_rng(1).choice(["red", "green", "blue"], 200)
     model = ib.VIBClassifier(method="dib", epochs=2, random_state=0).fit(x, y)
     assert list(model.feature_information(x).index) == list(x)
     with one_line_error("method='dib'"):

@@ -45,9 +45,9 @@ def test_both_bounds_lie_on_the_right_side_on_a_linear_gaussian_problem(steps, s
     assert relevance > 0.4
 
 
-def test_an_untrained_regression_has_the_same_deviation_however_large_the_code():
-    deviation = small_vib(None).model.likelihood(100 * torch.randn(50, 2)).stddev
-    torch.testing.assert_close(deviation, torch.full([50], 0.3), atol=2e-3, rtol=0)
+def test_an_untrained_regression_has_the_same_stddev_however_large_the_code():
+    stddev = small_vib(None).model.likelihood(100 * torch.randn(50, 2)).stddev
+    torch.testing.assert_close(stddev, torch.full([50], 0.3), atol=2e-3, rtol=0)
 
 
 def test_regression_without_a_known_entropy_gets_a_lower_bound():

@@ -20,12 +20,12 @@ QUICK = {"epochs": 60, "learning_rate": 0.02}
 
 
 class Decoder(nn.Linear):
-    def __init__(self, law):
+    def __init__(self, family):
         super().__init__(2, 1)
-        self.law = law
+        self.family = family
 
     def forward(self, z):
-        return self.law(super().forward(z)[..., 0])
+        return self.family(super().forward(z)[..., 0])
 
 
 class Censored(dist.TorchDistribution):
@@ -53,7 +53,7 @@ def ordinal():
     return (
         (lambda h: dist.OrderedLogistic(h, cuts)),
         Y,
-        lambda chances: 1 + chances.argmax(1).float(),
+        lambda probabilities: 1 + probabilities.argmax(1).float(),
         [1, 2, 3],
     )
 
@@ -65,8 +65,8 @@ def censored():
 
 @pytest.mark.parametrize("case", [counts, ordinal, censored])
 def test_a_likelihood_of_ones_own_goes_through_every_call(case, tmp_path):
-    law, y, read, expected = case()
-    pair = small_vib(None, likelihood=Decoder(law))
+    family, y, read, expected = case()
+    pair = small_vib(None, likelihood=Decoder(family))
     fit(pair, (X, y), beta=0.05, **QUICK)
     found = read(pair.predict(X))
     assert [found[k == Y].mean().item() for k in range(3)] == pytest.approx(expected, rel=0.3)
@@ -75,7 +75,7 @@ def test_a_likelihood_of_ones_own_goes_through_every_call(case, tmp_path):
     assert np.isfinite(ib.to_arviz(pair, (X, y), 5)["decoder_log_likelihood"]["y"]).all()
     assert not ib.diagnose(pair, (X, y), (X, y)).table["value"].isna().any()
     ib.save(pair, tmp_path)
-    assert torch.equal(ib.load(tmp_path, likelihood=Decoder(law)).predict(X), pair.predict(X))
+    assert torch.equal(ib.load(tmp_path, likelihood=Decoder(family)).predict(X), pair.predict(X))
 
 
 def test_a_target_outside_the_likelihoods_support_is_named():

@@ -22,8 +22,8 @@ def test_the_mixtures_density_and_gradients_match_torchs(components, dimensions,
         torch.randn(s, dtype=torch.float64).requires_grad_() for s in shapes
     ]
     results = []
-    for law in (GaussianMixture, torchs_mixture):
-        density = law(logits, loc, log_scale.exp()).log_prob(z)
+    for family in (GaussianMixture, torchs_mixture):
+        density = family(logits, loc, log_scale.exp()).log_prob(z)
         results.append([density, *torch.autograd.grad(density.sum(), leaves)])
     torch.testing.assert_close(*results)
 
@@ -58,16 +58,16 @@ def test_a_learnt_mixture_tightens_the_rate_bound_of_a_clustered_code():
 
 
 @pytest.mark.parametrize(
-    "law", [td.Normal, td.Laplace, lambda loc, _: td.MultivariateNormal(loc, torch.eye(2))]
+    "family", [td.Normal, td.Laplace, lambda loc, _: td.MultivariateNormal(loc, torch.eye(2))]
 )
-def test_a_users_prior_may_return_a_plain_torch_distribution(law):
+def test_a_users_prior_may_return_a_plain_torch_distribution(family):
     class Prior(nn.Module):
         def __init__(self):
             super().__init__()
             self.loc = nn.Parameter(torch.ones(2))
 
         def forward(self):
-            return law(self.loc, 1.0)
+            return family(self.loc, 1.0)
 
     pair, (x, y) = small_vib(prior=Prior()), blobs()
     assert pair.model(x).shape == y.shape
