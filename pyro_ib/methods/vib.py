@@ -234,13 +234,12 @@ class VIB(RowPair):
         return inputs[:2]
 
     def findings(self, x: Rows, y: Tensor | None, group: Tensor | None = None) -> Iterator[Finding]:
-        if group is not None:
-            from pyro_ib.diagnostics.probes import (  # scikit-learn is slow to import.
-                group_probe,
-                leak_finding,
-            )
+        if group is None:
+            return
+        from pyro_ib.diagnostics import probes  # scikit-learn is slow to import.
 
-            yield leak_finding(group_probe(self.encode(x), group))
+        if (group.bincount() >= probes.FOLDS).sum() >= 2:
+            yield probes.leak_finding(probes.group_probe(self.encode(x), group))
 
     def _decoded(self, x: Rows, draws: int) -> Tensor:
         z = super()._decoded(x, draws)

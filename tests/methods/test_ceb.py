@@ -78,3 +78,10 @@ def test_the_forgetting_penalty_is_a_rate_that_pyros_own_elbo_counts_alike():
     torch.manual_seed(0)
     penalty = 100 * dependence(pair.guide.posterior(data[0]).mean, data[2], 2)
     torch.testing.assert_close(terms.rates["group"], penalty)
+
+
+def test_diagnose_makes_no_probe_of_a_single_group():
+    x, y, group = sites(30, 0)
+    pair = small_vib(num_groups=2)
+    assert not list(pair.findings(x, y, 0 * group))
+    assert len(list(pair.findings(x, y, group))) == 1
