@@ -1,13 +1,15 @@
 """Which of a pair's arguments its distributions read, found by giving each row another row's argument."""
 
+import itertools
 from collections.abc import Collection
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from pyro_ib.core.passes import Traceable
-from pyro_ib.core.sites import Fixed, Site, Sites, traced
+from pyro_ib.core.sites import Fixed, Site, Sites, base, traced
 from pyro_ib.utils.inputs import Inputs, leaves, mapped, rows_in, select, spaced_rows
 
 COMPARED_ROWS = 64
@@ -24,7 +26,7 @@ class Dependencies:
     def __init__(self, pair: Traceable, inputs: Inputs, target: tuple[str, Tensor] | None, seed: int) -> None:
         self.pair = pair
         self.seed = seed
-        self.target_name = target and target[0]
+        self.target_name = target[0] if target else ""
         self.rows = rows_in(inputs)
         given = [place for place, part in enumerate(inputs) if part is not None]
         self.holding_target = [place for place in given if target and _holds(inputs[place], target[1])]
@@ -50,19 +52,38 @@ class Dependencies:
 
     def guide_reads_target(self) -> bool:
         """Whether the code is drawn with the target in view, as in an autoencoder."""
-        if not self.rows or self.target_name is None:
-            return False
-        model, guide = self._sites
-        y = model[self.target_name]["value"]
         if 0 in self.holding_target and len(self.holding_target) > 1:
             return True  # The input was given twice.
-        for array in leaves(self.inputs):
-            if isinstance(array, Tensor) and array.ndim and array.numel() == y.numel():
-                other_model, other_guide = self._rerun(self._with_shifted(array))
-                is_source = not _same(other_model[self.target_name]["value"], y)
-                if is_source and any(_differs(site, other_guide[name]) for name, site in guide.items()):
-                    return True
+        for place, (model, guide) in self._target_sources.items():
+            # An array that holds the target in one column, beside the inputs, does not count.
+            is_mostly_target = (
+                2 * model[self.target_name]["value"].numel() > leaves(self.inputs)[place].numel()
+            )
+            if is_mostly_target and any(_differs(site, guide[name]) for name, site in self._sites[1].items()):
+                return True
         return False
+
+    def likelihood_reads_target(self) -> bool:
+        """Whether the target's distribution is computed from its own entries, as an autoregressive one is."""
+        for model, _ in self._target_sources.values():
+            site, other = self._sites[0][self.target_name], model[self.target_name]
+            if not _score_alike(base(site["fn"]), base(other["fn"]), site["value"]):
+                return True
+        return False
+
+    def with_targets_of(self, inputs: Inputs, rows: Tensor) -> Inputs:
+        """Return inputs of the same form in which each row has the target of another."""
+        return _rearranged(inputs, self._target_sources, rows)
+
+    @cached_property
+    def _target_sources(self) -> dict[int, tuple[Sites, Sites]]:
+        """The arrays that the target comes from, by their place among all, and the run with each shifted."""
+        if not self.rows or not self.target_name:
+            return {}
+        y = self._sites[0][self.target_name]["value"]
+        arrays = [place for place, part in enumerate(leaves(self.inputs)) if isinstance(part, Tensor)]
+        runs = {place: self._rerun(_rearranged(self.inputs, [place], self._shift)) for place in arrays}
+        return {place: run for place, run in runs.items() if not _same(run[0][self.target_name]["value"], y)}
 
     @cached_property
     def _sites(self) -> tuple[Sites, Sites]:
@@ -72,9 +93,6 @@ class Dependencies:
     @property
     def _shift(self) -> Tensor:
         return torch.arange(rows_in(self.inputs), device="cpu").roll(1)
-
-    def _with_shifted(self, array: Tensor) -> Inputs:
-        return mapped(lambda part: select(part, self._shift) if part is array else part, self.inputs)
 
     def _rerun(self, inputs: Inputs) -> tuple[Sites, Sites]:
         """Run on other inputs, with every latent at the value that it had."""
@@ -92,6 +110,12 @@ class Dependencies:
             return {name for name, site in model.items() if _differs(site, other[name])}
 
 
+def _rearranged(inputs: Inputs, places: Collection[int], rows: Tensor) -> Inputs:
+    """Reorder the rows of the arrays at the given places among all the inputs' arrays."""
+    counter = itertools.count()
+    return mapped(lambda part: select(part, rows) if next(counter) in places else part, inputs)
+
+
 def _holds(argument: object, y: Tensor) -> bool:
     return isinstance(argument, Tensor) and argument.numel() == y.numel() and _same(argument.to_dense(), y)
 
@@ -102,9 +126,9 @@ def _same(first: Tensor, second: Tensor) -> bool:
 
 def _differs(site: Site, other: Site) -> bool:
     """Whether the two distributions score the first site's value differently."""
+    return not _score_alike(site["fn"], other["fn"], site["value"])
+
+
+def _score_alike(first: Distribution, second: Distribution, value: Tensor) -> bool:
     with torch.no_grad():
-        return (
-            not site["fn"]
-            .log_prob(site["value"])
-            .allclose(other["fn"].log_prob(site["value"]), equal_nan=True)
-        )
+        return first.log_prob(value).allclose(second.log_prob(value), equal_nan=True)

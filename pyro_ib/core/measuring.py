@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.distributions import Distribution, Normal
 from pyro_ib.core.dependencies import Dependencies
 from pyro_ib.core.draws import Draws
 from pyro_ib.core.passes import Pass, Traceable, Variable
-from pyro_ib.core.sites import base, is_point, known
+from pyro_ib.core.sites import Fixed, base, is_point, known
 from pyro_ib.information.baselines import constant_log_likelihood
 from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
 from pyro_ib.information.brackets import bracketed
@@ -28,6 +28,8 @@ COMPARED = 1024
 MOST_CONTRASTED = 32 * COMPARED
 CONTRASTED_CODES = 4096
 """Of few items, each is drawn several times for that bound, to make about this many codes."""
+RERUN_COMPARED, MOST_RERUN = 128, 512
+"""K and the most items, where each comparison takes a run of the model."""
 
 
 class Measured:
@@ -191,22 +193,53 @@ class Measured:
         """The bound on I(Z;Y) that scores each target against the codes of other items."""
         labelled = self.labelled.nonzero()[:, 0]
         stream = torch.Generator().manual_seed(self.seed)
-        items = labelled[torch.randperm(len(labelled), generator=stream, device="cpu")[:MOST_CONTRASTED]]
-        contrast = Contrast(two_folds(self.units[items], self.seed))
-        batches = torch.arange(len(items), device="cpu").tensor_split(math.ceil(len(items) / COMPARED))
-        can_cut = rows_in(self.inputs) == len(self.y) and not self.pair.structure(self.inputs).tied
+        items = labelled[torch.randperm(len(labelled), generator=stream, device="cpu")]
         with self.pair.evaluating(self.seed):
-            for _ in range(min(self.draws, math.ceil(CONTRASTED_CODES / len(items)))):
-                whole = None if can_cut else _predictions(Draws.once(self.pair, self.inputs))
-                for places in batches:
-                    if whole is not None:
-                        contrast.add(whole, items[places], places)
-                    else:
-                        run = Draws.once(self.pair, select(self.inputs, items[places]))
-                        contrast.add(_predictions(run), places - places[0], places)
+            if self._can_cut and self._dependencies.likelihood_reads_target():
+                items = items[:MOST_RERUN]
+                contrast = self._contrast_by_reruns(items)
+            else:
+                items = items[:MOST_CONTRASTED]
+                contrast = self._contrast(items)
         value, error = mean_and_error(contrast.terms(), self.units[items])
         ceiling, unit = contrast.ceilings.mean().item(), f"nats per {self.pair.item}"
         return self._marked(Figure("I(Z;Y) by InfoNCE", value, "lower bound", error, ceiling, unit))
+
+    @property
+    def _can_cut(self) -> bool:
+        return rows_in(self.inputs) == len(self.y) and not self.pair.structure(self.inputs).tied
+
+    def _contrast(self, items: Tensor) -> Contrast:
+        """Score every target of a batch under the distributions of one run."""
+        contrast = Contrast(two_folds(self.units[items], self.seed))
+        for _ in range(min(self.draws, math.ceil(CONTRASTED_CODES / len(items)))):
+            whole = None if self._can_cut else _predictions(self.pair, self.inputs)
+            for places in _batches(len(items), COMPARED):
+                if whole is None:
+                    predictions = _predictions(self.pair, select(self.inputs, items[places]))
+                    compared = places - places[0]
+                else:
+                    predictions, compared = whole, items[places]
+                contrast.add(
+                    places, predictions.scores(compared), partial(predictions.correlated_scores, compared)
+                )
+        return contrast
+
+    def _contrast_by_reruns(self, items: Tensor) -> Contrast:
+        """A distribution that reads its own target cannot score another, so the model runs once for each."""
+        contrast = Contrast(two_folds(self.units[items], self.seed))
+        for places in _batches(len(items), RERUN_COMPARED):
+            inputs = select(self.inputs, items[places])
+            codes = {name: site["value"] for name, site in Draws.once(self.pair, inputs).guide.items()}
+            rows = places - places[0]
+            scores = torch.zeros(len(rows), len(rows), dtype=torch.float64, device="cpu")
+            for shift in range(len(rows)):
+                with Fixed(codes):
+                    run = Draws.once(self.pair, self._dependencies.with_targets_of(inputs, rows.roll(shift)))
+                    fits = run.log_likelihood(run.model[self._target_name]).values
+                scores[rows.roll(shift), rows] = _by_draw_and_item(fits)[0].cpu().double()
+            contrast.add(places, scores)
+        return contrast
 
     def bounds(
         self, entropy: float | None, names: tuple[str, str, str] | None = None, strata: Tensor | None = None
@@ -265,10 +298,18 @@ def _by_draw_and_item(values: Tensor) -> Tensor:
     return values.reshape(*values.shape[:2], -1).sum(-1)
 
 
-def _predictions(run: Pass) -> Predictions:
-    """Read the target's site of a pass that has no axis of draws."""
+def _batches(count: int, most: int) -> tuple[Tensor, ...]:
+    return torch.arange(count, device="cpu").tensor_split(math.ceil(count / most))
+
+
+def _predictions(pair: Traceable, inputs: Inputs) -> Predictions:
+    """Run once, and read the target's site. What the model enumerates is drawn without the targets."""
+    run = Draws.once(pair, inputs)
     site = run.target
     assert site is not None
+    if run.structure.sums:
+        blind = next(iter(Draws(pair, inputs, 1, batch_size=rows_in(inputs), blind=True)))
+        site = {**site, "fn": blind.model[site["name"]]["fn"]}
     frame = run.structure.frame(site)
     assert frame is not None
     distribution = base(site["fn"])

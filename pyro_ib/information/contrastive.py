@@ -10,7 +10,7 @@ that. The items are cut into two folds, and each is scored by the critic that do
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson
 
 WEIGHTS = tuple(2.0**power for power in (-10, -8, -6, -5, -4, -3, -2.5, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2))
+CorrelatedScores = Callable[[Tensor], Tensor | None]
 CHUNK_ENTRIES = 1 << 22
 ROWS_PER_OUTPUT = 10
 """The rows that a fold needs for each output before a covariance is fitted to it."""
@@ -114,16 +115,22 @@ class Contrast:
         self.draws = torch.zeros(len(folds), device="cpu")
         self.ceilings = torch.zeros(len(folds), device="cpu")
 
-    def add(self, predictions: Predictions, items: Tensor, places: Tensor) -> None:
-        """Compare ``items`` of the predictions with each other. ``places`` are their numbers in ``folds``."""
-        plain = _terms(predictions.scores(items), WEIGHTS)
+    def add(self, places: Tensor, scores: Tensor, correlated_scores: CorrelatedScores | None = None) -> None:
+        """Add one draw for a batch of items.
+
+        Args:
+            places: The items' numbers in ``folds``.
+            scores: log p(y_i | z_j), [i, j].
+            correlated_scores: Gives the same under a covariance fitted to some of the items, if it can.
+        """
+        plain = _terms(scores, WEIGHTS)
         correlated = plain[WEIGHTS.index(1)].clone()
         for fold in (self.folds[places], ~self.folds[places]):
-            if (scores := predictions.correlated_scores(items, fitted_to=~fold)) is not None:
-                correlated[fold] = _terms(scores, [1])[0, fold]
+            if correlated_scores and (refitted := correlated_scores(~fold)) is not None:
+                correlated[fold] = _terms(refitted, [1])[0, fold]
         self.sums[:, places] += torch.cat([plain, correlated[None]])
         self.draws[places] += 1
-        self.ceilings[places] = math.log(len(items))
+        self.ceilings[places] = math.log(len(places))
 
     def terms(self) -> Tensor:
         """Return each item's term, under the critic that is best on the other fold."""

@@ -18,6 +18,8 @@ MOST_ROWS, MOST_COLUMNS = 20_000, 64
 CORRELATION = 0.25
 """The correlation between neighbours from which a column counts as dependent."""
 STANDARD_ERRORS = 4
+ONE_WAY = 0.9
+TREND_PIECES = 10
 FADED = 0.1
 """The correlation at which dependence has ended."""
 
@@ -63,22 +65,32 @@ class Series:
         if len(self.inputs) < FEWEST_ROWS:
             return False
         sorted_inputs = _is_sorted(self.inputs)
-        sorted_targets = _is_sorted(self.targets) | self.is_sorted_by_class
-        has_trend = sorted_inputs.any() or (sorted_targets.any() and not self.is_sorted_by_class)
-        test = _wanders if has_trend else _resembles_neighbors
+        sorted_targets = _is_sorted(self.targets) & (not self.is_sorted_by_class)
+        keys = np.concatenate([self.targets[:, sorted_targets], self.inputs[:, sorted_inputs]], axis=1)
+        inputs, targets = self.inputs[:, ~sorted_inputs], self._unsorted_targets
+        no_classes = np.zeros_like(self.classes)
 
-        inputs = test(self.inputs[:, ~sorted_inputs], self.classes)
-        if inputs.any() and inputs.mean() >= 0.5:
+        alike_inputs = _resembles_neighbors(_beyond_trend(_centred_ranks(inputs, self.classes), keys))
+        alike_targets = _resembles_neighbors(_beyond_trend(_centred_ranks(targets, no_classes), keys))
+        if keys.size:
+            alike_inputs &= ~_is_curve(inputs)
+            # A target that follows the sorted column alone may be any function of it, but for a random walk.
+            alike_targets = (alike_targets & alike_inputs.any()) | _wanders(targets)
+
+        if alike_inputs.any() and alike_inputs.mean() >= 0.5:
             return True
-        targets = test(self.targets[:, ~sorted_targets], np.zeros_like(self.classes))
-        borne_out = not self.classes.any() or inputs.any() or sorted_inputs.all()
-        return bool(targets.any() and borne_out)
+        borne_out = not self.classes.any() or alike_inputs.any() or sorted_inputs.all()
+        return bool(alike_targets.any() and borne_out)
+
+    @property
+    def _unsorted_targets(self) -> np.ndarray:
+        return self.targets[:, ~(_is_sorted(self.targets) | self.is_sorted_by_class)]
 
     def reach(self) -> int:
         """Return the distance, in rows, at which most dependent columns have lost their correlation."""
         inputs = _centred_ranks(self.inputs[:, ~_is_sorted(self.inputs)], self.classes)
-        targets = self.targets[:, ~(_is_sorted(self.targets) | self.is_sorted_by_class)]
-        ranks = np.concatenate([inputs, _centred_ranks(targets, np.zeros_like(self.classes))], axis=1)
+        targets = _centred_ranks(self._unsorted_targets, np.zeros_like(self.classes))
+        ranks = np.concatenate([inputs, targets], axis=1)
         clearly = max(FADED, STANDARD_ERRORS / np.sqrt(len(ranks)))
         ranks = ranks[:, _autocorrelation(ranks, 1) > clearly]
         lag = 1
@@ -87,36 +99,47 @@ class Series:
         return lag
 
 
-def _resembles_neighbors(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _resembles_neighbors(ranks: np.ndarray) -> np.ndarray:
     """Whether each column is closer to the next row than to one about a twentieth of the table away."""
-    ranks = _centred_ranks(columns, classes)
     farthest = max(len(ranks) // 20, 16)
     here = np.arange(len(ranks) - farthest)
     there = here + np.random.RandomState(0).randint(farthest // 2, farthest + 1, len(here))
     return _clearly_less((ranks[here + 1] - ranks[here]) ** 2, (ranks[there] - ranks[here]) ** 2)
 
 
-def _wanders(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _wanders(columns: np.ndarray) -> np.ndarray:
     """Whether each column bends more over four rows than over one, as a random walk does.
 
-    Around a smooth trend, independent noise bends equally over both. With no noise at all, a curve bends 16
-    times as much over four rows.
+    Around a smooth trend, independent noise bends equally over both.
     """
-    columns = _centred(columns, classes)
+    return _clearly_less(_bends(columns, 1), _bends(columns, 4)) & ~_is_curve(columns)
+
+
+def _is_curve(columns: np.ndarray) -> np.ndarray:
+    """Whether each column is smooth and free of noise, which bends it 16 times as much over four rows."""
+    return _bends(columns, 4).sum(0) > 12 * _bends(columns, 1).sum(0)
+
+
+def _bends(columns: np.ndarray, lag: int) -> np.ndarray:
     here = np.arange(4, len(columns) - 4)
-    near = np.abs(columns[here - 1] - 2 * columns[here] + columns[here + 1])
-    far = np.abs(columns[here - 4] - 2 * columns[here] + columns[here + 4])
-    is_curve = far.sum(0) > 12 * near.sum(0)
-    return _clearly_less(near, far) & ~is_curve
+    return np.abs(columns[here - lag] - 2 * columns[here] + columns[here + lag])
 
 
-def _centred(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Subtract each class's means."""
-    return columns - pd.DataFrame(columns).groupby(classes).transform("mean").to_numpy()
+def _beyond_trend(ranks: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Subtract a piecewise-linear function of the first of the sorted columns, ``keys``, if there is one."""
+    if not keys.size:
+        return ranks
+    position = rankdata(keys[:, 0]) / len(keys) * TREND_PIECES
+    basis = (1 - np.abs(position[:, None] - np.arange(TREND_PIECES + 1))).clip(min=0)
+    residuals = ranks - basis @ np.linalg.lstsq(basis, ranks, rcond=None)[0]
+    # A column that the trend all but explains is a function of the key, and what is left is no signal.
+    return np.where(residuals.var(0) > 0.02 * ranks.var(0), residuals, 0)
 
 
 def _centred_ranks(columns: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return _centred(rankdata(columns, axis=0), classes)
+    """Return each column's ranks, less the mean of the row's class."""
+    ranks = rankdata(columns, axis=0)
+    return ranks - pd.DataFrame(ranks).groupby(classes).transform("mean").to_numpy()
 
 
 def _varying(columns: np.ndarray) -> np.ndarray:
@@ -128,8 +151,10 @@ def _varying(columns: np.ndarray) -> np.ndarray:
 
 
 def _is_sorted(columns: np.ndarray) -> np.ndarray:
+    """Whether each column moves one way nearly every time that it moves."""
     steps = np.diff(columns, axis=0)
-    return (steps >= 0).all(0) | (steps <= 0).all(0)
+    up, down = (steps > 0).sum(0), (steps < 0).sum(0)
+    return np.maximum(up, down) >= ONE_WAY * (up + down)
 
 
 def _clearly_less(near: np.ndarray, far: np.ndarray) -> np.ndarray:

@@ -128,6 +128,10 @@ DEPENDENT = {
         pd.date_range("2022", periods=400).to_frame(),
         rng.normal(size=400).cumsum(),
     ),
+    "noisy series with an index": lambda rng: (
+        np.c_[np.arange(2000), autoregressive(rng, 2000, 4, 0.95) + 3 * rng.normal(size=(2000, 4))],
+        rng.normal(size=2000),
+    ),
     "no target": lambda rng: autoregressive(rng, 200, 4),
     "short visits": lambda rng: visits(rng, 4),
     "long visits": lambda rng: visits(rng, 50),
@@ -162,6 +166,11 @@ def test_sorting_alone_is_no_dependence(rng, rows):
         (np.c_[np.arange(rows), x], y),
         (grid, np.sin(grid) + 0.1 * rng.normal(size=rows)),
         (grid, np.sin(grid)),
+        (
+            np.c_[grid, np.sin(3 * grid), np.cos(grid)],
+            np.sin(min(rows / 60, 5) * grid) + 0.3 * rng.normal(size=rows),
+        ),
+        sorted_by(y + 100 * (np.arange(rows) % 2), x, y),
     ]
     assert [units_of(each).kind for each in tables] == ["rows"] * len(tables)
 

@@ -11,6 +11,8 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import pyro_ib as ib
+from pyro_ib.core.measuring import Measured
+from pyro_ib.diagnostics.findings import chance
 from pyro_ib.information.baselines import constant_log_likelihood
 from pyro_ib.information.contrastive import Predictions
 from tests.cases import blobs, fit, one_line_error, small_vib
@@ -177,3 +179,54 @@ def test_an_entropy_does_not_serve_targets_with_gaps():
         pair_of(lambda z: dist.Normal(z, 1.0)).bounds(
             torch.ones(2, 2), [[1.0, 1.0], [1.0, np.nan]], entropy=1.0
         )
+
+
+def with_decoder(observe):
+    def guide(x, y):
+        with pyro.plate("rows", len(x), dim=-1):
+            pyro.sample("z", dist.Normal(x, 1e-3))
+
+    def model(x, y):
+        with pyro.plate("rows", len(x), dim=-1):
+            observe(pyro.sample("z", dist.Normal(x.new_zeros(()), 1.0)), y)
+
+    return ib.Pair(model, guide)
+
+
+def autoregressive(z, y):
+    pyro.sample("y", dist.Normal(torch.stack([z, y[:, 0]], -1), torch.tensor([1.0, 0.1])).to_event(1), obs=y)
+
+
+def in_a_second_plate(z, y):
+    with pyro.plate("outputs", 2, dim=-2):
+        pyro.sample("y", dist.StudentT(100.0, z, 1.0), obs=y.T)
+
+
+def joint_gaussian(z, y):
+    covariance = torch.tensor([[1.0, 1.0], [1.0, 1.01]])
+    pyro.sample("y", dist.MultivariateNormal(torch.stack([z, z], -1), covariance), obs=y)
+
+
+def enumerated_mixture(z, y):
+    side = pyro.sample("side", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+    pyro.sample("y", dist.Normal((z + 0.2 * side - 0.1)[..., None], torch.ones(2)).to_event(1), obs=y)
+
+
+@pytest.mark.parametrize("observe", [autoregressive, in_a_second_plate, joint_gaussian, enumerated_mixture])
+def test_a_users_likelihood_of_any_form_gets_a_close_lower_bound(observe):
+    x = torch.randn(256)
+    first = x + torch.randn(256)
+    data = x, torch.stack([first, first + 0.1 * torch.randn(256)], 1)
+    pair = with_decoder(observe)
+    assert_close_below(pair.bounds(*data, 1).relevance, math.log(2) / 2)
+
+
+def test_a_family_that_cannot_be_refitted_is_judged_by_the_contrastive_bound():
+    def mixture(z, y):
+        parts = dist.Normal(torch.stack([z, -z], -1), 0.3)
+        pyro.sample("y", dist.MixtureSameFamily(dist.Categorical(torch.ones(len(z), 2)), parts), obs=y)
+
+    x = torch.randn(100)
+    y = x * torch.randn(100).sign() + 0.3 * torch.randn(100)
+    assert chance(Measured(with_decoder(mixture), (x, y), 1), None).advice is None
+    assert chance(Measured(with_decoder(mixture), (x, y.roll(1)), 1), None).advice
