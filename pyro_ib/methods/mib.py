@@ -189,9 +189,10 @@ class MIB(Pair):
         if view is not None:
             view = self._view_number(x, view)
             return diagonal_normal(*self._encoded(self._one_view(x, view), view))
-        views = self.guide.encoders.checked(self.checked(x))
-        if len(views.values) == 1:
+        inputs = self.checked(x)
+        if len(inputs) == 1 or inputs[1] is None:
             raise ValueError("view=None fuses the views, so give x as a tuple of them all")
+        views = self.guide.encoders.checked(inputs)
         posteriors = [self._encoded(rows, number) for number, rows in enumerate(views.values)]
         return diagonal_normal(*fused(posteriors, views.weights(self.like)))
 
@@ -307,7 +308,8 @@ class MIB(Pair):
         terms, codes = [], []
         for rows in order.tensor_split(math.ceil(len(order) / BATCH_ROWS)):
             batch_rows(rows)
-            first, second = self.guide.posteriors(self.guide.encoders.checked(select(inputs, rows)))
+            views = self.guide.encoders.checked(select(inputs, rows))
+            first, second = self.guide.posteriors(views)
             q1, q2 = Normal(*first), Normal(*second)
             rates = (kl_divergence(q1, q2) + kl_divergence(q2, q1)).sum(-1) / 2
             scores = widened(self.model.critic(q1.sample(), q2.sample()))
@@ -403,9 +405,10 @@ class MIB(Pair):
         views = tuple(data) if isinstance(data, tuple | list) else (data,)
         if not 1 <= len(views) <= self.model.views + 1:
             raise ValueError(f"MIB takes its data as (view_1, view_2, ...), not {len(views)} arrays")
-        if len(views) == 1:
-            views = (*views, None)
-        return self.guide.encoders.checked(views).arguments()
+        checked = self.guide.encoders.checked(views)
+        if len(checked.values) == 1 and self.guide.augment is None:
+            return checked.values  # The first view alone, as for a plot of its codes.
+        return checked.arguments()
 
     def labelled(self, *inputs: Any) -> Tensor | int:
         counted = self._paired(inputs)

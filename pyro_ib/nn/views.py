@@ -108,8 +108,11 @@ class ViewEncoders(nn.Module):
         """Check a user's views, or take back those of ``Views.arguments``."""
         if _ends_in_presence(arguments, self.count):
             return Views(tuple(arguments[:-1]), arguments[-1])
+        if len(arguments) == 1:
+            arguments = (*arguments, None)
         if len(arguments) != self.count:
-            raise ValueError(f"this pair takes {self.count} views, not {len(arguments)}")
+            given_count = sum(each is not None for each in arguments)
+            raise ValueError(f"this pair takes {self.count} views, not {given_count}")
         given = arguments[:1] if self.count == 2 and arguments[1] is None else arguments
         names = _names(len(given))
         for name, view in zip(names, given, strict=True):

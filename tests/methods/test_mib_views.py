@@ -81,3 +81,13 @@ def test_bounds_takes_the_views_as_any_pairs_does():
         pair.bounds(X, OTHER, entropy=1.0)
     with one_line_error("as one tuple"):
         ib.MIB(4, 4, 4, **SMALL).bounds(X, X, X)
+
+
+@pytest.mark.parametrize("rows", [20, 400])
+def test_the_first_view_alone_can_be_plotted_but_not_measured(rows):
+    pair = ib.MIB(4, 4, **SMALL)
+    fit(pair, (X, OTHER), epochs=1)
+    drawn = ib.plots.plot_codes(pair, X, rows=rows).collections
+    assert any(len(each.get_offsets()) == min(rows, 60) for each in drawn)
+    with one_line_error("needs two views"):
+        pair.bounds(X)
