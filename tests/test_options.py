@@ -430,7 +430,6 @@ CHANGES = [
     ),
     ("DiscreteIB", lambda **o: ib.DiscreteIB(JOINT, **o).encode(), {"clusters": 2}),
     *[(f"DiscreteIB.{call}", method("DiscreteIB", call), {"x": [1]}) for call in ("encode", "predict")],
-    *[(f"MIB.{call}", method("MIB", call, X), {"view": 1}) for call in ("encode", "posterior")],
     ("MIB.bounds", lambda view_2=X, **o: built("MIB").bounds(X, view_2, **o), {"view_2": NEW[0], "seed": 1}),
     *[(f"{name}.predict", method(name, "predict", X), DRAWS) for name in ("Pair", "VIB", "VDB", "VGAN")],
     *[

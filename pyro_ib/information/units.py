@@ -114,6 +114,3 @@ def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     rows = len(first)
     links = sparse.coo_array((np.ones(rows, bool), (first, rows + second)), shape=(2 * rows, 2 * rows))
     return numbered(connected_components(links, directed=False)[1][first])
-
-
-_merged = joined

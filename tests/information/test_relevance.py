@@ -162,6 +162,18 @@ def test_standard_errors_count_groups_and_blocks():
     assert np.mean([each.standard_error for each in by_row]) / spread < 0.4
 
 
+@pytest.mark.covers("Pair.bounds:groups", "Pair.bounds:ordered")
+def test_every_figure_of_bounds_counts_groups_and_blocks():
+    pair, groups = pair_of(lambda z: dist.Normal(z, 1.0), noise=0.3), torch.arange(400) // 20
+    x = torch.randn(20, 1)[groups] + 0.01 * torch.randn(400, 1)
+    data = x, x + torch.randn(20, 1)[groups]
+    by_row = pair.bounds(*data, ordered=False)
+    for options in ({"groups": groups, "ordered": False}, {"ordered": True}, {}):
+        found = pair.bounds(*data, **options)
+        for name in ("rate", "rate_lower", "relevance"):
+            assert getattr(found, name).standard_error > 1.5 * getattr(by_row, name).standard_error
+
+
 def test_figures_on_training_rows_are_marked_even_after_saving(tmp_path):
     fit(pair := small_vib(), blobs(200), validation=0.2, epochs=2)
     ib.save(pair, tmp_path / "pair")
