@@ -193,7 +193,8 @@ class _EdgeFile:
                 "it needs two columns, a source and a target; give --separator if it has them, "
                 "or the extension .adjlist if it is an adjacency list parted by spaces"
             )
-        if width >= max(len(self.ids), 4) and len(rows) >= len(self.ids):
+        names_its_ends = any(set(ends) <= set(map(key, rows.row(0))) for ends in ENDS)
+        if min(width, len(rows)) >= max(len(self.ids), 4) and not names_its_ends:
             return self._from_grid(rows.cells[:, :width])
 
         start = self._first_edge(rows)

@@ -252,10 +252,12 @@ def _identifies_rows(column: Column, values: np.ndarray) -> str | None:
     distinct = len(np.unique(known))
     if NAMED_AS_ID.search(column.name) and distinct > 0.95 * len(known):
         return ID
-    # So many measurements in so narrow a range would have about this many ties.
-    expected_ties = len(known) ** 2 / (2 * (np.ptp(known) + 1))
-    is_float = column.cells.dtype.kind == "f"
-    return COUNTER if distinct == len(known) and expected_ties >= 10 and not is_float else None
+    if column.cells.dtype.kind == "f" or distinct < 0.95 * len(known) or np.abs(known).max() >= 2**53:
+        return None
+    # So many measurements, on so few steps, would have about this many ties.
+    steps = np.ptp(known) / np.gcd.reduce((known - known.min()).astype(np.int64)) + 1
+    expected_ties = len(known) ** 2 / (2 * steps)
+    return COUNTER if expected_ties >= 10 * (1 + len(known) - distinct) else None
 
 
 def _are_long_codes(column: Column, values: np.ndarray) -> bool:

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pyro_ib.tables import parsing
+from pyro_ib.tables.encoders import CategoryEncoder
 from pyro_ib.tables.features import COUNTER, Features, file_style, plain_values
 from pyro_ib.tables.new_rows import NewRows
+from pyro_ib.tables.spelling import shown
 from pyro_ib.tables.style import Style
 
 Table = pd.DataFrame | sparse.csr_array
@@ -21,9 +24,11 @@ class FrameColumns:
     def __init__(self, frame: pd.DataFrame, rows: np.ndarray, piecewise: bool) -> None:
         notices: list[str] = []
         self.features = Features.learn(frame, rows, piecewise=piecewise, notices=notices)
-        for name, reason in self.features.left_out.items():
-            if reason == COUNTER:
-                notices.append(f"column {name!r} is left out as a running number; make it float to keep it")
+        counters = [name for name, reason in self.features.left_out.items() if reason == COUNTER]
+        if counters and not self.features.width:  # The user can have meant nothing else.
+            self.features = Features.learn(frame, rows, numeric=counters, piecewise=piecewise)
+        elif counters:
+            notices.append(f"left out as a running number, unless it is made float: {shown(*counters)}")
         for notice in notices:
             warnings.warn(notice, stacklevel=4)
 
@@ -35,14 +40,32 @@ class FrameColumns:
         """Return the features. If no column is in use, there is one that is always 0."""
         if not isinstance(table, pd.DataFrame):
             raise TypeError("X is sparse, but the estimator was fitted to dense rows; pass X.toarray()")
+        if from_array:
+            table = table.assign(**{name: self._uncast(table[name]) for name in self._cast_categories(table)})
         reader = NewRows(self.features, table.columns, Style(), "X")
         x = reader.matrix(table)
-        for name, fault in reader.silent_columns().items():
-            was_cast = from_array and table[name].dtype.kind == "f" and table[name].notna().any()
-            if was_cast:
-                raise ValueError(f"{fault}; pass the DataFrame, or an array of dtype object")
+        for fault in reader.silent_columns().values():
             warnings.warn(fault, stacklevel=4)
         return x if x.shape[1] else np.zeros((len(x), 1))
+
+    def _cast_categories(self, table: pd.DataFrame) -> list[str]:
+        kinds = {name: feature.format.kind for name, feature in self.features.columns.items()}
+        return [name for name, kind in kinds.items() if kind == "category" and table[name].dtype.kind in "fi"]
+
+    def _uncast(self, cells: pd.Series) -> pd.Series:
+        """Return the categories that an array of numbers stands for, such as True for 1.0, or 01 for 1."""
+        encoder = self.features.columns[str(cells.name)].encoder
+        assert isinstance(encoder, CategoryEncoder)
+        levels = np.array([*encoder.levels, *encoder.hashed], object)
+        numbers = parsing.numbers(levels)[0]["."]
+        by_number = pd.Series(levels, numbers, object)[~np.isnan(numbers)]
+        if cells.notna().any() and (by_number.empty or by_number.index.has_duplicates):
+            raise ValueError(
+                f"column {cells.name!r} held categories such as {shown(*levels[:3])}, which numbers do not "
+                "tell apart; pass the DataFrame, or an array of dtype object"
+            )
+        known = by_number.to_dict()
+        return pd.Series([known.get(cell, cell) for cell in cells], cells.index, object)
 
 
 class SparseColumns:

@@ -125,9 +125,12 @@ def separator_of(path: Path, dialect: Dialect, names: Sequence[str] = ()) -> str
     text = QUOTED.sub("x", "".join(top_lines(path, dialect)))
     lines = [re.sub(" +", " ", line).strip(" ") for line in re.sub("['\"]", "x", text).split("\n")]
     data = [line for line in lines if line and not line.startswith(("# ", "% ", dialect.comment or "# "))]
-    named = [line for line in data if any(re.search(rf"(?i)\b{re.escape(n)}\b", line) for n in names[:5])]
+    names_one = re.compile("|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in names[:5]) or "$^", re.I)
+    named = [place for place, line in enumerate(data[: len(data) // 3 + 3]) if names_one.search(line)]
+    header = named[-1:]
+    lower_down = range(max([len(data) // 4, *(place + 1 for place in header)]), len(data))
+    sample = "\n".join(data[place] for place in (*header, *lower_down))
 
-    sample = "\n".join(named[-1:] + data[len(data) // 4 :])
     sniffer = csv.Sniffer()
     sniffer.preferred = list(candidates)
     try:

@@ -56,14 +56,15 @@ def device(name: str | torch.device) -> torch.device:
     """Return the device called ``name`` if this machine has it. ``"auto"`` prefers CUDA."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    unknown = ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
     try:
         found = torch.device(name)
     except (RuntimeError, TypeError):
-        found = None
-    module = found and getattr(torch, found.type, None)
-    if found is None or not hasattr(module, "device_count"):
-        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
-    gpus = module.device_count()  # type: ignore[union-attr]
+        raise unknown from None
+    backend: Any = getattr(torch, found.type, None)
+    if not hasattr(backend, "device_count"):
+        raise unknown
+    gpus = backend.device_count()
     if found.type != "cpu" and (found.index or 0) >= gpus:
         kind = found.type.upper()
         raise ValueError(
@@ -180,10 +181,7 @@ def refuse(bad: Tensor, values: Tensor, name: str, reason: str) -> None:
 def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "x") -> Tensor:
     """Return ``value`` as finite rows of the given shape, on the device where it lies."""
     x = tensor(name, value)
-    if x.ndim and len(x) == 0:
-        raise ValueError(f"{name} is empty: it has no rows")
-    if x.shape[1:] != tuple(shape):
-        raise ValueError(f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(x.shape)}")
+    _require_rows(x.shape, shape, name)
     x = x.to_dense().to(dtype)
     if reads_values(x) and not x.sum().isfinite():  # The sum needs no copy of the rows.
         refuse(~x.isfinite(), x, name, NOT_FINITE)
@@ -193,12 +191,7 @@ def features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "
 def sparse_features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: str = "x") -> SparseTable:
     """Return a sparse matrix as finite rows of the given shape, which stay sparse."""
     table = SparseTable.of(value, dtype)
-    if not len(table):
-        raise ValueError(f"{name} is empty: it has no rows")
-    if table.shape[1:] != tuple(shape):
-        raise ValueError(
-            f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(table.shape)}"
-        )
+    _require_rows(table.shape, shape, name)
     if not np.isfinite(table.matrix.data).all():
         entries = table.matrix.tocoo()
         first = np.isfinite(entries.data).argmin()
@@ -207,13 +200,17 @@ def sparse_features(value: Any, shape: Sequence[int], dtype: torch.dtype, name: 
     return table
 
 
+def _require_rows(found: Sequence[int], shape: Sequence[int], name: str) -> None:
+    if found and found[0] == 0:
+        raise ValueError(f"{name} is empty: it has no rows")
+    if tuple(found[1:]) != tuple(shape):
+        raise ValueError(f"{name} must have shape [rows, {', '.join(map(str, shape))}], not {list(found)}")
+
+
 def weights(name: str, value: Any, count: int, each: str) -> Tensor:
     """Return ``count`` finite weights in float64, none of them negative and not all zero."""
-    found = (
-        torch.zeros((), device="cpu")
-        if isinstance(value, str)
-        else tensor(name, value).detach().cpu().double()
-    )
+    given = 0.0 if isinstance(value, str) else value  # A word has the wrong shape, like any single number.
+    found = tensor(name, given).detach().cpu().double()
     if found.shape != (count,):
         raise ValueError(
             f"{name} must have shape [{count}], a weight for each {each}, not {list(found.shape)}"

@@ -112,9 +112,19 @@ def test_a_frames_own_array_gets_the_frames_answers():
     model = ib.VIBRegressor(epochs=1).fit(table, shop()["price"])
     with pytest.warns(UserWarning, match="feature names"):
         np.testing.assert_array_equal(model.prepare(table.to_numpy()), model.prepare(table))
-    model.fit(table[["weight", "flag"]], shop()["price"])
-    with pytest.warns(UserWarning, match="feature names"), one_line_error("column 'flag'"):
-        model.predict(table[["weight", "flag"]].to_numpy(float))
+    model.fit(table[cast := ["weight", "flag", "code"]], shop()["price"])
+    with pytest.warns(UserWarning, match="feature names"):
+        np.testing.assert_array_equal(model.prepare(table[cast].to_numpy(float)), model.prepare(table))
+    model.fit(table[["weight", "colour"]], shop()["price"])
+    with pytest.warns(UserWarning, match="feature names"), one_line_error("column 'colour'"):
+        model.predict(np.ones((1, 2)))
+
+
+def test_a_running_number_is_left_out_unless_it_is_all_there_is():
+    table = pd.DataFrame({"entry": range(60), "a": blobs()[0][:, 0]})
+    with pytest.warns(UserWarning, match="running number"):
+        assert list(ib.VIBRegressor(epochs=1).fit(table, table["a"]).left_out_) == ["entry"]
+    assert not ib.VIBRegressor(epochs=1).fit(table[["entry"]], table["a"]).left_out_
 
 
 def test_a_wild_target_is_refused_by_its_row():

@@ -250,6 +250,11 @@ def test_a_date_means_what_it_meant_at_the_fit_however_far_the_other_rows(monkey
         later(found, "a,b\n" + "01/02/2024,0\n" * 5 + "soon,1\n")
 
 
+def test_a_later_table_of_one_row_may_have_a_title():
+    found, x = learnt(list("123456"))
+    np.testing.assert_array_equal(later(found, "Export, by hand\na;b\n1;0\n"), x[:1])
+
+
 def test_blank_rows_keep_their_place_in_new_tables():
     found, x = learnt(list("123456"))
     np.testing.assert_array_equal(later(found, "a,b\n1,0\n,\n\n2,1\n,\n")[[0, 2]], x[:2])
@@ -271,7 +276,12 @@ def test_a_column_that_was_mostly_blank_may_be_so_again():
 
 
 def test_a_running_number_is_left_out_in_any_order_unless_it_is_declared():
-    for cells in (np.arange(40) + 1001, np.random.default_rng(0).permutation(60)[:50]):
+    for cells in (
+        np.arange(40) + 1001,
+        900 - 10 * np.arange(40),
+        np.r_[5, 0:80],
+        np.random.default_rng(0).permutation(60)[:50],
+    ):
         assert learnt(cells)[0].features.left_out == {"a": "a running number"}
         assert not learnt(cells, numeric=["a"])[0].features.left_out
     assert not learnt(np.arange(40) ** 2)[0].features.left_out
