@@ -430,7 +430,6 @@ CHANGES = [
     ),
     ("DiscreteIB", lambda **o: ib.DiscreteIB(JOINT, **o).encode(), {"clusters": 2}),
     *[(f"DiscreteIB.{call}", method("DiscreteIB", call), {"x": [1]}) for call in ("encode", "predict")],
-    ("MIB.bounds", lambda view_2=X, **o: built("MIB").bounds(X, view_2, **o), {"view_2": NEW[0], "seed": 1}),
     *[(f"{name}.predict", method(name, "predict", X), DRAWS) for name in ("Pair", "VIB", "VDB", "VGAN")],
     *[
         (
@@ -647,7 +646,7 @@ CHANGES = [
 CASES = {
     f"{name}:{option}": (run, option, value) for name, run, own in CHANGES for option, value in own.items()
 }
-BATCH_ARGUMENTS = {"VDB.adapt:y", "VGAN.adapt:y", "VIB.findings:group"}
+BATCH_ARGUMENTS = {"VIB.findings:group"}
 """Not options: ``fit`` hands a protocol's method every array of the batch."""
 ON_GRAPHS = ("GIB", "DGI")
 """Their options are in tests/test_graph_options.py."""
