@@ -11,7 +11,7 @@ import pyro_ib as ib
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = """
-    columns command-line dgi diagnostics gib information mib objective own-pairs saved-models subgraph
+    columns dgi diagnostics gib held-out information mib objective own-pairs saved-models subgraph tables
     training vib
 """
 
@@ -39,7 +39,7 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
     assert dear.rate.value < bounds.rate.value
     assert dear.relevance.value < bounds.relevance.value - 0.2
 
-    assert names["diagnosis"].warnings == []
+    assert names["diagnosis"].warnings == ["calibration"]
     assert names["draws"]["posterior"]["z"].dims == ("chain", "draw", "row", "latent")
     assert (names["by_hand"].predict(x_test).argmax(-1).numpy() == y_test).mean() > 0.9
     assert names["loaded"].predict(x_test).equal(names["probabilities"])
