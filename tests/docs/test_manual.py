@@ -1,34 +1,27 @@
 """The manual's code, run as a reader would run it."""
 
 import math
-import re
 import warnings
 from pathlib import Path
 
 import pytest
 
 import pyro_ib as ib
+from docs import examples
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = """
-    columns dgi diagnostics gib held-out information mib objective own-pairs saved-models subgraph tables
-    training vib
-"""
-
-
-def run(page):
-    """Run a page's Python blocks in order, and return the names that they leave."""
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text("utf-8"), re.DOTALL)
-    assert blocks
-    names = {}
-    for number, block in enumerate(blocks, 1):
-        exec(compile(block, f"{page}.md, block {number}", "exec"), names)
-    return names
+PAGES = {page: page.read_text("utf-8") for page in sorted(DOCS.rglob("*.md"))}
+NEEDS_A_DOWNLOAD = ('"data/', "from_pretrained(")
+RUNNABLE = [
+    page
+    for page, text in PAGES.items()
+    if examples.EXAMPLE.search(text) and not any(sign in text for sign in NEEDS_A_DOWNLOAD)
+]
 
 
 def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = run("tutorial")
+    _, _, names = examples.run(DOCS / "tutorial.md")
     x_test, y_test, bounds = names["x_test"], names["y_test"], names["bounds"]
     assert names["accuracy"] > 0.95
     assert 2 < bounds.relevance.value < math.log(10) < bounds.bracket[1] < bounds.rate.value < 10
@@ -46,7 +39,7 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES.split())
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
 def test_each_pages_examples_run(page, tmp_path, monkeypatch):
     def shortened(call):
         return lambda *arguments, **options: call(*arguments, **options | {"epochs": 2})
@@ -57,4 +50,16 @@ def test_each_pages_examples_run(page, tmp_path, monkeypatch):
     with warnings.catch_warnings():
         # Two epochs learn little, and the library says so.
         warnings.filterwarnings("ignore", "the critic is at chance|the (chosen )?fit is no better")
-        run(page)
+        _, figures, _ = examples.run(page)
+    assert len(figures) == len(examples.pictures_of(page))
+
+
+def test_a_page_gets_its_output_and_its_picture_from_its_code(tmp_path):
+    printing = "```python\nimport matplotlib.pyplot as plt\nprint(6 * 7)\n```\n"
+    drawing = "```python\nplt.plot([0, 1])\n```\n"
+    rest = "\n![A line](pictures/page-line.png)\n\n```py\nnever_run()\n```\n"
+    page = tmp_path / "page.md"
+    page.write_text(f"{printing}\n{drawing}\n```output\nstale\n```\n{rest}")
+    examples.refresh(page, data=None)
+    assert page.read_text() == f"{printing}\n```output\n42\n```\n\n{drawing}{rest}"
+    assert (tmp_path / "pictures" / "page-line.png").exists()
