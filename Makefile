@@ -53,9 +53,9 @@ wheel: $(VENV)/.installed-test
 docs: $(VENV)/.installed-docs
 	$(BIN)/sphinx-build -E -W --keep-going -c docs . build/docs
 
-# Runs the notebooks and stores their outputs.
+# Runs the notebooks and stores their outputs. DATA is the folder of the data sets that they name.
 notebooks: $(VENV)/.installed-test
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python notebooks/store.py $(if $(DATA),--data "$(DATA)")
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

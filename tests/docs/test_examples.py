@@ -11,10 +11,10 @@ import arviz as az
 import nbformat
 import pytest
 from matplotlib.image import imread
-from nbclient import NotebookClient
 from typer.testing import CliRunner
 
 import pyro_ib as ib
+from notebooks import store
 from pyro_ib.cli.main import app
 from tests.cases import assert_same_state, snapshot
 
@@ -69,13 +69,18 @@ def test_each_script_learns(script):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
-def test_each_notebook_runs_and_draws(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+@pytest.mark.parametrize("path", store.NOTEBOOKS, ids=lambda path: path.name)
+def test_each_notebook_runs_and_draws(path):
+    assert len(store.pictures(store.executed(path, quick=True))) >= 2
+
+
+@pytest.mark.parametrize("path", store.NOTEBOOKS, ids=lambda path: path.name)
+def test_each_notebook_is_stored_with_its_outputs_on_real_data(path):
+    notebook = nbformat.read(path, 4)
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert "stand-in" not in store.printed(notebook)
+    assert path.stat().st_size < 500_000
 
 
 def test_the_readmes_code_runs(tmp_path, monkeypatch):
