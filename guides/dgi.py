@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.graphs.patch_encoders import PatchEncoder
-from pyro_ib.graphs.patches import Corruption, Patches, PatchPreparation
+from pyro_ib.graphs.patches import Corruption, PatchPreparation, PreparedGraph
 
 FIRST_NOISE = 0.1
 """The standard deviation of a Gaussian patch before training, as a share of the size of its entries."""
@@ -73,13 +73,13 @@ class DGIGuide(Program):
             return Delta(h, event_dim=1, validate_args=False)
         return self.head(h)
 
-    def patches(self, graph: Patches) -> Tensor:
+    def patches(self, graph: PreparedGraph) -> Tensor:
         """Return h = E(X, A), [nodes, latent]."""
         if isinstance(self.encoder, PatchEncoder):
             return self.encoder(graph)
         return graph.own_rows(self.encoder(graph.x, graph.edge_index, **graph.edge_values()))
 
-    def _clean_and_corrupted(self, graph: Patches) -> tuple[Tensor, Tensor]:
+    def _clean_and_corrupted(self, graph: PreparedGraph) -> tuple[Tensor, Tensor]:
         if self.corruption is not None:
             return self.patches(graph), self.patches(graph.corrupted(self.corruption))
         if self.other_graph_dropout is not None and graph.graphs > 1:

@@ -34,7 +34,7 @@ class DIBGuide(RowGuide):
     """The guide of ``DIBModel``.
 
     Args:
-        groups: The numbers of each group's columns. Every column is in one group.
+        groups: The column indices of each group. Every column is in one group.
         latent: The width of each group's code.
     """
 

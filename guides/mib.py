@@ -2,9 +2,10 @@ r"""The guide of the Multi-view Information Bottleneck: a Gaussian code for each
 
 .. math:: z_1 \sim q_1 = q(z \mid v_1), \qquad z_2 \sim q_2 = q(z \mid v_2).
 
-Each site has the weight ½ in the rate ``skl``. Given one input, :math:`v_1` and :math:`v_2` are two random
-augmentations of it. Given more than two views, they are two sets into which each row's views are split at
-random, afresh at each step, and the posterior of a set is ``fused`` from those of its views.
+Each site has the weight ½ in the rate ``skl``, the symmetrised KL. Given one input, :math:`v_1` and
+:math:`v_2` are two random augmentations of it. Given more than two views, they are two sets into which each
+row's views are split at random, afresh at each step, and the posterior of a set is ``fused`` from those of
+its views.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +29,7 @@ class MIBGuide(Program):
 
     Args:
         encoders: Map each view to the mean and the standard deviation of its code.
-        augment: Makes a random view of a batch, for a pair that is given one input.
+        augment: Makes a random view of a batch, for a MIB that is given one input.
     """
 
     def __init__(self, encoders: ViewEncoders, augment: Callable[[Tensor], Tensor] | None) -> None:
@@ -61,7 +62,7 @@ class MIBGuide(Program):
     def _augmented(self, x: Tensor) -> Tensor:
         if self.augment is None:
             raise ValueError(
-                "this pair needs two views, (view_1, view_2); MIB(features) augments a single one"
+                "this MIB needs two views, (view_1, view_2); MIB(features) augments a single one"
             )
         return self.augment(x.clone())
 
@@ -89,7 +90,10 @@ def _split_at_random(present: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _send(site: str, posterior: Gaussian) -> None:
-    """Hand a posterior to the model, where it is the other code's prior. The masked site costs nothing."""
+    """Hand a posterior to the model, where it is the other code's prior.
+
+    The site is masked, so it costs nothing, and ``hidden``, so it is not exported.
+    """
     parameters = torch.cat([posterior.loc, posterior.scale.log()], -1)
     with poutine.mask(mask=False):
         pyro.sample(site, Delta(parameters, event_dim=1, validate_args=False), infer={"hidden": True})

@@ -33,7 +33,7 @@ class VDBGuide(Program):
         x = self.rows(x)
         y = real_or_generated(y, len(x), self.standardize.loc)
         posterior = self.posterior(x)
-        with pyro.plate("rows", len(x), dim=-1), weighted(equal_mix(y)):
+        with pyro.plate("rows", len(x), dim=-1), weighted(None if y is None else equal_mix(y)):
             return pyro.sample("z", posterior)
 
     def posterior(self, x: Tensor) -> TorchDistribution:

@@ -34,12 +34,13 @@ class ForgetfulGuide(RowGuide):
     is a cost. It counts as a second rate, which β multiplies.
 
     :math:`D` is one number for the batch: half the sum of the squared canonical correlations between the
-    rows' groups and features of their codes' means. Every row pays it, so the mean over the rows is
-    :math:`\lambda D`.
+    rows' groups and random Fourier features of their codes' means, less what chance would give, so a batch's
+    value may be negative. Every row pays it, so the mean over the rows is :math:`\lambda D`.
 
     Args:
         num_groups: The number of groups.
         forgetting: The weight :math:`\lambda`.
+        accepts: The keywords ``integers`` and ``dicts`` of ``RowGuide``.
     """
 
     def __init__(

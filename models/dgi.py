@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import code_distribution
-from pyro_ib.graphs.patches import Patches, PatchPreparation
+from pyro_ib.graphs.patches import PatchPreparation, PreparedGraph
 from pyro_ib.models.critics import BilinearCritic, jensen_shannon
 
 
@@ -31,7 +31,8 @@ class DGIModel(Program):
     Args:
         prepare: Checks a user's graph, and puts it on the device.
         latent: The width of a patch.
-        prior: Returns r, by default a fixed Normal around 0. For points it only gives the sites a shape.
+        prior: Returns r, by default N(0, I), with a standard deviation of 0.05 in the tuned preset. For
+            points it only gives the sites a shape.
         stochastic: Whether the patches are Gaussian, and so have a rate.
         readout: A user's summary; by default s is the sigmoid of the mean clean patch of each graph.
         discriminator: A user's logit of D; by default it is bilinear in z and s.
@@ -68,17 +69,18 @@ class DGIModel(Program):
         summaries = self._summaries(z, graph)
         joint = self._logits(z, summaries, graph)
         shuffled = self._logits(z_corrupted, summaries, graph)
-        jensen_shannon(joint, shuffled[..., None], nodes)  # Each node has one negative.
+        # The sites "joint" and "shuffled". Each node has one negative.
+        jensen_shannon(joint, shuffled[..., None], nodes)
         return z
 
-    def _summaries(self, z: Tensor, graph: Patches) -> Tensor:
+    def _summaries(self, z: Tensor, graph: PreparedGraph) -> Tensor:
         """Map [..., nodes, latent] to a summary for each graph of the batch, [..., graphs, width]."""
         readout = self.readout
         if readout is None:
             return graph.means(z).sigmoid()
         return _for_each_particle(lambda patches: readout(patches, graph.batch), z)
 
-    def _logits(self, patches: Tensor, summaries: Tensor, graph: Patches) -> Tensor:
+    def _logits(self, patches: Tensor, summaries: Tensor, graph: PreparedGraph) -> Tensor:
         """Score each patch against the summary of its own graph, [..., nodes]."""
         if isinstance(self.discriminator, BilinearCritic):
             return self.discriminator(patches, summaries, graph.batch)

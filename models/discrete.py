@@ -20,7 +20,8 @@ class DiscreteModel(Program):
     r""":math:`t \sim r(t)` for each value of x, and then every value of y is observed with weight p(x, y).
 
     The prior r(t) and the decoder p(y | t) are both learnt tables of logits. ``"per": 1`` makes a site's
-    cost the weighted sum over its plates, where it would otherwise be the mean.
+    cost the weighted sum over its plates, where it would otherwise be the mean; the guide says the same of
+    ``t``. ``"hidden"`` keeps ``y``, which is no data, out of predictions and exports.
     """
 
     joint: Tensor

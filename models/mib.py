@@ -6,8 +6,13 @@ posteriors :math:`q_i = q(z \mid v_i)`, and the same holds the other way round. 
 
 .. math:: -I(z_1; z_2) + \frac{\beta}{2} \left[ KL(q_1 \| q_2) + KL(q_2 \| q_1) \right].
 
-The critic's loss, which is the distortion, stands in for the first term. The second is the rate ``skl``:
-the prior of each code is the other code's posterior, and gradients pass through both.
+The second term, a symmetrised KL, is the rate ``skl``: the prior of each code is the other code's posterior,
+and gradients pass through both. The distortion stands in for the first term. It is the loss of a critic that
+gives the score :math:`T_{ij}` to row i's first code and row j's second. The sites ``joint`` and ``shuffled``
+give the Jensen-Shannon loss, or ``joint`` alone gives InfoNCE's:
+
+.. math:: E_i[-\log \sigma(T_{ii})] + E_{i \ne j}[-\log(1 - \sigma(T_{ij}))], \qquad
+          E_i[-\log \mathrm{softmax}_j(T_{ij})_i].
 """
 
 from typing import Any

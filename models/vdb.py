@@ -7,8 +7,8 @@ A discriminator D sees a code z, never the row x, and the code may keep at most 
 
 The site ``y`` gives the first two terms. The site ``z`` gives the rate K, the mean of
 :math:`KL(q(z \mid x) \| N(0, I))` over an equal mix of real and generated rows. The factor
-``gradient_penalty`` gives the last term, where μ is the code's mean. After each step, inference moves β to
-:math:`\max(0, \beta + \alpha (K - I_c))`.
+``gradient_penalty`` gives the last term, where μ is the code's mean; it counts as distortion, so β does not
+multiply it. After each step, inference moves β to :math:`\max(0, \beta + \alpha (K - I_c))`.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class VDBModel(Program):
         logit_at_mean: Maps rows to the logits at their codes' means, through the guide's encoder.
 
     Attributes:
-        unit: If it is set, the penalty's gradient is per so much of each column, and not per 1.
+        unit: A scale for each column that multiplies the penalty's gradient, or ``None`` for 1.
     """
 
     unit: Tensor | None
@@ -57,15 +57,17 @@ class VDBModel(Program):
 
         figures = {}
         if self.penalty and y is not None and torch.is_grad_enabled():  # The penalty needs gradients.
-            penalties = self.penalty * self._squared_slopes(x) * y / y.mean().clamp(min=1 / len(x))
+            real_share = y.mean().clamp(min=1 / len(x))
+            penalties = self.penalty * self._squared_slopes(x) * y / real_share  # A mean over the real rows.
             figures["penalty"] = penalties.detach().mean()
-            with rows, pyro.validation_enabled(False):  # Its check would wait for the device.
+            with rows, pyro.validation_enabled(False):  # Its check would force a GPU sync.
                 pyro.factor("gradient_penalty", -penalties)
 
-        with rows, weighted(equal_mix(y)):
+        with rows, weighted(None if y is None else equal_mix(y)):
             z = pyro.sample("z", self.prior())
             verdict = Bernoulli(logits=self.head(z, x), validate_args=False)
             # The weighted sum is divided by half the rows, which adds the two kinds' mean losses.
+            # A batch of one kind counts twice, so that a real and a generated batch sum to 2L.
             return pyro.sample("y", verdict, obs=y, infer={"per": len(x) / 2, "figures": figures})
 
     def _squared_slopes(self, x: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class VIBModel(Program):
     .. math:: L = -E_q \log p(y \mid z) + \beta \, KL(q(z \mid x) \,\|\, r(z))
 
     Args:
-        prior: Returns :math:`r(z)`, which is :math:`N(0, I)` by default.
+        prior: Returns :math:`r(z)`, by default :math:`N(0, I)`. One that takes y needs ``CEBModel``.
         likelihood: :math:`p(y \mid z)`. By default a linear map of :math:`z` gives the logits of a
             Categorical or of a Bernoulli for each label, or the mean and standard deviation of a Normal.
     """

@@ -52,6 +52,12 @@ class Measured:
         weighted: Whether the model weights its rows, so that it is not fitted to their own frequencies.
     """
 
+    y: Tensor
+    known: Tensor
+    labelled: Tensor
+    complete: Tensor
+    fits: Tensor
+
     def __init__(
         self,
         pair: Traceable,

@@ -1,7 +1,7 @@
 """Running a guide and its model, and reading their sample sites and plates."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from pyro import poutine
@@ -15,7 +15,7 @@ from torch.distributions import Independent
 
 Site = dict[str, Any]
 """Pyro's record of a sample statement."""
-Frame = CondIndepStackFrame
+Frame: TypeAlias = CondIndepStackFrame
 """Pyro's record of a plate around a site."""
 PARTICLES = "num_particles_vectorized"
 

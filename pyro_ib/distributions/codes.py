@@ -25,7 +25,8 @@ def pyro_distribution(output: object, source: str) -> TorchDistribution:
     if isinstance(output, TorchDistributionMixin):
         return output
     twin = copy.copy(output)
-    twin.__class__ = _with_pyro_methods(twin.__class__)
+    kind: type = type(output)
+    twin.__class__ = _with_pyro_methods(kind)
     return twin
 
 

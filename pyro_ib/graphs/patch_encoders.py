@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.graphs import reading
-from pyro_ib.graphs.patches import Patches
+from pyro_ib.graphs.patches import PreparedGraph
 from pyro_ib.nn.graph_layers import NodeLinear
 from pyro_ib.nn.prelu import PReLU
 from pyro_ib.nn.scaling import Standardize
@@ -49,7 +49,7 @@ class PatchEncoder(nn.Module, ABC):
             self.edge_standardize.adapt(edge_means)
             _give_unit_length(self.edge_linear, self.edge_standardize(edge_means))
 
-    def forward(self, graph: Patches, dropped: float = 0.0) -> Tensor:
+    def forward(self, graph: PreparedGraph, dropped: float = 0.0) -> Tensor:
         """Return the patches of the graph's ``nodes``."""
         return self.gather(self.messages(graph.x, graph.edge_means, dropped), graph)
 
@@ -59,10 +59,10 @@ class PatchEncoder(nn.Module, ABC):
         return own if self.edge_linear is None else own + self.edge_linear(self.edge_standardize(edge_means))
 
     @abstractmethod
-    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+    def gather(self, messages: Tensor, graph: PreparedGraph) -> Tensor:
         """Return the patches, given what every node sends."""
 
-    def clean_and_shuffled(self, graph: Patches, order: Tensor) -> tuple[Tensor, Tensor]:
+    def clean_and_shuffled(self, graph: PreparedGraph, order: Tensor) -> tuple[Tensor, Tensor]:
         """Return the graph's patches, and those of the graph whose features are taken in ``order``."""
         messages = self.messages(graph.x, graph.edge_means)
         return self.gather(messages, graph), self.gather(messages.index_select(0, order), graph)
@@ -87,7 +87,7 @@ class GCNEncoder(PatchEncoder):
         super().__init__(inputs, latent, dropout, edge_features)
         self.bias = nn.Parameter(self.linear.weight.new_zeros(latent))
 
-    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+    def gather(self, messages: Tensor, graph: PreparedGraph) -> Tensor:
         return self.activation(_spread(graph.links, messages) + self.bias)
 
 
@@ -103,7 +103,7 @@ class JoinedPooling(PatchEncoder):
         self.own, self.pooled = (_maps(latent, width) for width in self.widths)
         self.activations = nn.ModuleList(PReLU() for _ in self.own)
 
-    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+    def gather(self, messages: Tensor, graph: PreparedGraph) -> Tensor:
         (first, *later), (kept, sent) = _layers(graph), messages.split(self.widths, -1)
         state = self.activation(torch.cat([_targets(first, kept), _spread(first, sent)], -1))
         for links, own, pooled, unit in zip(later, self.own, self.pooled, self.activations, strict=True):
@@ -120,7 +120,7 @@ class SkipPooling(PatchEncoder):
         self.pooled = _maps(latent, latent)
         self.activations = nn.ModuleList(PReLU() for _ in self.pooled)
 
-    def gather(self, messages: Tensor, graph: Patches) -> Tensor:
+    def gather(self, messages: Tensor, graph: PreparedGraph) -> Tensor:
         (first, *later), (total, sent) = _layers(graph), messages.chunk(2, -1)
         state = self.activation(_spread(first, sent))
         for links, pooled, unit in zip(later, self.pooled, self.activations, strict=True):
@@ -160,7 +160,7 @@ def _maps(inputs: int, outputs: int) -> nn.ModuleList:
     return nn.ModuleList(NodeLinear(inputs, outputs, 0.0) for _ in range(DEPTH - 1))
 
 
-def _layers(graph: Patches) -> list[SparseRows]:
+def _layers(graph: PreparedGraph) -> list[SparseRows]:
     return [*(graph.outer or [graph.links] * (DEPTH - 1)), graph.links]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyro_ib.graphs.patches import Patches
+from pyro_ib.graphs.patches import PreparedGraph
 from pyro_ib.graphs.sampling import Sampler
 from pyro_ib.nn.sparse import Pattern, SparseRows
 
@@ -13,13 +13,13 @@ from pyro_ib.nn.sparse import Pattern, SparseRows
 class PatchSampler(Sampler):
     """Every node is a seed, and a graph's summary is taken over its seeds in the batch."""
 
-    graph: Patches
+    graph: PreparedGraph
 
-    def __init__(self, graph: Patches, fanout: Sequence[int | None]) -> None:
+    def __init__(self, graph: PreparedGraph, fanout: Sequence[int | None]) -> None:
         super().__init__(graph, [graph.links.pattern], fanout)
         self.seeds = torch.arange(graph.nodes, device="cpu")
 
-    def batch(self, seeds: Tensor) -> Patches:
+    def batch(self, seeds: Tensor) -> PreparedGraph:
         graph, links = self.graph, self.links[0]
         nodes, (entries,) = self._around(seeds)
 
@@ -32,7 +32,7 @@ class PatchSampler(Sampler):
         entries = entries[graph.origin[entries] >= 0]
         edges = graph.origin[entries]
         batch, members = self._members(seeds)
-        return Patches(
+        return PreparedGraph(
             nodes=len(seeds),
             x=self._features(nodes),
             edge_index=self.places[torch.stack([links.pattern.column[entries], links.pattern.row[entries]])],
@@ -59,14 +59,14 @@ class LayerSampler(PatchSampler):
     So here the first ``fanout`` is that of the seeds themselves. A mean is taken over what was drawn.
     """
 
-    def __init__(self, graph: Patches, fanout: Sequence[int | None], depth: int) -> None:
+    def __init__(self, graph: PreparedGraph, fanout: Sequence[int | None], depth: int) -> None:
         super().__init__(graph, fanout)
         if len(fanout) != depth:
             raise ValueError(
                 f"fanout needs a number for each of the encoder's {depth} layers, not {fanout!r}"
             )
 
-    def batch(self, seeds: Tensor) -> Patches:
+    def batch(self, seeds: Tensor) -> PreparedGraph:
         graph, links = self.graph, self.links[0]
         nodes = seeds
         layers: list[SparseRows] = []
@@ -81,7 +81,7 @@ class LayerSampler(PatchSampler):
             layers.insert(0, SparseRows(pattern, weights / pattern.row_sums(weights)[targets]))
 
         batch, members = self._members(seeds)
-        return Patches(
+        return PreparedGraph(
             nodes=len(seeds),
             x=self._features(nodes),
             edge_index=graph.edge_index[:, :0],  # These encoders read the links alone.

@@ -18,7 +18,7 @@ Corruption = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True, eq=False)
-class Patches(Bundle):
+class PreparedGraph(Bundle):
     """``links`` holds the entries of A + I, normalised, and row g of ``members`` the nodes of graph g."""
 
     nodes: int
@@ -57,12 +57,12 @@ class Patches(Bundle):
         shares = 1 / self.members.row_sizes().to(rows)
         return self.members.times(shares[self.members.row], rows)
 
-    def shuffled(self, order: Tensor) -> "Patches":
+    def shuffled(self, order: Tensor) -> "PreparedGraph":
         """Return the graph with its dense features taken in ``order``."""
         assert isinstance(self.x, Tensor)
         return replace(self, x=self.x[order])
 
-    def corrupted(self, corruption: Corruption) -> "Patches":
+    def corrupted(self, corruption: Corruption) -> "PreparedGraph":
         """Return the graph as a user's function changes it."""
         assert isinstance(self.x, Tensor)
         x, edge_index = corruption(self.x.clone(), self.edge_index)
@@ -111,9 +111,9 @@ class PatchPreparation:
     pooled: bool = False
     """Whether the links take a mean, D⁻¹ (A + I), in place of a GCN's D^-½ (A + I) D^-½."""
 
-    def __call__(self, data: Any, like: Tensor) -> Patches:
+    def __call__(self, data: Any, like: Tensor) -> PreparedGraph:
         """Return ``data`` on the device and in the dtype of ``like``. Labels are never read."""
-        if isinstance(data, Patches):
+        if isinstance(data, PreparedGraph):
             return data
         nodes = reading.node_count(data)
         return reading.cached(
@@ -122,7 +122,7 @@ class PatchPreparation:
             lambda: self._build(data, nodes, like.dtype).to(like.device),
         )
 
-    def _build(self, data: Any, nodes: int, dtype: torch.dtype) -> Patches:
+    def _build(self, data: Any, nodes: int, dtype: torch.dtype) -> PreparedGraph:
         rows = reading.feature_rows(data.x, self.features)
         edges, weights, attr = self._edges(data, nodes, dtype)
         batch = reading.members(getattr(data, "batch", None), nodes)
@@ -132,7 +132,7 @@ class PatchPreparation:
             rows = rows.toarray()
         wide = not self.dense and isinstance(rows, np.ndarray) and checks.blurred(torch.tensor(rows), dtype)
         links, origin = normalised(edges, weights, nodes, dtype, self.pooled)
-        return Patches(
+        return PreparedGraph(
             nodes=nodes,
             # The library's encoders centre the features, and until then a large offset needs float64.
             x=reading.as_features(rows, torch.float64 if wide else dtype),

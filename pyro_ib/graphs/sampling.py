@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import SELF, Graph, Origin
-from pyro_ib.graphs.patches import Patches
+from pyro_ib.graphs.patches import PreparedGraph
 from pyro_ib.nn.sparse import Pattern, SparseRows
 from pyro_ib.utils import checks
 
@@ -133,11 +133,11 @@ class CandidateSampler(Sampler):
 class PatchSampler(Sampler):
     """For DGI. Every node is a seed, and a graph's summary is taken over its seeds in the batch."""
 
-    def __init__(self, graph: Patches, fanout: Sequence[int | None]) -> None:
+    def __init__(self, graph: PreparedGraph, fanout: Sequence[int | None]) -> None:
         super().__init__(graph, [graph.links.pattern], fanout)
         self.seeds = torch.arange(graph.nodes, device="cpu")
 
-    def batch(self, seeds: Tensor) -> Patches:
+    def batch(self, seeds: Tensor) -> PreparedGraph:
         graph, (rows,) = self.graph, self.links
         nodes, (entries,) = self._around(seeds)
         edges = self.places[torch.stack([rows.pattern.column[entries], rows.pattern.row[entries]])]
@@ -149,7 +149,7 @@ class PatchSampler(Sampler):
         values = _picked(graph.edge_weight, origin), _picked(graph.edge_attr, origin), graph.origin[own]
         x, means = self._features(nodes), _picked(graph.edge_means, nodes)
         batch, members = self._members(seeds)
-        return Patches(len(seeds), x, edges, links, batch, members, *values, means, self.places[seeds])
+        return PreparedGraph(len(seeds), x, edges, links, batch, members, *values, means, self.places[seeds])
 
     def _members(self, seeds: Tensor) -> tuple[Tensor, Pattern]:
         """Return each seed's graph, numbered afresh, and each graph's seeds."""
@@ -164,14 +164,14 @@ class LayerSampler(PatchSampler):
     So here the first ``fanout`` is that of the seeds themselves. A mean is taken over what was drawn.
     """
 
-    def __init__(self, graph: Patches, fanout: Sequence[int | None], depth: int) -> None:
+    def __init__(self, graph: PreparedGraph, fanout: Sequence[int | None], depth: int) -> None:
         super().__init__(graph, fanout)
         if len(fanout) != depth:
             raise ValueError(
                 f"fanout needs a number for each of the encoder's {depth} layers, not {fanout!r}"
             )
 
-    def batch(self, seeds: Tensor) -> Patches:
+    def batch(self, seeds: Tensor) -> PreparedGraph:
         graph, (rows,), nodes, layers = self.graph, self.links, seeds, []
         for most in self.fanout:
             owner, entries = rows.entries(nodes, most)
@@ -186,7 +186,9 @@ class LayerSampler(PatchSampler):
         x, edges, means = self._features(nodes), graph.edge_index[:, :0], _picked(graph.edge_means, nodes)
         values = None, None, graph.origin[:0], means
         batch, members = self._members(seeds)
-        return Patches(len(seeds), x, edges, layers[0], batch, members, *values, outer=(*layers[:0:-1],))
+        return PreparedGraph(
+            len(seeds), x, edges, layers[0], batch, members, *values, outer=(*layers[:0:-1],)
+        )
 
 
 def _picked(values: Tensor | None, places: Tensor) -> Tensor | None:

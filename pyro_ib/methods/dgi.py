@@ -16,7 +16,7 @@ from pyro_ib.core.sites import base, traced
 from pyro_ib.distributions.codes import code_distribution
 from pyro_ib.graphs.patch_encoders import DEPTH, GCNEncoder, PatchEncoder
 from pyro_ib.graphs.patch_sampling import LayerSampler, PatchSampler
-from pyro_ib.graphs.patches import Corruption, Patches, PatchPreparation
+from pyro_ib.graphs.patches import Corruption, PatchPreparation, PreparedGraph
 from pyro_ib.graphs.reading import POSITION_WIDTH
 from pyro_ib.graphs.smoothing import smoothed, whitened
 from pyro_ib.guides.dgi import DGIGuide, GaussianHead
@@ -246,7 +246,7 @@ class DGI(Pair):
         rate = Figure("I(patch;Z)", value, "upper bound", error, unit=UNIT)
         return bracketed(Bounds(rate, None), posterior.mean, posterior.stddev, seed, units=units)
 
-    # Hooks of ``Pair``. A sample or a batch is one ``Patches``.
+    # Hooks of ``Pair``. A sample or a batch is one ``PreparedGraph``.
 
     def prepare(self, data: Any) -> Inputs:
         """Check a graph and normalise its links, and return it as the arguments of model and guide."""
@@ -281,7 +281,7 @@ class DGI(Pair):
         return inputs[0].nodes
 
     def adapt(self, *sample: Any, **unused: Any) -> None:
-        graph: Patches = sample[0]
+        graph: PreparedGraph = sample[0]
         if isinstance(self.guide.encoder, PatchEncoder):
             self.guide.encoder.adapt(graph.x, graph.edge_means)
         if isinstance(self.guide.head, GaussianHead):
@@ -316,7 +316,7 @@ class DGI(Pair):
             yield Variable(CHAINS, "probability", drawn.dims, run.model["joint"]["fn"].probs[None])
 
 
-def _units(graph: Patches, groups: Any) -> Tensor | None:
+def _units(graph: PreparedGraph, groups: Any) -> Tensor | None:
     """Return what a standard error counts: the user's groups, the graphs of a batch, or else the nodes."""
     if groups is not None:
         return torch.from_numpy(group_numbers(groups, graph.nodes))

@@ -20,10 +20,8 @@ def real_or_generated(y: Any, rows: int, like: Tensor) -> Tensor | None:
     return labels.to(like)
 
 
-def equal_mix(y: Tensor | None) -> Tensor | None:
-    """Return weights with mean 1 that give each kind of row present the same total; none without ``y``."""
-    if y is None:
-        return None
+def equal_mix(y: Tensor) -> Tensor:
+    """Return weights with mean 1 that give each kind of row present the same total."""
     real_share = y.mean()
     own_share = real_share.where(y > 0, 1 - real_share)
     kinds = 1 + ((real_share > 0) & (real_share < 1))
