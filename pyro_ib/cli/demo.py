@@ -77,7 +77,7 @@ def _fill(out: Path) -> None:
 def _picture(pair: VIB, x: Any, y: Any, history: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(11, 5.5), layout="constrained")
     axes = figure.subplot_mosaic([["codes", "distortion"], ["codes", "rate"]], width_ratios=[1.25, 1])
-    plot_codes(pair, x, y, axes["codes"]).set_title("Codes of held-out digits: q(z | x) to two deviations")
+    plot_codes(pair, x, y, axes["codes"]).set_title("Codes of held-out digits, and q(z | x) for one of each")
     plot_history(history, "distortion", axes["distortion"]).set_title(
         "Distortion: what the code misses of the label"
     )

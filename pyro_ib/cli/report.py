@@ -102,8 +102,8 @@ def _code(task: Task, result: Result, labels: np.ndarray | None) -> Section:
     text = f"Each dot is one {task.item}."
     if result.bounds is not None:
         text += (
-            " Its ellipse spans two standard deviations of its posterior. Dashed lines, where there is one "
-            "prior, hold 50% and 95% of it."
+            " An ellipse spans two standard deviations of a typical one's posterior. Dashed lines, where "
+            "there is one prior, hold 50% and 95% of it."
         )
     picture = plotted(partial(plots.plot_codes, result.pair, task.shown, labels), size=(6.5, 5))
     return Section("The code", text, pictures=[picture])

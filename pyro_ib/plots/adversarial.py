@@ -10,6 +10,9 @@ from torch import nn
 from pyro_ib.plots.style import axes, whole_ticks
 from pyro_ib.utils import checks
 
+HEADROOM = 1.15
+"""Makes room for a legend inside the axes, which leaves the place of the title free."""
+
 
 def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) -> Axes:
     """Plot whether a run kept its rate to the budget, and the β that it took to do so.
@@ -40,13 +43,15 @@ def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) 
         *ax.plot(time, history["rate"], label="rate"),
         ax.axhline(checks.number("max_rate", max_rate), color="C0", linestyle=":", label="budget"),
     ]
-    ax.set(xlabel=time.name, ylabel="rate (nats per item)", ylim=(0, None))
+    ax.set(xlabel=time.name, ylabel="rate (nats per item)", title=f"Budget of {max_rate:g} nats")
     twin: Any = ax.twinx()
     lines += twin.plot(time, history["beta"], color="C1", label="β")
     whole_ticks(ax)
-    twin.set(ylabel="β", ylim=(0, None))
+    twin.set(ylabel="β")
     twin.spines["top"].set_visible(False)
-    ax.legend(handles=lines, frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    for each in (ax, twin):
+        each.set_ylim(0, HEADROOM * each.get_ylim()[1])
+    ax.legend(handles=lines, frameon=False, ncols=3, loc="upper center")
     return ax
 
 
@@ -84,7 +89,9 @@ def plot_samples(samples: Any, real: Any = None, ax: Axes | None = None) -> Axes
             ax.scatter(shown[:, 0], shown[:, 1], s=14, color="0.8", linewidths=0, label="real")
         ax.scatter(rows[:, 0], rows[:, 1], s=3, linewidths=0, label="generated")
         ax.set(xlabel="column 0", ylabel="column 1")
-        ax.legend(frameon=False, markerscale=2, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(top=bottom + HEADROOM * (top - bottom))
+        ax.legend(frameon=False, markerscale=2, ncols=2, loc="upper center")
         return ax
     checks.unused("on a grid of images", real=real is not None)
     across = math.ceil(math.sqrt(len(rows)))

@@ -1,13 +1,15 @@
-"""A code: each item's posterior as an ellipse, and the rate of each dimension."""
+"""A code: where it puts the items, how noisy it is, and how many dimensions it uses."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from scipy import ndimage
+from sklearn.utils.extmath import randomized_svd
 
 from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics.codes import Code, code_of
@@ -16,15 +18,18 @@ from pyro_ib.utils import checks
 
 MOST_CLASSES = 20
 MOST_BARS = 200
+ELLIPSES = 5
+"""How many posteriors are drawn where there are no classes."""
 PRIOR_ENTRIES = 20_000_000
 
 
 def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, rows: int = 400) -> Axes:
-    """Draw each item's code as an ellipse, to show which items the bottleneck tells apart.
+    """Draw each item's code as a dot, and a few whole posteriors, to show what the bottleneck tells apart.
 
-    An ellipse spans two standard deviations of q(z | x) around its mean, so items whose ellipses overlap are
-    confused. Dashed contours hold 50% and 95% of the prior. A code of more than two dimensions is projected
-    on the plane in which its means vary most.
+    A dot is the mean of q(z | x). An ellipse spans two standard deviations of it, so items within one are
+    confused with each other. The most central item of each class gets one or, without classes, that of each
+    fifth of the items. Dashed contours hold 50% and 95% of the prior. A code of more than two dimensions is
+    projected on the plane in which its means vary most.
 
     Args:
         pair: A pair with a continuous code of at least 2 dimensions.
@@ -60,10 +65,12 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
     centres = mean @ plane
 
     ax = axes(ax)
-    colours = _draw_centres(ax, centres, values.ravel()[code.items.numpy()])
+    shown = values.ravel()[code.items.numpy()]
+    colours = _draw_centres(ax, centres, shown)
     if code.scale is not None:
-        covariances = np.einsum("da,nd,db->nab", plane, code.scale.cpu().numpy() ** 2, plane)
-        _draw_ellipses(ax, centres, covariances, colours)
+        few = _central_items(centres, shown)
+        covariances = np.einsum("da,nd,db->nab", plane, code.scale.cpu().numpy()[few] ** 2, plane)
+        _draw_ellipses(ax, centres[few], covariances, colours[few])
     if code.prior is not None:
         draws = 100_000 if width == 2 else max(min(20_000, PRIOR_ENTRIES // width), 2000)
         with pair.evaluating():
@@ -75,11 +82,13 @@ def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, row
 
 
 def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
-    """Plot how much each dimension of the code keeps, largest first, to show how many are in use.
+    """Plot how much the code keeps along each of its principal axes, to show how many it needs.
 
-    A bar is the mean KL of that dimension from the Gaussian that fits it best, in nats per item. That is an
-    upper bound or, for a code that is not Gaussian, an estimate. Dimensions may repeat each other.
-    Of more than 200, the largest are drawn.
+    Under a round prior a code may lie at any angle, so that every dimension seems to be in use while a few
+    directions hold everything. The bars are those directions, in which the means vary most against the noise.
+    The grey line is the code's own dimensions, which may repeat each other. Each figure is the mean KL from
+    the Gaussian that fits best along that axis, in nats per item. That is an upper bound or, for a code that
+    is not Gaussian, an estimate. Of more than 200, the largest are drawn.
 
     Args:
         pair: A pair with a continuous, random code.
@@ -101,11 +110,15 @@ def plot_dimensions(pair: Pair, x: Any, ax: Axes | None = None) -> Axes:
     """
     code = _code(pair, x, 2000)
     rates = code.rate_by_dimension().sort(descending=True).values.cpu().numpy()[:MOST_BARS]
+    along_axes = _rate_by_principal_axis(code)
     ax = axes(ax)
-    ax.bar(np.arange(1, len(rates) + 1), rates)
+    ax.bar(np.arange(1, len(along_axes) + 1), along_axes, label="principal axes")
+    ax.plot(np.arange(1, len(rates) + 1), rates, ".-", color="0.45", linewidth=1, label="dimensions of z")
+    ax.legend(frameon=False, loc="upper right")
+    ax.margins(y=0.2)
     whole_ticks(ax)
     ax.set(
-        xlabel="dimension, by rank",
+        xlabel="rank",
         ylabel=f"rate, {'upper bound' if code.posterior is None else 'estimate'} (nats per item)",
     )
     return ax
@@ -116,6 +129,33 @@ def _code(pair: Pair, x: object, most: int) -> Code:
     if code is None:
         raise TypeError(f"this {type(pair).__name__} has no continuous code to draw")
     return code
+
+
+def _rate_by_principal_axis(code: Code) -> np.ndarray:
+    """Return ``rate_by_dimension`` along the principal axes of the means in units of noise, largest first."""
+    assert code.scale is not None
+    mean, variance = code.mean.cpu().double().numpy(), code.scale.cpu().double().numpy().clip(1e-6) ** 2
+    noise = variance.mean(0)
+    signal = (mean - mean.mean(0)) / np.sqrt(noise)
+    _, sizes, directions = randomized_svd(signal, min(MOST_BARS, *signal.shape), n_iter=2, random_state=0)
+    own_noise = (variance / noise) @ directions.T**2
+    rates = (np.log1p(sizes**2 / len(mean)) - np.log(own_noise).mean(0)) / 2
+    return np.sort(rates)[::-1]
+
+
+def _are_classes(values: np.ndarray) -> bool:
+    return values.dtype.kind not in "iuf" or len(np.unique(values)) <= MOST_CLASSES
+
+
+def _central_items(centres: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the item nearest to the median of each class, or of each equal share of the items."""
+    groups, names = pd.factorize(values, sort=True, use_na_sentinel=False)
+    if not 1 < len(names) <= MOST_CLASSES:
+        ranks = (centres[:, 0] if _are_classes(values) else values).argsort().argsort()
+        groups = ranks * ELLIPSES // len(ranks)
+    medians = pd.DataFrame(centres).groupby(groups).transform("median").to_numpy()
+    distances = pd.Series(np.linalg.norm(centres - medians, axis=1))
+    return distances.groupby(groups).idxmin().to_numpy()
 
 
 def _principal_plane(mean: np.ndarray) -> np.ndarray:
@@ -132,7 +172,7 @@ def _draw_ellipses(ax: Axes, centres: np.ndarray, covariances: np.ndarray, colou
     ellipses = EllipseCollection(
         2 * radii[:, 0], 2 * radii[:, 1], angles, units="xy", offsets=centres, offset_transform=ax.transData
     )
-    ellipses.set(facecolor="none", edgecolor=colours * [1, 1, 1, 0.3], linewidth=0.5)
+    ellipses.set(facecolor=colours * [1, 1, 1, 0.1], edgecolor=colours, linewidth=1)
     ax.add_collection(ellipses, autolim=False)
     ax.update_datalim(np.concatenate([centres - radii[:, 1:], centres + radii[:, 1:]]))
 
@@ -157,7 +197,7 @@ def _draw_centres(ax: Axes, centres: np.ndarray, values: np.ndarray) -> np.ndarr
     """Mark the means, add a key, and return each row's colour."""
     left, up = centres.T
     classes, index = np.unique(values, return_inverse=True)
-    if len(classes) > MOST_CLASSES and values.dtype.kind in "iuf":
+    if not _are_classes(values):
         points = ax.scatter(left, up, c=values, s=6, zorder=3)
         ax.figure.colorbar(points, ax=ax, label="y")
         return points.to_rgba(values)

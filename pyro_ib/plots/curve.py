@@ -4,9 +4,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import ScalarFormatter
+from matplotlib.transforms import Bbox
 
 from pyro_ib.inference.sweep import Sweep
 from pyro_ib.plots.style import axes
+
+LABEL_SIZE = 8
+LABEL_OFFSETS = [(across, side * up) for up in range(16, 140, 13) for side in (-1, 1) for across in (14, -14)]
+"""Where a label may stand, in points from its fit, in order of preference."""
 
 
 def plot_curve(curve: Sweep | pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -42,7 +47,7 @@ def plot_curve(curve: Sweep | pd.DataFrame, ax: Axes | None = None) -> Axes:
             label="out of reach",
         )
         ax.set(xlabel="rate (nats)", ylabel="relevance (nats)")
-    ax.legend(loc="lower right", edgecolor="none", framealpha=0.9)
+    ax.legend(loc="lower right", edgecolor="none", framealpha=0.9, fontsize="small")
     return ax
 
 
@@ -55,7 +60,7 @@ def _draw_sweep(sweep: Sweep, ax: Axes) -> None:
         points["relevance_error"],
         points["rate_error"],
         fmt="o-",
-        label="fits, by β",
+        label="fits, each with its β",
     )
     lower = sweep.bounds.rate_lower
     if lower is not None and lower.quantity == rate.quantity:
@@ -63,10 +68,7 @@ def _draw_sweep(sweep: Sweep, ax: Axes) -> None:
         ax.fill_betweenx(points["relevance"], *ends, color="C2", alpha=0.25, linewidth=0)
         ax.hlines(points["relevance"], *ends, color="C2", linewidth=3, label=label)
         if lower.ceiling and points["rate_high"].max() > lower.ceiling:
-            ax.axvline(lower.ceiling, color="C2", linestyle=":", label="log K, the most its lower end can be")
-    for turn, (beta, point) in enumerate(points.iterrows()):
-        place = (point["rate"], point["relevance"])
-        ax.annotate(f"{beta:g}", place, (3, -13 - 9 * (turn % 2)), textcoords="offset points", fontsize=8)
+            ax.axvline(lower.ceiling, color="C2", linestyle=":", label="ceiling of its lower end")
     best = points.loc[sweep.beta]
     ax.scatter(
         best["rate"], best["relevance"], s=160, facecolor="none", edgecolor="C1", zorder=4, label="chosen"
@@ -86,3 +88,26 @@ def _draw_sweep(sweep: Sweep, ax: Axes) -> None:
         ax.fill_between(rates, limit, top, color="0.92", zorder=0, label="out of reach")
     ax.set(xlim=(-0.02 * min(right, 5), right), ylim=(min(ax.get_ylim()[0], -0.1 * top), top))
     ax.set(xlabel=f"rate, {rate.kind} ({rate.unit})", ylabel=f"{relevance.quantity}, {relevance.kind} (nats)")
+    _label_points(ax, points)
+
+
+def _label_points(ax: Axes, points: pd.DataFrame) -> None:
+    """Write each β in the nearest place that is clear of the fits and of the other labels."""
+    to_points = 72 / ax.figure.dpi
+    fits = points[["rate", "relevance"]].to_numpy(float)
+    places = ax.transData.transform(fits) * to_points
+    frame = Bbox(ax.bbox.get_points() * to_points)
+    taken = [Bbox([place, place]).padded(6) for place in places]
+    for beta, fit, place in zip(points.index, fits, places, strict=True):
+        text = f"{beta:.3g}"
+        size = LABEL_SIZE * np.array([0.7 * len(text), 1.5])
+        boxes = {offset: Bbox.from_bounds(*(place + offset - size / 2), *size) for offset in LABEL_OFFSETS}
+        offset = min(boxes, key=lambda each: _clashes(boxes[each], taken, frame))
+        taken.append(boxes[offset])
+        leader = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, "shrinkA": 0}
+        label = ax.annotate(text, fit, offset, textcoords="offset points", size=LABEL_SIZE, arrowprops=leader)
+        label.set(horizontalalignment="center", verticalalignment="center")
+
+
+def _clashes(box: Bbox, taken: list[Bbox], frame: Bbox) -> int:
+    return box.count_overlaps(taken) + 4 - frame.count_contains(box.corners())

@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.stats import binomtest
 
 from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import predictive
 from pyro_ib.diagnostics.calibration import claims, reliability
 from pyro_ib.plots.style import axes
+
+FEWEST = 20
+"""A bin with fewer predictions is joined to the next."""
 
 
 def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
@@ -16,6 +21,8 @@ def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
 
     For classes it draws accuracy against confidence. For a regression it draws how many targets fall into
     central intervals of each level. A calibrated fit lies on the diagonal, and an overconfident one below it.
+    Each point pools a tenth of the scale, or as many tenths as give it 20 predictions. Its bar is Wilson's
+    95% interval, which takes them for independent.
 
     Args:
         pair: The fitted pair.
@@ -40,15 +47,37 @@ def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
         raise ValueError("a reliability plot needs targets: (x, y), or a graph with a val_mask")
     if (claimed := claims(pair, found)) is None:
         raise ValueError("a reliability plot needs a likelihood with a cdf, or one that can be sampled")
-    return draw_reliability(reliability(claimed.stated, claimed.came_true), claimed.are_intervals, ax)
-
-
-def draw_reliability(table: pd.DataFrame, intervals: bool, ax: Axes | None) -> Axes:
+    table = reliability(claimed.stated, claimed.came_true)
     ax = axes(ax)
-    errors = (table["stated"] * (1 - table["stated"]) / table["count"]) ** 0.5
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="calibrated")
-    ax.errorbar(table["stated"], table["observed"], errors, fmt="o-", label="observed ± standard error")
-    names = ("level of the interval", "share of targets inside") if intervals else ("confidence", "accuracy")
-    ax.set(xlabel=names[0], ylabel=names[1], xlim=(0, 1.03), ylim=(-0.03, 1.03))
+    if claimed.are_intervals:
+        _draw_points(ax, table)
+        ax.set(xlabel="level of the interval", ylabel="share of targets inside")
+    else:
+        _draw_points(ax, _pooled(table))
+        ax.set(xlabel="confidence", ylabel="accuracy")
     ax.legend(frameon=False, loc="best")
     return ax
+
+
+def _pooled(table: pd.DataFrame) -> pd.DataFrame:
+    """Join neighbouring bins, from the least confident up, until each has ``FEWEST`` predictions."""
+    pools, pool, filled, left = [], 0, 0, table["count"].sum()
+    for count in table["count"]:
+        if min(filled, left) >= FEWEST:
+            pool, filled = pool + 1, 0
+        pools.append(pool)
+        filled, left = filled + count, left - count
+    counts = table["count"].groupby(np.array(pools)).sum()
+    sums = table[["stated", "observed"]].mul(table["count"], axis=0).groupby(np.array(pools)).sum()
+    return sums.div(counts, axis=0).assign(count=counts)
+
+
+def _draw_points(ax: Axes, table: pd.DataFrame) -> None:
+    stated, observed, counts = table["stated"], table["observed"], table["count"]
+    tests = map(binomtest, (observed * counts).round().astype(int), counts)
+    low, high = np.transpose([test.proportion_ci(method="wilson") for test in tests])
+    ax.plot(stated, observed, "o", color="C0", label="observed, with 95% interval")
+    ax.vlines(stated, low, high, color="C0", linewidth=1)
+    start = min(stated.min(), low.min(), 0.5) - 0.05
+    ax.set(xlim=(start, 1.03), ylim=(start, 1.03))
