@@ -59,7 +59,7 @@ def cases() -> dict[str, tuple[Any, Any]]:
         "DGI, large graph": (ib.DGI(8, 16, preset="large_graph"), data),
         "VDB": (ib.VDB(8, gradient_penalty=0.1), (x, y < 3)),
         "VGAN": (ib.VGAN(8, hidden=(16,)), x),
-        "own Pair": (ib.Pair(speed.Half(True), speed.Half(False)), (x.repeat(1, 8), y)),
+        "own Pair": (ib.Pair(speed.OwnProgram(True), speed.OwnProgram(False)), (x.repeat(1, 8), y)),
         "DiscreteIB": (ib.DiscreteIB([[9, 1], [1, 9], [5, 5]]), None),
     }
 

@@ -24,7 +24,7 @@ BARE = {"particles": 1, "average": 0.0, "batch_size": BATCH}
 """The hand-written steps draw once for each row, and keep no average of the weights."""
 
 
-class Half(ib.Program):
+class OwnProgram(ib.Program):
     """A user's own guide, or its model."""
 
     def __init__(self, observes: bool) -> None:
@@ -102,13 +102,13 @@ def row_cases(device: str) -> dict[str, Callable[[], dict[str, float]]]:
         return raced(small(), (x, y), peers.stock_svi(small(), x, y, BATCH, 4), 50, device, **settings)
 
     def own(**settings: Any) -> dict[str, float]:
-        pair, twin = (ib.Pair(Half(True), Half(False)).to(device) for _ in range(2))
+        pair, twin = (ib.Pair(OwnProgram(True), OwnProgram(False)).to(device) for _ in range(2))
         return raced(pair, (x, y), peers.stock_svi(twin, x, y, BATCH, 1), 50, device, beta=0.01, **settings)
 
     cases = {
         "VIB, default fit / stock SVI": against_svi,
         "own Pair / stock SVI": own,
-        "own Pair, replay=False / stock SVI": partial(own, replay=False),
+        "own Pair, replay=True / stock SVI": partial(own, replay=True),
     }
     for name, case in {"VIB": vib, "MNIST network": mnist, "MIB": mib, "VDB": vdb}.items():
         cases[f"{name} / by hand"] = case

@@ -26,7 +26,7 @@ from tests.test_options import JOINT
 DEVICE = stand_in.DEVICE
 
 
-class Half(ib.Program):
+class OwnProgram(ib.Program):
     """A user's guide, or its model."""
 
     def __init__(self, observes):
@@ -44,7 +44,7 @@ class Half(ib.Program):
 LEFT_OUT = ("vib-two-outputs", "gib-paper-bern", "vdb-conv")
 """They run no code that their neighbours in the list do not."""
 PAIRS = {name: case for name, case in CASES.items() if name not in LEFT_OUT} | {
-    "own": Case(lambda: ib.Pair(Half(True), Half(False)), blobs),
+    "own": Case(lambda: ib.Pair(OwnProgram(True), OwnProgram(False)), blobs),
     "own-encoder": Case(lambda: ib.VIB(4, 3, encoder=nn.Linear(4, 5).to(DEVICE)), blobs),
     "vgan": Case(lambda: ib.VGAN(4, hidden=(8,)), lambda: blobs()[:1]),
     "vgan-paper": Case(

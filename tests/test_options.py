@@ -75,7 +75,7 @@ def built(name):
         }[name]()
 
 
-class Half(ib.Program):
+class OwnProgram(ib.Program):
     """A guide with two codes, or its model with two targets."""
 
     def __init__(self, observes):
@@ -91,7 +91,7 @@ class Half(ib.Program):
 
 
 def own(**options):
-    return ib.Pair(Half(True), Half(False), **options)
+    return ib.Pair(OwnProgram(True), OwnProgram(False), **options)
 
 
 def layer(inputs=4, outputs=5):
@@ -232,7 +232,7 @@ def exported_piece(**options):
         def variables(self, run):
             yield ib.Variable("constant_data", "mine", ("draw",), torch.ones(run.count), **options)
 
-    return ib.to_arviz(Mine(Half(True), Half(False)), DATA, 2)["constant_data"]["mine"].dims
+    return ib.to_arviz(Mine(OwnProgram(True), OwnProgram(False)), DATA, 2)["constant_data"]["mine"].dims
 
 
 def learner(kind, expert=None, **options):
