@@ -26,7 +26,7 @@ EXPLAINED = 30
 class GIN(nn.Module):
     """PyG's layers, as wide and as deep as ours, with sum pooling. It trains for as many steps."""
 
-    def __init__(self, features: int, classes: int, edge_features: int, width: int = 32) -> None:
+    def __init__(self, features: int, classes: int, edge_features: int, width: int = 64) -> None:
         super().__init__()
         self.embed = nn.Linear(features, width)
         layer = partial(GINEConv, edge_dim=edge_features) if edge_features else GINConv
@@ -103,9 +103,9 @@ def measure(arguments: Namespace, name: str, model: str, seed: int) -> dict[str,
         single = torch.stack([pair.predict(test, 1, seed=each).argmax(1).cpu() == y for each in range(4)])
         row |= {"one draw": 100 * single.float().mean().item(), "rate": pair.rates(test, 4).mean().item()}
     if marked:
-        start, chances = time.perf_counter(), fitted.edge_probabilities(marked).cpu()
+        start, probabilities = time.perf_counter(), fitted.edge_probabilities(marked).cpu()
         row["1,000 explanations (s)"] = 1000 * (time.perf_counter() - start) / len(marked)
-        row["AUC"] = roc_auc_score(truth := torch.cat([graph.truth for graph in marked]), chances)
+        row["AUC"] = roc_auc_score(truth := torch.cat([graph.truth for graph in marked]), probabilities)
         if "rule" in marked[0] and model == "SubgraphIB":
             row["the rule's AUC"] = roc_auc_score(truth, torch.cat([graph.rule for graph in marked]))
     return row

@@ -36,7 +36,8 @@ UNMASKED_SHARE = 0.2
 GATE_FROZEN_UNTIL = 0.15
 """A share of the run. Before the network can read a graph, the gate might drop the very part that decides."""
 SUM_DIVISOR = 10
-"""Brings a sum over the nodes of a small graph to about the size of their maximum."""
+MEAN_FACTOR = 2
+"""These bring the sum and the mean of a small graph's states to about the size of their maximum."""
 
 
 class SubgraphGuide(Program):
@@ -45,12 +46,18 @@ class SubgraphGuide(Program):
     Args:
         collect: Checks a user's graphs, and lays them end to end.
         masks_nodes: Whether the parts are nodes. Otherwise they are bonds, each of which is all the edges
-            between two nodes.
-        pooling: ``"max"``, ``"sum"``, or ``"both"`` side by side.
+            between two nodes. A node without edges counts as a bond, and so has a variable of its own.
+            It is true for ``SubgraphIB(coins="nodes")``.
+        pooling: Some of ``"max"``, ``"sum"`` and ``"mean"``, which are laid side by side.
     """
 
     def __init__(
-        self, collect: Collector, network: GIN | OwnNetwork, masks_nodes: bool, pooling: str, latent: int
+        self,
+        collect: Collector,
+        network: GIN | OwnNetwork,
+        masks_nodes: bool,
+        pooling: frozenset[str],
+        latent: int,
     ) -> None:
         super().__init__()
         self.collect = collect
@@ -60,7 +67,7 @@ class SubgraphGuide(Program):
         self.gate_is_frozen = False
 
         width = network.width
-        pooled_width = 2 * width if pooling == "both" else width
+        pooled_width = width * len(pooling)
         self.network = network
         self.gate = Gate(width if masks_nodes else 2 * width, width)
         self.encoder = GaussianEncoder(
@@ -97,7 +104,7 @@ class SubgraphGuide(Program):
     def code_posterior(self, graphs: Graphs, states: NodeStates, mask: Tensor) -> TorchDistribution:
         """Return q(z | G_S). If ``mask`` is [particles, 1, parts], the network runs once a particle."""
         subgraphs = [self.subgraph(graphs, each) for each in mask.reshape(-1, mask.shape[-1])]
-        pooled = [self.pooled(graphs, states.masked(*subgraph)) for subgraph in subgraphs]
+        pooled = [self.pooled(graphs, states, subgraph) for subgraph in subgraphs]
         posterior = self.encoder(torch.cat(pooled))
         shape = (*mask.shape[:-2], len(graphs), -1)
         return diagonal_normal(posterior.mean.reshape(shape), posterior.base_dist.scale.reshape(shape))
@@ -106,13 +113,19 @@ class SubgraphGuide(Program):
         """Return G_S. An edge stays if both its nodes are kept, or a node if any of its bonds is."""
         return graphs.keeping_nodes(mask) if self.masks_nodes else graphs.keeping_bonds(mask)
 
-    def pooled(self, graphs: Graphs, h: Tensor) -> Tensor:
-        """Return each graph's features. A dropped node's state is 0, so it counts for nothing."""
+    def pooled(self, graphs: Graphs, states: NodeStates, subgraph: Subgraph) -> Tensor:
+        """Return each graph's features. A dropped node's state is 0, and it counts for nothing."""
+        h = states.masked(subgraph.nodes, subgraph.edges)
+        nodes = graphs.nodes
+        total = nodes.sum(h)
         features = []
-        if self.pooling != "sum":
-            features.append(graphs.nodes.max(h))
-        if self.pooling != "max":
-            features.append(graphs.nodes.sum(h) / SUM_DIVISOR)
+        if "max" in self.pooling:
+            features.append(nodes.max(h))
+        if "sum" in self.pooling:
+            features.append(total / SUM_DIVISOR)
+        if "mean" in self.pooling:
+            kept_count = nodes.sum(subgraph.nodes[:, None]).clamp(min=1)
+            features.append(MEAN_FACTOR * total / kept_count)
         return torch.cat(features, 1)
 
     def anneal(self, progress: float) -> None:

@@ -7,6 +7,7 @@ For a graph :math:`G` whose parts :math:`i` are its bonds, or its nodes:
 
 The sites are ``kept``, ``z`` and ``y``. :math:`r` is a learnt mixture of diagonal Gaussians. The likelihood
 is linear in :math:`z`: categorical, Bernoulli for each label, or Gaussian with a learnt constant variance.
+A target that is censored, which means that only a bound on it was measured, is observed at ``beyond_bound``.
 The model reads nothing of a graph but its number of parts and its target. Training minimises, for each graph,
 
 .. math::

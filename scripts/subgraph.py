@@ -32,7 +32,7 @@ for epoch in range(25):
         print(f"epoch {epoch}: loss {sum(losses) / len(losses):.3f} nats per graph")
 
 accuracy = (pair.predict(test).argmax(-1) == torch.stack([graph.y for graph in test])).float().mean()
-chances, deciding = pair.edge_probabilities(test), torch.cat([graph.deciding for graph in test])
+kept, deciding = pair.edge_probabilities(test), torch.cat([graph.deciding for graph in test])
 print(f"held-out accuracy under hard draws: {accuracy:.1%}")
-print(f"kept with chance {chances[deciding].mean():.2f} if deciding, else {chances[~deciding].mean():.2f}")
+print(f"kept with probability {kept[deciding].mean():.2f} if deciding, else {kept[~deciding].mean():.2f}")
 print(pair.bounds(test))

@@ -55,7 +55,7 @@ PAIRS = {
         (marked_graphs(12, edge_features=True),),
     ),
     "subgraph-nodes": (
-        lambda: ib.SubgraphIB(3, coins="nodes", width=4, depth=2, latent=2, components=2),
+        lambda: ib.SubgraphIB(3, coins="nodes", width=4, depth=2, pooling="both", latent=2, components=2),
         (marked_graphs(12),),
     ),
     "gib-regression": (lambda: ib.GIB(4, edge_features=2, latent=2, components=2), NUMBERS),

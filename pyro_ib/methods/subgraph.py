@@ -25,7 +25,13 @@ from pyro_ib.guides.subgraph import SubgraphGuide
 from pyro_ib.inference.beta import WarmUp
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.information.novelty import NoveltyFeatures
-from pyro_ib.methods.subgraph_contributions import code_shares, empty_code, expected_target, target_shares
+from pyro_ib.methods.subgraph_contributions import (
+    code_shares,
+    empty_code,
+    expected_target,
+    start_baseline,
+    target_shares,
+)
 from pyro_ib.models.likelihoods import GaussianLikelihood, chosen_likelihood
 from pyro_ib.models.priors import MixturePrior
 from pyro_ib.models.subgraph import SubgraphModel
@@ -36,7 +42,7 @@ from pyro_ib.utils.inputs import Inputs
 if TYPE_CHECKING:
     from torch_geometric.explain import Explainer
 
-WIDTH = 32
+WIDTH = 64
 DEPTH = 3
 DRAWS = 16
 CERTAIN = 0.9
@@ -73,7 +79,8 @@ class SubgraphIB(Pair):
         width: The width of the default network, a graph isomorphism network (GIN).
         depth: Its number of layers, which is how many edges far it sees.
         pooling: How nodes are summed up into a graph. ``"max"`` asks whether a pattern is there, ``"sum"``
-            how often, and ``"both"`` does both. By default classes get the first and numbers the last.
+            how often, and ``"mean"`` how much of the graph it makes up. Join several by ``+``; ``"both"`` is
+            ``"max+sum"``. By default classes get ``"max"``, and numbers ``"sum+mean"``.
         latent: The width of the code.
         components: The number of Gaussians in the code's mixture prior.
 
@@ -94,7 +101,7 @@ class SubgraphIB(Pair):
     model: SubgraphModel
     guide: SubgraphGuide
     item = "graph"
-    parts = ("node", "edge")
+    parts: tuple[str, ...] = ("node", "edge")
 
     def __init__(
         self,
@@ -114,11 +121,14 @@ class SubgraphIB(Pair):
         components: int = 10,
     ) -> None:
         arguments = dict(locals())
-        pooling = pooling or ("both" if num_classes is None else "max")
+        pooling = pooling or ("sum+mean" if num_classes is None else "max")
         if coins not in ("edges", "nodes"):
             raise ValueError(f"coins must be 'edges' or 'nodes', not {coins!r}")
-        if pooling not in ("max", "sum", "both"):
-            raise ValueError(f"pooling must be 'max', 'sum' or 'both', not {pooling!r}")
+        pools = frozenset(["max", "sum"] if pooling == "both" else str(pooling).split("+"))
+        if not pools <= {"max", "sum", "mean"}:
+            raise ValueError(
+                f"pooling must be 'max', 'sum', 'mean' or several joined by '+', not {pooling!r}"
+            )
         masks_nodes = coins == "nodes"
         alpha = checks.number("alpha", alpha, positive=True, below=1)
         latent = checks.count("latent", latent)
@@ -138,9 +148,9 @@ class SubgraphIB(Pair):
         collect = Collector(in_features, edge_features, likelihood.targets, embeds, scaled=network is None)
 
         model = SubgraphModel(collect, masks_nodes, alpha, MixturePrior(latent, components), likelihood)
-        guide = SubgraphGuide(collect, body, masks_nodes, pooling, latent)
+        guide = SubgraphGuide(collect, body, masks_nodes, pools, latent)
         beta = {"subgraph": WarmUp(5e-3, 0.3), "code": WarmUp(1e-3, 0.3)}
-        recipe = Recipe(beta, 5e-3, epochs=(5, 150), steps=1200, batch_size=64, patience=1.0)
+        recipe = Recipe(beta, 5e-3, epochs=(40, 150), steps=1200, batch_size=64, patience=1.0)
         super().__init__(model, guide, recipe, vectorize=True, full_batch=False)
         self.record_arguments(arguments, pooling=pooling)
 
@@ -256,7 +266,15 @@ class SubgraphIB(Pair):
         return super().rates(x, draws, seed=seed)
 
     def bounds(
-        self, x: Any, y: Any = None, draws: int = DRAWS, *, entropy: float | None = None, seed: int = 0
+        self,
+        x: Any,
+        y: Any = None,
+        draws: int = DRAWS,
+        *,
+        entropy: float | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the subgraph and the code keep of a graph, and how much they say about its target.
 
@@ -266,13 +284,16 @@ class SubgraphIB(Pair):
             draws: How many draws to average over.
             entropy: The entropy H(Y) of the target in nats, if you know it.
             seed: Decides the random draws. The global random stream is left alone.
+            groups: A label for each graph, such as its scaffold. Standard errors then count the groups.
+            ordered: Whether the graphs are in time order, so that standard errors count blocks of them.
 
         Returns:
             A ``Bounds`` in nats per graph. Its ``rate`` is an upper bound on what is kept, given the number
             of parts. If the graphs have targets, its ``relevance`` is a lower bound on I(Z;Y).
         """
         inputs = self.checked(x) if y is None else self.inputs_for(x, y)
-        return Measured(self, inputs, checks.count("draws", draws), seed).bounds(entropy, QUANTITIES)
+        measured = Measured(self, inputs, checks.count("draws", draws), seed, groups=groups, ordered=ordered)
+        return measured.bounds(entropy, QUANTITIES)
 
     def edge_probabilities(self, data: Any) -> Tensor:
         """Return the probability that each edge is kept, which says how much the prediction needs it.
@@ -361,8 +382,12 @@ class SubgraphIB(Pair):
 
     def adapt(self, graphs: Graphs) -> None:
         self.guide.network.adapt(graphs)
-        if graphs.y is not None:
-            self.model.likelihood.adapt(graphs.y)
+        if graphs.y is None:
+            return
+        likelihood = self.model.likelihood
+        likelihood.adapt(graphs.y)
+        if isinstance(likelihood, GaussianLikelihood):
+            start_baseline(likelihood, graphs, graphs.y)
 
     def anneal(self, progress: float) -> None:
         """Move the training schedule on. ``fit`` calls it before each step, and so should a loop of your own.

@@ -3,24 +3,49 @@ r"""Splits the prediction of a ``SubgraphIB`` among the nodes of the graph, exac
 Each stage between the nodes' states and the prediction passes on shares that add up to its output, less its
 output for the empty subgraph:
 
-- A sum is shared as it was made, and a maximum equally among the nodes that reach it.
+- A sum or a mean is shared as it was made, and a maximum equally among the nodes that reach it.
 - A linear map is applied to the shares.
 - A ReLU or a sigmoid scales them by its mean slope (DeepLIFT's rescale rule). A softmax does the like.
 - The code's noise belongs to no node, and is shared equally among those that were kept.
 """
 
+import numpy as np
 import torch
+from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
 from pyro_ib.graphs.collection import Graphs, Members
-from pyro_ib.guides.subgraph import SUM_DIVISOR, SubgraphGuide
+from pyro_ib.guides.subgraph import MEAN_FACTOR, SUM_DIVISOR, SubgraphGuide
 from pyro_ib.models.likelihoods import GaussianLikelihood, Likelihood, MultiLabelLikelihood
 from pyro_ib.nn.subgraph import NodeStates
+
+RIDGE_PENALTY = 10.0
+FARTHEST_BASELINE = 3.0
+"""In standard deviations of the target. Graphs of nearly one size say little about an empty one."""
+
+
+def start_baseline(likelihood: GaussianLikelihood, graphs: Graphs, y: Tensor) -> None:
+    """Start the likelihood's intercept at that of a ridge regression on the sums of the nodes' features.
+
+    The intercept hardly moves in training, and it decides what contributions mean. From the targets' mean,
+    every node would also carry a share of that mean's distance from an empty graph.
+    """
+    x = graphs.x.detach().cpu().double()
+    in_unit_range = x / x.abs().amax(0).clamp(min=1e-30)
+    totals = graphs.to(x.device).nodes.sum(in_unit_range).numpy()
+    targets = likelihood.unit.affine(y.to(likelihood.unit.loc.device).reshape(len(y), -1)).cpu().numpy()
+
+    intercepts = np.zeros(targets.shape[1])
+    for column, values in enumerate(targets.T):
+        if (known := ~np.isnan(values)).any():
+            intercepts[column] = Ridge(RIDGE_PENALTY).fit(totals[known], values[known]).intercept_
+    with torch.no_grad():
+        likelihood.linear.bias.copy_(torch.from_numpy(intercepts.clip(-FARTHEST_BASELINE, FARTHEST_BASELINE)))
 
 
 def empty_code(guide: SubgraphGuide) -> Tensor:
     """Return the mean code of a subgraph that has no node, [1, latent]."""
-    hidden = guide.encoder.body[0]
+    hidden = _hidden_layer(guide)
     return guide.encoder(hidden.weight.new_zeros(1, hidden.in_features)).mean
 
 
@@ -34,15 +59,15 @@ def code_shares(guide: SubgraphGuide, graphs: Graphs, states: NodeStates, mask: 
     """Return [nodes, latent] that add up, within each graph, to its drawn ``z`` less ``empty_code``."""
     nodes = graphs.nodes
     subgraph = guide.subgraph(graphs, mask)
-    pooled_shares = _pooled_shares(states.masked(*subgraph), nodes, guide.pooling)
+    kept = subgraph.nodes[:, None]
+    pooled_shares = _pooled_shares(states.masked(*subgraph), kept, nodes, guide.pooling)
 
-    hidden, head = guide.encoder.body[0], guide.encoder.head
+    hidden, head = _hidden_layer(guide), guide.encoder.head
     input_shares = pooled_shares @ hidden.weight.T
     hidden_shares = input_shares * nodes.broadcast(_relu_slope(hidden.bias, nodes.sum(input_shares)))
     mean_shares = hidden_shares @ head.weight[: z.shape[-1]].T
 
     noise = z - empty_code(guide) - nodes.sum(mean_shares)
-    kept = subgraph.nodes[:, None]
     sharing = kept.where(nodes.broadcast(nodes.sum(kept)) > 0, 1)
     return mean_shares + sharing * nodes.broadcast(noise / nodes.sum(sharing))
 
@@ -69,14 +94,20 @@ def target_shares(likelihood: Likelihood, empty: Tensor, shares: Tensor, nodes: 
     return torch.cat([each @ jacobian for each, jacobian in zip(by_graph, jacobians, strict=True)])
 
 
-def _pooled_shares(h: Tensor, nodes: Members, pooling: str) -> Tensor:
+def _hidden_layer(guide: SubgraphGuide) -> nn.Linear:
+    return next(layer for layer in guide.encoder.body.modules() if isinstance(layer, nn.Linear))
+
+
+def _pooled_shares(h: Tensor, kept: Tensor, nodes: Members, pooling: frozenset[str]) -> Tensor:
     shares = []
-    if pooling != "sum":
+    if "max" in pooling:
         greatest = nodes.broadcast(nodes.max(h))
         reaches = h.isclose(greatest).to(h.dtype)  # Symmetric nodes differ by their rounding.
         shares.append(greatest * reaches / nodes.broadcast(nodes.sum(reaches)))
-    if pooling != "max":
+    if "sum" in pooling:
         shares.append(h / SUM_DIVISOR)
+    if "mean" in pooling:
+        shares.append(MEAN_FACTOR * h / nodes.broadcast(nodes.sum(kept)).clamp(min=1))
     return torch.cat(shares, 1)
 
 

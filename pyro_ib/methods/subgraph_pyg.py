@@ -11,7 +11,7 @@ from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.nn import MessagePassing
 
 from pyro_ib.core.pair import Pair
-from pyro_ib.graphs.collection import positive_max
+from pyro_ib.graphs.collection import Subgraph, positive_max
 from pyro_ib.methods.subgraph_contributions import expected_target
 from pyro_ib.models.likelihoods import MultiLabelLikelihood
 from pyro_ib.utils.modules import evaluated
@@ -75,8 +75,7 @@ class MaskedPredictor(nn.Module):
         isolated = ends.bincount(minlength=node_count) == 0
         nodes = positive_max(edges.repeat(2), ends, node_count) + isolated
         with evaluated(pair), pair.running():
-            states = guide.network(graphs).masked(nodes, edges)
-            code = guide.encoder(guide.pooled(graphs, states))
+            code = guide.encoder(guide.pooled(graphs, guide.network(graphs), Subgraph(nodes, edges)))
             return expected_target(pair.model.likelihood, code.mean)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.nn.scaling import Standardize
+from pyro_ib.nn.widths import ZerosAsIndices
 from pyro_ib.utils.modules import evaluated
 
 REMOVED_BELOW = 0.1
@@ -153,7 +154,7 @@ class OwnNetwork(nn.Module):
             like.new_zeros(3, in_features), edge_index, edge_attr, None, edge_index.new_zeros(3)
         )
         try:
-            with evaluated(self.for_code), torch.no_grad():
+            with evaluated(self.for_code), torch.no_grad(), ZerosAsIndices():
                 state = self.call(self.for_code, blank)
         except (RuntimeError, TypeError) as error:
             reason = str(error).partition("\n")[0]

@@ -199,7 +199,7 @@ def test_the_plot_shades_each_edge_by_its_probability(trained):
         assert np.isfinite(ib.plots.plot_subgraph(trained, graph).collections[1].get_offsets()).all()
 
 
-@pytest.mark.covers("plot_subgraph:contributions_to")
+@pytest.mark.covers("plots.plot_subgraph:contributions_to")
 def test_the_plot_shows_signed_contributions(trained):
     dots = ib.plots.plot_subgraph(trained, NEW[1], contributions_to=1).collections[1]
     np.testing.assert_allclose(dots.get_array(), trained.contributions(NEW[1])[:, 1])
@@ -250,6 +250,13 @@ def test_contributions_have_the_signs_of_a_known_sum():
     assert raising > neutral > lowering
 
 
+@pytest.mark.parametrize("offset", [0, 300])
+def test_the_baseline_starts_at_the_intercept_of_a_sum_over_nodes(offset):
+    graphs = [Data(torch.ones(n, 3), NO_EDGES, y=offset + 2.0 * n) for n in [*range(1, 11)] * 10]
+    fit(pair := small(3, None), graphs, epochs=1, learning_rate=1e-9)
+    assert pair.baseline().item() == pytest.approx(offset, abs=2.5)  # The targets' mean is 11 above it.
+
+
 def test_a_posterior_that_keeps_everything_is_a_warning(trained):
     pair = copy.deepcopy(trained)
     with torch.no_grad():
@@ -282,6 +289,17 @@ def test_bounds_takes_targets_apart_from_the_graphs(trained):
     assert trained.bounds(NEW, 1 - y, 4).relevance.value < trained.bounds(NEW, y, 4).relevance.value
 
 
+@pytest.mark.covers("SubgraphIB.bounds:groups", "SubgraphIB.bounds:ordered")
+def test_the_error_of_a_bound_counts_groups_or_blocks(trained):
+    copies = [graph for graph in NEW[:10] for _ in range(20)]
+    by_graph, by_group, by_block = (
+        trained.bounds(copies, draws=2, **options).rate.standard_error
+        for options in ({"ordered": False}, {"groups": torch.arange(200) // 20}, {"ordered": True})
+    )
+    assert by_group > 3 * by_graph
+    assert by_block > 1.5 * by_graph
+
+
 def test_a_bound_costs_the_probability_of_its_side():
     pair, graphs = small(3, None).eval(), targeted(NEW[:4], torch.tensor([0.5, -1.0, 2.0, math.nan]))
     graphs[0].censored, graphs[1].censored = torch.tensor(-1), torch.tensor(1)
@@ -293,6 +311,25 @@ def test_a_bound_costs_the_probability_of_its_side():
     assert distortion.item() == pytest.approx(
         -(below.logcdf(0.5) + above.logsf(-1) + exact.logpdf(2)) / 3, 1e-4
     )
+
+
+def test_a_network_with_an_embedding_gets_integers():
+    class Atoms(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.kinds, self.layer = nn.Embedding(3, 4), GCN(4, 4, 1)
+
+        def forward(self, x, edge_index):
+            return self.layer(self.kinds(x[:, 0]), edge_index)
+
+    graphs = [graph.clone().update({"x": graph.x.argmax(1, keepdim=True)}) for graph in NEW[:8]]
+    for pair in (
+        ib.SubgraphIB(1, 2, network=Atoms()),
+        ib.SubgraphIB(1, 2, network=GCN(1, 4, 1)),
+        small(1, 2),
+    ):
+        fit(pair, graphs, epochs=1)
+        assert pair.predict(graphs, 2).shape == (8, 2)
 
 
 def test_a_featureless_graph_has_the_nodes_that_its_edges_name():
