@@ -88,7 +88,7 @@ def _reference():
 
     def public(module):
         found = {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
-        return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+        return {name: value for name, value in found.items() if callable(value)}
 
     def by_home(kinds):
         return {f"{kind.__module__}.{kind.__name__}": kind for kind in kinds}
@@ -98,6 +98,7 @@ def _reference():
         "Classes": {name: value for name, value in top.items() if inspect.isclass(value)},
         "Functions": {name: value for name, value in top.items() if not inspect.isclass(value)},
         "Plots": public(pyro_ib.plots),
+        "Molecules": public(pyro_ib.molecules),
         "Imitation": public(pyro_ib.imitation),
     }
     seen = [value for section in sections.values() for value in section.values()]

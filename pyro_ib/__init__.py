@@ -17,7 +17,7 @@ _MODULES = {
     if isinstance(line, ast.ImportFrom)
     for alias in line.names
 }
-__all__ = sorted(_MODULES.keys() - {"imitation", "__version__"})
+__all__ = sorted(_MODULES.keys() - {"imitation", "molecules", "__version__"})
 
 
 def __getattr__(name: str) -> Any:

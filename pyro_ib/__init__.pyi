@@ -1,4 +1,5 @@
 from pyro_ib import imitation as imitation
+from pyro_ib import molecules as molecules
 from pyro_ib import plots as plots
 from pyro_ib.core.findings import Finding as Finding
 from pyro_ib.core.pair import Pair as Pair

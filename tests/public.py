@@ -9,6 +9,7 @@ from pyro_ib.inference.beta import BetaPolicy
 
 ANSWERS = {"predict", "as_module", "encode", "posterior", "bounds", "rates", "novelty", "remember"}
 """The methods of ``Pair`` that are for its users. The others are for its subclasses, and for the library."""
+SUBPACKAGES = ("plots", "imitation", "molecules")
 MACHINERY = {
     ib.Pair: vars(ib.Pair).keys() - ANSWERS,
     BetaPolicy: vars(BetaPolicy).keys(),
@@ -31,7 +32,7 @@ def signature(function):
 def signatures():
     """Every public callable, and the public methods that the library gives each class."""
     names = {name: getattr(ib, name) for name in ib.__all__}
-    names |= {f"{m}.{n}": getattr(getattr(ib, m), n) for m in ("plots", "imitation") for n in public(m)}
+    names |= {f"{m}.{n}": getattr(getattr(ib, m), n) for m in SUBPACKAGES for n in public(m)}
     found = {name: signature(value) for name, value in names.items() if callable(value)}
     for name, kind in {**names, "GIB.paper()": type(ib.GIB.paper(1, 2))}.items():
         for method, value in inspect.getmembers(kind, inspect.isfunction) if inspect.isclass(kind) else ():

@@ -1,78 +1,120 @@
-"""Molecules from SMILES, by RDKit, as graphs, scaffolds and pictures."""
+"""From SMILES to molecules, and from molecules to the graphs that ``SubgraphIB`` reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
+from torch_geometric.data import Data
 
-ELEMENTS = ("C", "N", "O", "S", "F", "P", "Cl", "Br", "I", "B", "Si", "Se", "Na", "K", "H")
-BONDS = ("SINGLE", "DOUBLE", "TRIPLE", "AROMATIC")
-ATOM_FEATURES, BOND_FEATURES = len(ELEMENTS) + 3, len(BONDS) + 1
-"""An atom is its element and the sign of its charge. Hydrogen counts, degrees and ring flags are left out,
-since they would tell of bonds that were dropped."""
+from pyro_ib.molecules import features
+from pyro_ib.molecules.standardizing import Molecule, as_given, standardized
+from pyro_ib.molecules.toolkit import Chem, rdBase
+from pyro_ib.utils import checks
+from pyro_ib.utils.censoring import split_bounds
+
 MOST_CHARACTERS = 5000
+FILE_ORDER = "file_order"
+"""The CXSMILES property in which a structure from an SDF file keeps the order of its atoms."""
 
 
-def _chem() -> Any:
-    try:
-        from rdkit import Chem
-    except ImportError:
-        raise ValueError("reading SMILES needs RDKit: pip install 'pyro-ib[molecules]'") from None
-    return Chem
+def from_smiles(
+    smiles: Iterable[str], y: Any = None, *, standardize: bool = True, skip_invalid: bool = False
+) -> list[Data]:
+    """Turn SMILES into graphs for ``SubgraphIB``, exactly as the command ``pyro-ib fit subgraph`` does.
+
+    Every spelling of a molecule gets the same prediction. The nodes are in the order of the SMILES.
+
+    Args:
+        smiles: The molecules.
+        y: A class number or a measurement for each, or a row of several, with NaN where one is unknown. A
+            measurement that is only a bound is text, such as ``"<0.5"``.
+        standardize: Whether to keep the parent fragment alone, neutralise it, and draw groups such as nitro
+            in one way, so that an acid, its anion and its salts are one molecule.
+        skip_invalid: Whether to leave out a SMILES that does not parse, in place of raising.
+
+    Returns:
+        A ``Data`` for each molecule. The columns of its ``x`` and ``edge_attr`` are ``ATOM_FEATURES`` and
+        ``BOND_FEATURES``. It also has its ``row`` in the input, from 0; ``atom``, each node's number in the
+        SMILES; the ``smiles`` as given; the canonical ``standard_smiles``; and ``changes``, which says what
+        standardising did.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> graphs = ib.molecules.from_smiles(["CCO", "[Na+].CC(=O)[O-]"], y=[1.1, ">0.5"])
+        >>> graphs[1].standard_smiles, graphs[1].atom.tolist()
+        ('CC(=O)O', [1, 2, 3, 4])
+        >>> pair = ib.SubgraphIB(graphs[0].num_node_features, edge_features=graphs[0].num_edge_features)
+        >>> pair.contributions(graphs).shape
+        torch.Size([7])
+    """
+    if isinstance(smiles, str | pd.DataFrame):
+        raise ValueError(f"smiles must be a list or a column of SMILES, not one {type(smiles).__name__}")
+    y_has_index = isinstance(y, pd.Series | pd.DataFrame)
+    if isinstance(smiles, pd.Series) and y_has_index and not y.index.equals(smiles.index):
+        raise ValueError("smiles and y have different indexes; align them, or pass y.to_numpy()")
+    texts = list(smiles)
+    targets = None if y is None else _targets(y, len(texts))
+
+    graphs = []
+    for row, text in enumerate(texts):
+        molecule = read_molecule(text, standardize)
+        if molecule is None and skip_invalid:
+            continue
+        if molecule is None:
+            raise ValueError(
+                f"smiles[{row}], {str(text)[:80]!r}, does not parse; mend it, or give skip_invalid=True"
+            )
+        graph = graph_of(molecule).update({"smiles": text, "row": row})
+        graphs.append(graph.update({name: values[row : row + 1] for name, values in (targets or {}).items()}))
+    return graphs
 
 
-def parsed(smiles: Sequence[Any]) -> list[Any]:
-    """Return a molecule for each text, or ``None`` where there is none."""
-    chem = _chem()
-    from rdkit import rdBase
-
-    # By default RDKit takes what follows a space for a name, and so reads "C C O" as methane.
-    options = chem.SmilesParserParams()
-    options.parseName = False
-    texts = [text.strip() if isinstance(text, str) else "" for text in smiles]
+def read_molecule(text: object, standardize: bool) -> Molecule | None:
+    """Return the molecule that a cell spells, or ``None`` if it spells none."""
+    if not isinstance(text, str) or not text.strip().isascii() or len(text.split(" |")[0]) > MOST_CHARACTERS:
+        return None
+    options: Any = Chem.SmilesParserParams()  # RDKit's stubs give its fields the wrong types.
+    options.parseName = False  # Otherwise "C C O" is methane, named "C O".
     with rdBase.BlockLogs():
-        found = [
-            chem.MolFromSmiles(text, options) if text.isascii() and len(text) <= MOST_CHARACTERS else None
-            for text in texts
-        ]
-    return [each if each is not None and each.GetNumAtoms() else None for each in found]
+        given = Chem.MolFromSmiles(text.strip(), options)
+    if given is None or not given.GetNumAtoms():
+        return None
+    if given.GetAtomWithIdx(0).HasProp(FILE_ORDER):
+        places = [atom.GetIntProp(FILE_ORDER) for atom in given.GetAtoms()]
+        given = Chem.RenumberAtoms(given, np.argsort(places).tolist())
+    return standardized(given) if standardize else as_given(given)
 
 
-def arrays(molecule: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the atoms' features in the order of the SMILES, the edges both ways, and their features."""
-    x = np.zeros((molecule.GetNumAtoms(), ATOM_FEATURES), np.float32)
-    for row, atom in zip(x, molecule.GetAtoms(), strict=True):
-        row[_place(ELEMENTS, atom.GetSymbol())] = 1
-        row[-2:] = atom.GetFormalCharge() > 0, atom.GetFormalCharge() < 0
-    bonds = [
-        (b.GetBeginAtomIdx(), b.GetEndAtomIdx(), _place(BONDS, b.GetBondType().name))
-        for b in molecule.GetBonds()
-    ]
-    first, second, kind = np.array(bonds, np.int64).reshape(-1, 3).T
-    edges = np.stack([np.r_[first, second], np.r_[second, first]])
-    return x, edges, np.eye(BOND_FEATURES, dtype=np.float32)[np.r_[kind, kind]]
-
-
-def scaffold(molecule: Any) -> str:
-    """Return the Bemis-Murcko scaffold: the rings and what links them. It is empty without rings."""
-    from rdkit.Chem.Scaffolds import MurckoScaffold
-
-    return MurckoScaffold.MurckoScaffoldSmiles(mol=molecule, includeChirality=False)
-
-
-def picture(molecule: Any, shades: np.ndarray) -> bytes:
-    """Return an SVG drawing, in which each atom is shaded by a number from 0 to 1."""
-    from rdkit.Chem.Draw import rdMolDraw2D
-
-    colours = {atom: (1.0, 1 - 0.45 * s, 1 - 0.8 * s) for atom, s in enumerate(shades.tolist())}
-    drawer = rdMolDraw2D.MolDraw2DSVG(280, 200)
-    drawer.drawOptions().useBWAtomPalette()
-    rdMolDraw2D.PrepareAndDrawMolecule(
-        drawer, molecule, highlightAtoms=list(colours), highlightAtomColors=colours
+def graph_of(molecule: Molecule) -> Data:
+    """Return a molecule's graph. Its ``canonical_rank`` gives an atom the same noise in every spelling."""
+    x, edge_index, edge_attr = map(torch.from_numpy, features.arrays(molecule.structure))
+    return Data(
+        x,
+        edge_index,
+        edge_attr,
+        atom=torch.tensor(molecule.atoms, device="cpu"),
+        canonical_rank=torch.tensor(list(Chem.CanonicalRankAtoms(molecule.structure)), device="cpu"),
+        standard_smiles=molecule.smiles,
+        changes=", ".join(molecule.changes),
     )
-    drawer.FinishDrawing()
-    return drawer.GetDrawingText().encode()
 
 
-def _place(names: Sequence[str], name: str) -> int:
-    return names.index(name) if name in names else len(names)
+def _targets(y: Any, rows: int) -> dict[str, torch.Tensor]:
+    """Return ``y`` and, if any entry is a bound, ``censored``."""
+    given = y.detach().cpu().numpy() if isinstance(y, torch.Tensor) else np.asarray(y)
+    if given.ndim not in (1, 2) or len(given) != rows:
+        raise ValueError(f"y must have shape [{rows}] or [{rows}, targets], not {list(given.shape)}")
+    if given.dtype.kind in "biuf":
+        return {"y": checks.tensor("y", given.astype(np.int64) if given.dtype.kind != "f" else given)}
+
+    cells, sides = split_bounds(pd.Series(given.ravel(), dtype=object))
+    numbers = pd.to_numeric(cells, errors="coerce")
+    is_blank = cells.isna() | cells.astype(str).str.strip().str.lower().isin(["", "nan"])
+    if len(words := cells[numbers.isna() & ~is_blank]):
+        raise ValueError(f"y must hold numbers or bounds, not {words.iloc[0]!r}; number the classes from 0")
+    found = (
+        {"y": numbers.to_numpy(float), "censored": sides} if sides.any() else {"y": numbers.to_numpy(float)}
+    )
+    return {name: checks.tensor(name, values.reshape(given.shape)) for name, values in found.items()}

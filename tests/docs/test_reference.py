@@ -14,6 +14,8 @@ from tests.public import is_machinery
 MODULES = [ib, ib.plots]
 if find_spec("gymnasium") and find_spec("stable_baselines3"):
     MODULES.append(ib.imitation)
+if find_spec("rdkit"):
+    MODULES.append(ib.molecules)
 
 PUBLIC = {
     f"{module.__name__}.{name}".removeprefix("pyro_ib."): getattr(module, name)

@@ -1,0 +1,67 @@
+"""Structures, with each atom coloured by a signed value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch_geometric.data import Data
+
+from pyro_ib.molecules.smiles import read_molecule
+from pyro_ib.molecules.toolkit import Chem
+from pyro_ib.utils import checks
+
+RAISING = np.array([0.94, 0.54, 0.24])
+LOWERING = np.array([0.31, 0.58, 0.85])
+SIZE = (280, 200)
+
+
+def draw(graph: Data, values: Any, limit: float | None = None) -> str:
+    """Draw a molecule with each atom orange where its value is positive, and blue where it is negative.
+
+    Args:
+        graph: One of the graphs that ``from_smiles`` returned.
+        values: A number for each of its nodes, such as its ``contributions``.
+        limit: The size that gets the full colour; by default the largest. Give one to compare drawings.
+
+    Returns:
+        SVG text. In a notebook, pass it to ``IPython.display.SVG``.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> (graph,) = ib.molecules.from_smiles(["CCO"])
+        >>> "<svg" in ib.molecules.draw(graph, [0.5, 0.1, -1.0])
+        True
+    """
+    molecule = read_molecule(getattr(graph, "smiles", None), standardize=False)
+    if molecule is None:
+        raise ValueError("graph must be one of the graphs that from_smiles returned")
+    numbers = checks.tensor("values", values).detach().cpu().numpy()
+    if numbers.shape != (graph.num_nodes,) or not np.isfinite(numbers).all():
+        raise ValueError(
+            f"values must be {graph.num_nodes} finite numbers, one for each node; they have shape "
+            f"{list(numbers.shape)}"
+        )
+    limit = np.abs(numbers).max() or 1.0 if limit is None else checks.number("limit", limit, positive=True)
+    return picture(molecule.given, dict(zip(graph.atom.tolist(), (numbers / limit).tolist(), strict=True)))
+
+
+def picture(structure: Chem.Mol, shades: Mapping[int, float]) -> str:
+    """Return an SVG drawing, in which atoms are shaded from blue at -1 through white to orange at 1."""
+    from rdkit.Chem.Draw import rdMolDraw2D  # It needs system libraries that the rest of RDKit does not.
+
+    colours = {atom: _colour(shade) for atom, shade in shades.items()}
+    drawer = rdMolDraw2D.MolDraw2DSVG(*SIZE)
+    options: Any = drawer.drawOptions()  # RDKit's stubs give its fields the wrong types.
+    options.useBWAtomPalette()
+    options.atomHighlightsAreCircles = True
+    options.highlightRadius = 0.45
+    rdMolDraw2D.PrepareAndDrawMolecule(
+        drawer, structure, highlightAtoms=list(colours), highlightAtomColors=colours, highlightBonds=[]
+    )
+    drawer.FinishDrawing()
+    return drawer.GetDrawingText()
+
+
+def _colour(shade: float) -> tuple[float, ...]:
+    full = RAISING if shade > 0 else LOWERING
+    return tuple((1 + min(abs(shade), 1) * (full - 1)).tolist())
