@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from rdkit import Chem
 
 import pyro_ib as ib
-from pyro_ib.molecules import smiles as molecules
+from pyro_ib.cli.tasks.subgraph_files import folder_targets
 from pyro_ib.tables.tu import read_folder
 from tests.cases import FORMULA, MARKUP, marked_graphs, metrics, run
 
@@ -49,7 +50,7 @@ def test_molecules_are_fitted_drawn_and_explained_and_a_bad_smiles_keeps_its_pla
     table.to_csv("all.csv", index=False)
     said = run(
         "fit subgraph all.csv --smiles SMILES --target active --id name --split scaffold "
-        "--epochs 60 --out out"
+        "--epochs 40 --out out"
     )
     assert "row 5 (line 6), 'C1CC'" in said
     assert metrics()["auc"] > 0.95
@@ -76,8 +77,7 @@ def test_molecules_are_fitted_drawn_and_explained_and_a_bad_smiles_keeps_its_pla
     ]
     assert atoms["probability"].between(0, 1).all()
     Path("none.csv").write_text("name,smiles\na,?\n")
-    run("embed out none.csv --out z.csv")
-    assert pd.read_csv("z.csv").shape == (1, 17)
+    run("embed out none.csv --out z.csv", fails="no row holds a molecule")
 
 
 def test_several_targets_may_have_gaps():
@@ -90,14 +90,59 @@ def test_several_targets_may_have_gaps():
         run(f"fit subgraph all.csv --smiles smiles --target {targets} --epochs 1 --beta 0 --out {out}")
         run(f"predict {out} all.csv --out {out}.csv")
         assert columns <= set(pd.read_csv(f"{out}.csv"))
+        assert "Scores for each target" in Path(out, "report.html").read_text()
 
 
-def test_two_spellings_of_a_molecule_are_one_graph():
-    first, second = (molecules.arrays(each) for each in molecules.parsed(["c1ccccc1O", "OC1=CC=CC=C1"]))
-    assert [first[0].sum(0).tolist(), first[2].sum(0).tolist()] == [
-        second[0].sum(0).tolist(),
-        [2, 0, 0, 12, 0],
-    ]
+def test_a_regression_has_bounds_intervals_and_one_answer_for_a_molecule():
+    table = compounds().assign(value=lambda t: (t["length"] - 1.5 * t["active"] + t.index / 400).round(3))
+    table["value"] = table["value"].astype(str).where(table["value"] < 3.5, ">3.5")
+    salts = table[:20].assign(smiles=lambda t: t["smiles"] + ".Cl")
+    pd.concat([table, salts]).to_csv("all.csv", index=False)
+    said = run("fit subgraph all.csv --target value --epochs 6 --beta 0 --out out")
+    assert "12 cells are bounds" in said
+    assert "20 molecules were standardised" in said
+    assert pd.read_csv("out/standardized.csv")["id"].tolist() == list(range(81, 101))
+    split = pd.read_csv("out/split.csv")["split"]
+    assert split[:20].tolist() == split[80:].tolist()
+    for words in ("Predicted against measured", "The largest errors", "random forest"):
+        assert words in Path("out/report.html").read_text()
+
+    spellings = ["CC(=O)O", "OC(C)=O", "[Na+].[O-]C(=O)C"]
+    pd.DataFrame({"smiles": spellings}).to_csv("new.csv", index=False)
+    run("predict out new.csv --out p.csv --atoms atoms.csv")
+    found, atoms = pd.read_csv("p.csv"), pd.read_csv("atoms.csv")
+    assert found["prediction"].nunique() == 1
+    assert ((found["lower_90"] < found["prediction"]) & (found["prediction"] < found["upper_90"])).all()
+    totals = atoms.groupby("row")["contribution"].sum() + atoms["baseline"][0]
+    np.testing.assert_allclose(totals, found["prediction"], atol=1e-5)
+    assert atoms.loc[8, ["label", "probability", "contribution"]].tolist() == ["Na", 0, 0]
+    pair, graphs = ib.load("out"), ib.molecules.from_smiles(spellings)
+    np.testing.assert_allclose(atoms["contribution"].drop(8), pair.contributions(graphs), atol=1e-5)
+
+
+def test_an_sdf_file_is_fitted_as_written_and_a_smi_file_is_predicted():
+    with Chem.SDWriter("all.sdf") as writer:
+        for smiles, active, _ in compounds()[:30].to_numpy():
+            molecule = Chem.MolFromSmiles(smiles)
+            molecule.SetIntProp("active", active)
+            writer.write(molecule)
+    assert "30 molecules" in run(
+        "fit subgraph all.sdf --target active --no-standardize --epochs 1 --beta 0 --out out"
+    )
+    Path("new.smi").write_text("CC(=O)O acid\nCC(=O)[O-] anion\n")
+    run("predict out new.smi --out p.csv")
+    assert pd.read_csv("p.csv")["probability_1"].nunique() == 2
+
+
+def test_a_column_in_which_nothing_parses_is_refused_with_an_example():
+    compounds().assign(smiles="CO>>C=O").to_csv("all.csv", index=False)
+    run("fit subgraph all.csv --target active --out out", fails="no row holds a molecule.*'CO>>C=O'")
+
+
+def test_a_tu_folder_with_many_labels_has_as_many_classes():
+    write_tu(marked_graphs(60))
+    Path("set/SET_graph_labels.txt").write_text("".join(f"{row % 30}\n" for row in range(60)))
+    assert len(folder_targets(read_folder(Path("set")), None, []).classes) == 30
 
 
 def write_tu(graphs, folder="set"):
