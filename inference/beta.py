@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable
-from pyro_ib.utils.precision import fitting, widened
+from pyro_ib.utils.precision import as_float64, fitting
 
 
 class BetaPolicy(Buildable):
@@ -218,7 +218,7 @@ class Budget(DualAscent):
 
     def advance(self, rate: Tensor) -> None:
         step, first_gap, last_excess = self.memory
-        gap = (widened(rate) / self.max_rate).clamp(1e-3, 1e6).log().nan_to_num()
+        gap = (as_float64(rate) / self.max_rate).clamp(1e-3, 1e6).log().nan_to_num()
         first_gap = first_gap.where(step > 0, gap.clamp(min=0))
         target_gap = first_gap * (1 - step / (self.GLIDE * self.steps)).clamp(min=0) ** 2
         excess = last_excess.lerp((gap - target_gap).clamp(-1, 1), self.SMOOTHING)

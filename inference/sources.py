@@ -13,8 +13,8 @@ from pyro_ib.inference.batches import Batch, Batches, InMemory, Loaded, Sampled
 from pyro_ib.inference.checkpoint import Settings
 from pyro_ib.inference.splits import Split, split_rows
 from pyro_ib.utils import checks
+from pyro_ib.utils.column_names import column_names
 from pyro_ib.utils.inputs import Inputs, Sampler, rows_in
-from pyro_ib.utils.screening import column_names
 
 FEWEST_HELD_OUT = 10
 """A recipe's share is held out only if it comes to this many rows."""

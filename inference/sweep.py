@@ -26,9 +26,9 @@ from pyro_ib.inference.splits import split_rows
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.information.units import unit_labels
 from pyro_ib.utils import checks
+from pyro_ib.utils.column_names import column_names
 from pyro_ib.utils.inputs import rows_in, select
 from pyro_ib.utils.rng import seeded
-from pyro_ib.utils.screening import column_names
 
 BETAS = (0.0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
 

@@ -17,7 +17,7 @@ from pyro_ib.core.sites import base
 from pyro_ib.distributions.codes import pyro_distribution
 from pyro_ib.nn.scaling import Standardize
 from pyro_ib.nn.widths import blank_output
-from pyro_ib.utils import checks, screening
+from pyro_ib.utils import checks, target_checks
 
 INITIAL_RAW_SCALE = math.log(math.expm1(0.3))
 """A Gaussian likelihood starts with 0.3 of the targets' standard deviation."""
@@ -98,7 +98,7 @@ class Likelihood(nn.Module, ABC):
     def screen(self, y: Tensor) -> None:
         """Raise or warn if the training targets would mislead."""
         if self.classes:
-            screening.require_classes(y, self.classes)
+            target_checks.require_classes(y, self.classes)
 
     def winsorised(self, y: Tensor) -> Tensor:
         """Return the targets of a fit, with any that would decide the fit alone brought nearer."""
@@ -195,7 +195,7 @@ class GaussianLikelihood(Likelihood):
         return dist.Normal(loc, widening * distribution.scale, validate_args=False)
 
     def screen(self, y: Tensor) -> None:
-        screening.refuse_wild_targets(y)
+        target_checks.refuse_wild_targets(y)
 
     def winsorised(self, y: Tensor) -> Tensor:
         """Limit each output to ``REACH`` times the distance from its median of its third furthest value."""

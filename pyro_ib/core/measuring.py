@@ -20,7 +20,7 @@ from pyro_ib.information.contrastive import Contrast, Predictions, two_folds
 from pyro_ib.information.units import unit_labels
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs, rows_in, select
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 NO_RATE = "this pair has no rate for each item: no latent site lies in the rows' plate"
 COMPARED = 1024
@@ -152,7 +152,7 @@ class Measured:
         logs = (
             log_weights(self.pair, self.inputs, self.draws, self.seed) if self.encodes_target else self.fits
         )
-        return widened(logs[:, self.labelled]).logsumexp(0) - math.log(len(logs))
+        return as_float64(logs[:, self.labelled]).logsumexp(0) - math.log(len(logs))
 
     @cached_property
     def chance_log_densities(self) -> Tensor | None:

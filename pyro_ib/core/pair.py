@@ -34,10 +34,10 @@ from pyro_ib.information.fitted_rows import FittedRows
 from pyro_ib.information.novelty import NoveltyFeatures, NoveltyReference
 from pyro_ib.utils import checks
 from pyro_ib.utils.buildable import Buildable
+from pyro_ib.utils.column_names import aligned
 from pyro_ib.utils.inputs import Inputs, InputSpec, Sampler, mapped, moved, rows_in, select, spec_of
 from pyro_ib.utils.modules import evaluated
 from pyro_ib.utils.rng import seeded
-from pyro_ib.utils.screening import aligned
 from pyro_ib.utils.sparse import SparseTable
 from pyro_ib.utils.threads import alone
 

@@ -17,7 +17,7 @@ from pyro_ib.distributions.codes import moments
 from pyro_ib.inference.batches import gathered
 from pyro_ib.information.brackets import gaussian_log_densities
 from pyro_ib.utils.inputs import Inputs, constants, rows_in, select, spaced_rows
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 ACTIVE = 0.01
 """A dimension is in use if its means vary by at least this share of its noise variance."""
@@ -59,7 +59,7 @@ class Code:
         if self.posterior is not None:
             return _drawn_and_scored(self.posterior)
         assert self.scale is not None
-        mean, scale = widened(self.mean), widened(self.scale)
+        mean, scale = as_float64(self.mean), as_float64(self.scale)
         z = mean + scale * torch.randn_like(mean)
         constant = mean.shape[1] * math.log(2 * math.pi) / 2
         return z, gaussian_log_densities(z, mean, scale) - constant
@@ -71,7 +71,7 @@ class Code:
         chunk = max(
             CHUNK_ENTRIES // (self.prior.batch_shape + self.prior.event_shape).numel() // 16, 1
         )  # A mixture has further axes.
-        return widened(torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(chunk)]))
+        return as_float64(torch.cat([self.prior.log_prob(part)[:, 0] for part in z.split(chunk)]))
 
     def projected_prior(self, plane: Tensor, count: int) -> Tensor:
         """Return about ``count`` codes from the prior, projected on the columns of ``plane``."""
@@ -91,7 +91,7 @@ def _drawn_and_scored(posterior: Distribution) -> tuple[Tensor, Tensor] | None:
         rows = [posterior.log_prob(part[:, None].expand(-1, *z.shape)) for part in z.split(32)]
     except (NotImplementedError, KeyError):  # Pyro's flows that have no inverse score only their own draw.
         return None
-    return widened(z.reshape(len(z), -1)), widened(torch.cat(rows)).nan_to_num(-math.inf)
+    return as_float64(z.reshape(len(z), -1)), as_float64(torch.cat(rows)).nan_to_num(-math.inf)
 
 
 def code_of(pair: Pair, data: object, most: int) -> Code | None:

@@ -20,7 +20,7 @@ from pyro_ib.diagnostics.capabilities import if_implemented
 from pyro_ib.inference.batches import gathered
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 from pyro_ib.version import __version__
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ def _targets(run: Pass, prior: Sites) -> Iterator[Variable]:
                 yield run.variable("prior_predictive", site, prior[name]["fn"].sample())
         if site["is_observed"]:
             fit = run.log_likelihood(site)
-            yield fit._replace(values=widened(fit.values))
+            yield fit._replace(values=as_float64(fit.values))
             y, known = run.observed(site)
             values = y.values.where(known.values, torch.nan) if y.values.is_floating_point() else y.values
             yield y._replace(group="observed_data", values=values)

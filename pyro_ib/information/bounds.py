@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 Kind = Literal["upper bound", "lower bound", "estimate", "exact", "penalty", "in-sample"]
 MARGIN = 2.6
@@ -135,7 +135,7 @@ def mean_and_error(values: Tensor, units: Tensor | None = None) -> tuple[float, 
     Args:
         units: A number for each item, shared by those that depend on each other. The error then counts these.
     """
-    values = widened(values)
+    values = as_float64(values)
     mean = values.mean()
     deviations = values - mean
     if units is not None:
@@ -160,12 +160,12 @@ def divergence(posterior: Distribution, prior: Distribution, draws: Tensor) -> T
 def frequency_surprise(y: Tensor) -> Tensor:
     """Return -log p(y) for each item, with p the frequencies among them."""
     _, kind, counts = y.unique(dim=0 if y.ndim > 1 else None, return_inverse=True, return_counts=True)
-    return -(widened(counts[kind]) / len(y)).log()
+    return -(as_float64(counts[kind]) / len(y)).log()
 
 
 def gaussian_surprise(y: Tensor) -> Tensor:
     """Return -log p(y) for each item, with p the Gaussian of their mean and covariance."""
-    centred = (widened(y) - widened(y).mean(0)).reshape(len(y), -1)
+    centred = (as_float64(y) - as_float64(y).mean(0)).reshape(len(y), -1)
     covariance = centred.T @ centred / len(y)
     distance = (centred @ torch.linalg.pinv(covariance) * centred).sum(-1)
     return 0.5 * (distance + torch.logdet(2 * math.pi * covariance))

@@ -31,7 +31,7 @@ from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.spherical import SphericalHead, SphericalPrior
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 UNIT = "nats per node"
 
@@ -296,8 +296,8 @@ class DGI(Pair):
         (graph,) = self.prepare(data)
         with self.evaluating():
             model_sites, _ = traced(self.model, self.guide, graph)
-        joint = widened(model_sites["joint"]["fn"].logits)
-        shuffled = widened(base(model_sites["shuffled"]["fn"]).logits[:, 0])
+        joint = as_float64(model_sites["joint"]["fn"].logits)
+        shuffled = as_float64(base(model_sites["shuffled"]["fn"]).logits[:, 0])
         value, error = mean_and_error(joint + 1 - shuffled.exp(), _units(graph, groups))
         relevance = Figure("KL(clean ‖ corrupted patches) by NWJ", value, "lower bound", error, unit=UNIT)
         return replace(bounds, relevance=relevance)

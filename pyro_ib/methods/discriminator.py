@@ -28,7 +28,7 @@ from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs, moved, rows_in, select, spaced
 from pyro_ib.utils.modules import evaluated
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 from pyro_ib.utils.sparse import is_sparse
 
 LATENT = 8
@@ -341,7 +341,7 @@ def _require_both_kinds(y: Tensor | None) -> None:
 
 def _equally_mixed(values: Tensor, is_real: Tensor, units: Tensor) -> tuple[float, float]:
     """Return the mean over an equal mix of real and generated rows, and its standard error."""
-    values = widened(values)
+    values = as_float64(values)
     real, generated = values[is_real].mean(), values[~is_real].mean()
     residuals = values - real.where(is_real, generated)
     _, error = mean_and_error(residuals * equal_mix(is_real.to(values)), units)

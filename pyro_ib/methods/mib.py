@@ -42,10 +42,10 @@ from pyro_ib.nn.views import (
 )
 from pyro_ib.nn.widths import blank_output
 from pyro_ib.utils import checks
+from pyro_ib.utils.column_names import in_order
 from pyro_ib.utils.indexes import by_index
 from pyro_ib.utils.inputs import Inputs, moved, select
-from pyro_ib.utils.precision import widened
-from pyro_ib.utils.screening import in_order
+from pyro_ib.utils.precision import as_float64
 from pyro_ib.utils.threads import alone
 
 CRITICS = ("jensen-shannon", "infonce")
@@ -312,8 +312,8 @@ class MIB(Pair):
             first, second = self.guide.posteriors(views)
             q1, q2 = Normal(*first), Normal(*second)
             rates = (kl_divergence(q1, q2) + kl_divergence(q2, q1)).sum(-1) / 2
-            scores = widened(self.model.critic(q1.sample(), q2.sample()))
-            terms.append(torch.stack([widened(rates), *self._critic_terms(scores)]))
+            scores = as_float64(self.model.critic(q1.sample(), q2.sample()))
+            terms.append(torch.stack([as_float64(rates), *self._critic_terms(scores)]))
             codes.append(first)
         restored = order.argsort()
         loc, scale = _joined(codes)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.nn.sparse import Pattern, SparseRows, dropout
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 
 class NodeLinear(nn.Module):
@@ -48,13 +48,13 @@ class NodeLinear(nn.Module):
     def adapt(self, x: Tensor | SparseRows) -> None:
         """Standardise dense columns, and give rows a mean length of 1."""
         if isinstance(x, Tensor):
-            spread = widened(x).std(0, correction=0)
-            self.loc.copy_(widened(x).mean(0))
+            spread = as_float64(x).std(0, correction=0)
+            self.loc.copy_(as_float64(x).mean(0))
             gain = spread.where(spread > 0, math.inf).reciprocal()
             lengths = ((x - self.loc) * gain).norm(dim=1)
         else:
             gain = torch.ones_like(self.loc)
-            lengths = x.pattern.row_sums(widened(x.values) ** 2).sqrt()
+            lengths = x.pattern.row_sums(as_float64(x.values) ** 2).sqrt()
         if lengths.any():
             self.gain.copy_(gain[:, None] / lengths.mean())
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import spaced
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 LIMIT = 5.0
 """No scaled value lies further from 0."""
@@ -65,7 +65,7 @@ class Standardize(nn.Module):
     @property
     def centre(self) -> Tensor:
         """``loc``, in float64 where the data needs that."""
-        return self.loc if self.rest is None else widened(self.loc) + self.rest
+        return self.loc if self.rest is None else as_float64(self.loc) + self.rest
 
     def precision(self, x: Tensor) -> torch.dtype:
         """Return the dtype that rows must keep until they are centred."""

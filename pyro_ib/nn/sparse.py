@@ -15,7 +15,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from pyro_ib.distributions import kernels
-from pyro_ib.utils.precision import widened
+from pyro_ib.utils.precision import as_float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,8 +223,8 @@ class SparseRows(Bundle):
 def column_moments(x: Tensor | SparseRows) -> tuple[Tensor, Tensor]:
     """Return each column's mean and variance, in float64."""
     if isinstance(x, Tensor):
-        return widened(x).mean(0), widened(x).var(0, correction=0)
-    values, pattern = widened(x.values), x.pattern
+        return as_float64(x).mean(0), as_float64(x).var(0, correction=0)
+    values, pattern = as_float64(x.values), x.pattern
     mean, squares = (
         values.new_zeros(len(pattern.column_starts)).index_add_(0, pattern.column, each)
         / len(pattern.row_starts)

@@ -28,7 +28,7 @@ from pyro_ib.tables.frames import FrameColumns, Matrix, SparseColumns, Table
 from pyro_ib.tables.targets import read_groups
 from pyro_ib.utils import checks
 from pyro_ib.utils.rng import seeded
-from pyro_ib.utils.screening import refuse_wild_targets
+from pyro_ib.utils.target_checks import refuse_wild_targets
 
 LEAST_HELD_OUT = 10
 LATENT = 16

@@ -12,7 +12,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from pyro_ib.tables.columns import Column
 from pyro_ib.tables.spelling import key, shown, without_point_zero
 from pyro_ib.tables.style import Style
-from pyro_ib.utils.screening import wild_targets
+from pyro_ib.utils.target_checks import wild_targets
 
 MOST_CLASSES = 1000
 MOST_GROUPS = 50

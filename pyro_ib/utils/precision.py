@@ -11,8 +11,8 @@ def widest(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
 
 
-def widened(values: Tensor) -> Tensor:
-    """Return ``values`` in the most precise type of their device."""
+def as_float64(values: Tensor) -> Tensor:
+    """Return ``values`` in float64, or in float32 on a device that lacks it."""
     return values.to(widest(values.device))
 
 

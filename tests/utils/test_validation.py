@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import r2_score
 
 import pyro_ib as ib
-from pyro_ib.utils.screening import wild_targets
+from pyro_ib.utils.target_checks import wild_targets
 from tests.cases import (
     blobs,
     communities,
