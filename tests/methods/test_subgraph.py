@@ -291,9 +291,11 @@ def test_bounds_takes_targets_apart_from_the_graphs(trained):
 
 @pytest.mark.covers("SubgraphIB.bounds:groups", "SubgraphIB.bounds:ordered")
 def test_the_error_of_a_bound_counts_groups_or_blocks(trained):
-    copies = [graph for graph in NEW[:10] for _ in range(20)]
+    alike = [graph.clone() for graph in NEW[:10] for _ in range(20)]
+    for graph in alike:  # Exact copies would count as one without being told.
+        graph.x = graph.x + 0.01 * torch.randn_like(graph.x)
     by_graph, by_group, by_block = (
-        trained.bounds(copies, draws=2, **options).rate.standard_error
+        trained.bounds(alike, draws=64, **options).rate.standard_error
         for options in ({"ordered": False}, {"groups": torch.arange(200) // 20}, {"ordered": True})
     )
     assert by_group > 3 * by_graph
