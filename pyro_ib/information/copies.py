@@ -17,9 +17,9 @@ EXCESS = 4
 def originals(arguments: Sequence[Sequence[Matrix]]) -> np.ndarray:
     """Return a number for each row, which its copies share.
 
-    Rows with equal inputs are copies, unless they are a common case, or the inputs are discrete and would
-    coincide about as often anyway. Those rows are copies only if their other arguments are equal too, and
-    either hold a continuous value or show that the whole table was repeated.
+    Rows with equal inputs are copies, unless they are discrete and would coincide about as often anyway, or
+    are a common case in a table that was not repeated as a whole. Those rows are copies only if their other
+    arguments are equal too, and either hold a continuous value or show that the whole table was repeated.
     """
     inputs = arguments[0]
     same_input = numbered(row_hashes(inputs))
@@ -27,13 +27,15 @@ def originals(arguments: Sequence[Sequence[Matrix]]) -> np.ndarray:
     if same_input.max() == rows - 1:
         return same_input
 
-    copied_input = ~_is_common(same_input)
-    if _is_discrete(inputs):
-        copied_input &= _counts(same_input) > EXCESS * _coincidences(inputs)
-
     everything = [matrix for argument in arguments for matrix in argument]
     same_row = numbered(row_hashes(everything))
     table_repeats = np.gcd.reduce(np.bincount(same_row)) > 1
+
+    copied_input = ~_is_common(same_input)
+    if table_repeats and same_row.max() == same_input.max():  # Each input comes with one target.
+        copied_input[:] = True
+    if _is_discrete(inputs):
+        copied_input &= _counts(same_input) > EXCESS * _coincidences(inputs)
     copied_row = ~_is_common(same_row) & (table_repeats or not _is_discrete(everything))
 
     labels = np.where(copied_row, rows + same_row, 2 * rows + np.arange(rows))

@@ -60,7 +60,7 @@ class Series:
 
         Sorting makes neighbours alike too, and does not count. So inputs are compared within a class, and
         classes that come in runs count only if some input bears them out. Where a column of numbers is
-        sorted, only what departs from a smooth trend counts.
+        sorted, only what departs from a smooth trend counts. A clock bears out a target as an input does.
         """
         if len(self.inputs) < FEWEST_ROWS:
             return False
@@ -72,14 +72,15 @@ class Series:
 
         alike_inputs = _resembles_neighbors(_beyond_trend(_centred_ranks(inputs, self.classes), keys))
         alike_targets = _resembles_neighbors(_beyond_trend(_centred_ranks(targets, no_classes), keys))
+        has_clock = _is_clock(self.inputs).any()
         if keys.size:
             alike_inputs &= ~_is_curve(inputs)
             # A target that follows the sorted column alone may be any function of it, but for a random walk.
-            alike_targets = (alike_targets & alike_inputs.any()) | _wanders(targets)
+            alike_targets = (alike_targets & (alike_inputs.any() or has_clock)) | _wanders(targets)
 
         if alike_inputs.any() and alike_inputs.mean() >= 0.5:
             return True
-        borne_out = not self.classes.any() or alike_inputs.any() or sorted_inputs.all()
+        borne_out = not self.classes.any() or alike_inputs.any() or sorted_inputs.all() or has_clock
         return bool(alike_targets.any() and borne_out)
 
     @property
@@ -155,6 +156,12 @@ def _is_sorted(columns: np.ndarray) -> np.ndarray:
     steps = np.diff(columns, axis=0)
     up, down = (steps > 0).sum(0), (steps < 0).sum(0)
     return np.maximum(up, down) >= ONE_WAY * (up + down)
+
+
+def _is_clock(columns: np.ndarray) -> np.ndarray:
+    """Whether each column holds whole numbers that rise at every row or fall at every row, as dates do."""
+    steps = np.diff(columns, axis=0)
+    return (columns == columns.round()).all(0) & ((steps > 0).all(0) | (steps < 0).all(0))
 
 
 def _clearly_less(near: np.ndarray, far: np.ndarray) -> np.ndarray:

@@ -70,7 +70,16 @@ def test_a_repeated_table_of_bits_is_copies(rng, columns):
     assert not shared(np.tile(np.arange(100), 4), split)
 
 
+@pytest.mark.parametrize(("rows", "times"), [(10, 40), (15, 30), (19, 11)])
+def test_a_few_rows_that_are_repeated_often_are_copies(rng, rows, times):
+    source = rng.permutation(np.repeat(np.arange(rows), times))
+    x, y = rng.normal(size=(rows, 8)), rng.integers(2, size=rows)
+    assert not shared(source, split_rows((x[source], y[source]), 0.2, seed=0))
+
+
 DISCRETE = {
+    "a truth table, repeated": lambda rng: np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (250, 1)),
+    "balanced one-hot": lambda rng: np.eye(10)[rng.permutation(1000) % 10],
     "two bits": lambda rng: rng.integers(2, size=(1000, 2)),
     "one column of 60 levels": lambda rng: rng.integers(60, size=(1000, 1)),
     "one-hot": lambda rng: np.eye(40)[rng.integers(40, size=1000)],
@@ -132,6 +141,14 @@ DEPENDENT = {
         np.c_[np.arange(2000), autoregressive(rng, 2000, 4, 0.95) + 3 * rng.normal(size=(2000, 4))],
         rng.normal(size=2000),
     ),
+    "classes that follow a clock alone": lambda rng: (
+        np.c_[np.arange(1000), rng.normal(size=(1000, 3))],
+        autoregressive(rng, 1000, 1, 0.95)[:, 0] > 0,
+    ),
+    "a noisy series by a clock": lambda rng: (
+        np.c_[np.arange(2000), rng.normal(size=(2000, 3))],
+        autoregressive(rng, 2000, 1, 0.95)[:, 0] + 2 * rng.normal(size=2000),
+    ),
     "no target": lambda rng: autoregressive(rng, 200, 4),
     "short visits": lambda rng: visits(rng, 4),
     "long visits": lambda rng: visits(rng, 50),
@@ -166,6 +183,7 @@ def test_sorting_alone_is_no_dependence(rng, rows):
         (np.c_[np.arange(rows), x], y),
         (grid, np.sin(grid) + 0.1 * rng.normal(size=rows)),
         (grid, np.sin(grid)),
+        (np.arange(rows), grid + rng.normal(size=rows)),
         (
             np.c_[grid, np.sin(3 * grid), np.cos(grid)],
             np.sin(min(rows / 60, 5) * grid) + 0.3 * rng.normal(size=rows),
