@@ -140,12 +140,15 @@ def sweep(
     grid = list(product(betas, seeds))
     jobs = []
     for beta, seed in grid:
-        each = _built(pair, seed)
+        each = _apart_from(untrained, _built(pair, seed))
         each.column_names = each.column_names or column_names(data)
         policy = reaching(each.recipe.beta, beta)
         folder = None if checkpoint is None else Path(checkpoint, f"beta-{beta!r}-seed-{seed}").absolute()
-        settings = {"beta": policy if term is None else {**other_betas, term: policy}, "checkpoint": folder}
-        jobs.append((partial(_fitted, sides=sides, seed=seed, **settings, **options | sides.weights), each))
+        policies = policy if term is None else {**other_betas, term: policy}
+        settings: dict[str, Any] = options | sides.weights
+        jobs.append(
+            (partial(_fitted, sides=sides, seed=seed, beta=policies, checkpoint=folder, **settings), each)
+        )
     results = tqdm(each_fit(jobs, n_jobs, device), total=len(jobs), disable=not progress, unit="fit")
     fits = [_Fit(trained, history, bounds) for trained, (history, bounds) in results]
 
@@ -232,6 +235,12 @@ def _built(source: Pair | Callable[[], Pair], seed: int) -> Pair:
     return pair
 
 
+def _apart_from(first: Pair, pair: Pair) -> Pair:
+    """Copy a pair whose builder puts the same module, such as a pretrained encoder, into every pair."""
+    is_shared = not set(first.parameters()).isdisjoint(pair.parameters())
+    return copy.deepcopy(pair) if is_shared else pair
+
+
 def _sides(
     pair: Pair, data: object, validation: object, groups: object, ordered: bool | None, sample_weight: object
 ) -> _Sides:
@@ -294,7 +303,7 @@ def _measure(pair: Pair, sides: _Sides) -> Bounds:
 
 
 def _columns(bounds: Bounds) -> dict[str, float]:
-    columns = {}
+    columns: dict[str, float] = {}
     for name, figure in {"rate": bounds.rate, "relevance": bounds.relevance, "elbo": bounds.elbo}.items():
         if figure is not None:
             columns |= {name: figure.value, f"{name}_error": figure.standard_error}

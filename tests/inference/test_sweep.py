@@ -123,6 +123,20 @@ def test_a_trained_pair_is_refused_unless_it_was_trained_elsewhere():
     assert ib.sweep(pair, blobs(300, 2), [0.01], seeds=1, **QUICK).bounds.relevance.kind == "lower bound"
 
 
+def test_a_builder_may_put_one_encoder_into_every_pair():
+    x, y = blobs(300)
+    encoder = torch.nn.Linear(x.shape[1], 16)
+    before = snapshot(encoder)
+
+    def build():
+        return ib.VIB(x.shape[1], int(y.max()) + 1, encoder=encoder, latent=2)
+
+    both = ib.sweep(build, (x, y), [0, 0.01], seeds=1, **QUICK)
+    alone = ib.sweep(build, (x, y), [0.01], seeds=1, **QUICK)
+    assert both.curve.loc[0.01].equals(alone.curve.loc[0.01])
+    assert_same_state(encoder, before)
+
+
 @pytest.mark.covers("sweep:groups", "sweep:ordered")
 @pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")
 @pytest.mark.parametrize("declared", ["groups", "nothing"])
