@@ -16,6 +16,7 @@ from torch.distributions import Categorical, Distribution, Normal
 
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.diagnostics.export import Group, Groups, assembled
+from pyro_ib.diagnostics.predictive import in_train_mask
 from pyro_ib.utils import checks
 from pyro_ib.utils.rng import seeded
 
@@ -82,10 +83,11 @@ def bayesian_head(
     warmup = checks.count("warmup", warmup)
     codes = pair.encode(data[0]).to("cpu", torch.float64)
     y, classes = _targets(pair, data[1], len(codes), regression)
-    rows = (~y.isnan() if classes is None else y >= 0).nonzero()[:, 0]
+    labelled = ~y.isnan() if classes is None else y >= 0
+    rows = labelled.nonzero()[:, 0]
     if len(y[rows].unique()) < 2:
         raise ValueError("the Bayesian head needs at least two different targets")
-    _require_held_out(pair, data[0], rows)
+    _require_held_out(pair, data[0], labelled)
 
     features = _principal(codes[rows], checks.count("components", components))
     head = Head(features, y[rows], classes, prior_scale)
@@ -114,12 +116,7 @@ def _targets(pair: Pair, given: object, rows: int, regression: bool | None) -> t
 
 def _require_held_out(pair: Pair, x: object, labelled: Tensor) -> None:
     """An encoder that was trained on a row's target has it in its code, which no head can leave out."""
-    if not pair.predicts:
-        return
-    trained_on = pair.fitted_rows.holds(pair.inputs_for(x))
-    if pair.trained and (train_mask := getattr(x, "train_mask", None)) is not None:
-        trained_on = trained_on or bool(checks.tensor("train_mask", train_mask).cpu()[labelled].any())
-    if trained_on:
+    if pair.predicts and (pair.fitted_rows.holds(pair.inputs_for(x)) or in_train_mask(pair, x, labelled)):
         raise ValueError(
             "the pair was trained on these items, so az.loo on their codes would not hold for new data; "
             "give held-out ones"

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from pyro_ib.core.measuring import Measured
 from pyro_ib.core.pair import Pair, require_pair
+from pyro_ib.graphs.reading import node_mask
 from pyro_ib.inference.batches import gathered
 from pyro_ib.information.bounds import Figure
+from pyro_ib.information.fitted_rows import LEAST_SHARE
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
 
@@ -28,6 +30,14 @@ def scored_inputs(pair: Pair, data: object, nodes: object = None) -> Inputs:
 def left_out(pair: Pair, inputs: Inputs) -> Inputs:
     """Return the specifications of the arguments that the pair is judged on, and the inputs lack."""
     return pair.at_prediction(tuple(pair.input_spec or ()))[len(inputs) :]
+
+
+def in_train_mask(pair: Pair, data: object, nodes: Tensor) -> bool:
+    """Whether the pair is trained, and many of the flagged ``nodes`` lie in the graph's ``train_mask``."""
+    mask = getattr(data, "train_mask", None)
+    if mask is None or not pair.trained:
+        return False
+    return bool(node_mask("train_mask", mask, len(nodes)).cpu()[nodes].float().mean() > LEAST_SHARE)
 
 
 def measured(
@@ -93,6 +103,8 @@ def log_predictive_density(
     if found is None:
         raise ValueError("a predictive density needs targets: (x, y), or a graph's labelled nodes")
     figure = found.figure("log predictive density", found.log_densities, "estimate")
+    if pair.item == "node" and in_train_mask(pair, data, found.labelled):
+        figure = replace(figure, kind="in-sample")
     return replace(figure, unit="nats per item")
 
 

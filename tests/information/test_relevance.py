@@ -15,7 +15,7 @@ from pyro_ib.core.measuring import Measured
 from pyro_ib.diagnostics.findings import chance
 from pyro_ib.information.baselines import constant_log_likelihood
 from pyro_ib.information.contrastive import Predictions
-from tests.cases import blobs, fit, one_line_error, small_vib
+from tests.cases import blobs, communities, fit, one_line_error, small_vib
 
 
 def pair_of(likelihood, noise=1e-3):
@@ -184,6 +184,16 @@ def test_figures_on_training_rows_are_marked_even_after_saving(tmp_path):
         assert "new data" not in str(new)
     assert ib.log_predictive_density(pair, blobs(200), draws=2).kind == "in-sample"
     assert "held out" in ib.diagnose(pair, blobs(200)).warnings
+
+
+def test_a_graphs_training_nodes_are_not_scored_as_new_ones():
+    data = communities()
+    data.val_mask = ~data.train_mask
+    fit(pair := ib.GIB(data.num_features, int(data.y.max()) + 1), data, epochs=2)
+    assert ib.log_predictive_density(pair, data, data.train_mask, draws=2).kind == "in-sample"
+    assert ib.log_predictive_density(pair, data, draws=2).kind == "estimate"
+    with pytest.raises(ValueError, match="was trained on these items"):
+        ib.bayesian_head(pair, (data, data.y.where(data.train_mask, -1)))
 
 
 def test_an_entropy_does_not_serve_targets_with_gaps():
