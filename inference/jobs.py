@@ -107,7 +107,7 @@ def _in_worker(
         finally:
             torch.set_default_dtype(own_dtype)
         used = pair.device if device == wanted else torch.device("cuda")
-        raised = [
+        raised: list[tuple[str, type[Warning]]] = [
             (str(each.message), each.category) for each in caught if issubclass(each.category, UserWarning)
         ]
         return _Parcel.of(pair), result, raised, used

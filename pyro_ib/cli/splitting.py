@@ -167,9 +167,11 @@ def divide(
 
     if job.split_column is None:
         split = rows.split(validation * (1 - job.test_share), job.test_share, job.split_seed)
-        sides = [rows.places[side.numpy()] for side in (split.training, split.validation, split.test)]
+        train, held_out, test = (
+            rows.places[side.numpy()] for side in (split.training, split.validation, split.test)
+        )
         reason = " ".join([split.reason, *rows.clues])
-        parts = Parts(*sides, split.kind, reason, _by_place(split.units, rows.places, len(y)))
+        parts = Parts(train, held_out, test, split.kind, reason, _by_place(split.units, rows.places, len(y)))
     else:
         parts = _given(rows, columns.parts(rows.places), job, validation, len(y))
     _require_enough(parts, y, item)

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -178,7 +179,7 @@ def _targets(run: Pass, prior: Sites) -> Iterator[Variable]:
             values = y.values.where(known.values, torch.nan) if y.values.is_floating_point() else y.values
             yield y._replace(group="observed_data", values=values)
             yield known._replace(group=KNOWN)
-    if (target := run.target) and (expected := if_implemented(lambda: run.expected(CHAINS, target))):
+    if (target := run.target) and (expected := if_implemented(partial(run.expected, CHAINS, target))):
         is_class = isinstance(base(target["fn"]), Categorical | Bernoulli)
         yield expected._replace(name="probability" if is_class else "mean")
 

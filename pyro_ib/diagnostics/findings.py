@@ -129,7 +129,7 @@ def of_code(code: Code, max_rate: float | None, cause: Callable[[], str]) -> Ite
     # With z's own posterior in the mixture, this bounds I(X;Z) from below.
     information = (densities.diagonal() - densities.logsumexp(1)).mean().item() + math.log(items)
     yield kept(min(information, gaussian_rate) if code.posterior is None else information, floor, cause)
-    if code.prior is not None and not code.prior.support.is_discrete:
+    if code.prior is not None and not getattr(code.prior.support, "is_discrete", False):
         yield _slack(code, z, densities)
     if isinstance(mixture := base(code.prior), GaussianMixture):
         yield _components(mixture, z.to(code.mean).reshape(-1, *mixture.event_shape))

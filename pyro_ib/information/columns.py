@@ -1,7 +1,7 @@
 """Any rows as matrices of numbers, so that they can be compared with each other."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 """[rows, columns]."""
 CHUNK_ENTRIES = 1 << 20
 
@@ -115,10 +115,10 @@ def row_hashes(matrices: Sequence[Matrix]) -> np.ndarray:
 def _words(values: np.ndarray) -> list[np.ndarray]:
     """Return the values' bits, 32 at a time. Zero has none set, and every NaN has the same."""
     if values.dtype.kind == "f":
-        kind = np.float32 if values.itemsize <= 4 else np.float64
-        values = values.astype(kind) + kind(0)  # Adding 0 turns -0 into 0.
+        values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
+        values += 0  # This turns -0 into 0.
         values[np.isnan(values)] = np.nan
-        if kind is np.float32:
+        if values.dtype == np.float32:
             return [values.view(np.uint32).astype(np.uint64)]
         bits = values.view(np.uint64)
     else:

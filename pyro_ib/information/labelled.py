@@ -1,12 +1,12 @@
 """Tables of counts whose cells have labels: a Series, a DataFrame or a dict."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-Labelled = pd.Series | pd.DataFrame
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 MARGIN_NAMES = ("all", "total")
 FEW_VALUES = 10
 """So few fractions may be the values of a discrete variable, however rare each is."""
