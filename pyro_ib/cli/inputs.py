@@ -85,7 +85,10 @@ class Source:
         except ValueError as error:
             if self.optional:
                 return None
-            raise ValueError("; ".join([str(error), *self.notices])) from None
+            causes = [str(error), *self.notices]
+            if self.table.separator and not self.table.header:
+                causes.append(f"its cells were parted at {self.table.separator!r}, which --separator changes")
+            raise ValueError("; ".join(causes)) from None
 
     def _found(self, names: list[str] | None) -> set[str]:
         return {column for column in map(self.find, names or []) if column is not None}

@@ -256,8 +256,20 @@ class Column:
         draft = self._draft(kind)
         if kind == "number" and not self.typed:
             self._note_marks(draft)
+        if kind == "duration" and not self.typed:
+            self._refuse_mixed_clocks()
         convention = self.evidence(draft).choice(self.style)
         return Format(kind, convention, draft.unit, draft.dash_is_zero, draft.dotted_times)
+
+    def _refuse_mixed_clocks(self) -> None:
+        """Alone, 58:30 is hours and minutes. Beside 1:02:10 it may be minutes and seconds."""
+        colons = np.array([text.count(":") for text in self.texts])
+        in_doubt = (colons == 1) & np.array(["." not in text for text in self.texts], bool)
+        if in_doubt.any() and (colons == 2).any():
+            raise ValueError(
+                f"column {self.name!r} holds durations as h:mm:ss, but {self.faults(in_doubt)}, which may "
+                "be hours or minutes; write all three parts"
+            )
 
     def _note_marks(self, form: Format) -> None:
         marks = set(self._marks_of_no_value) & (NO_VALUE - self.marks)

@@ -159,21 +159,21 @@ class _EdgeFile:
             return self.from_rows([readers.read_sheet(self.path, self.dialect).rows])
         if re.fullmatch(r"\S+\s+\S+\s+\{.*\}\s*", readers.top_lines(self.path, self.dialect)[-1]):
             return self.from_networkx(self._networkx_edge_list())
-        separator = readers.separator_of(self.path, self.dialect)
+        separator = readers.separator_of(self.path, self.dialect, [source for source, _ in ENDS])
         self.style = replace(self.style, separator=separator)
         return self.from_rows(list(readers.text_rows(self.path, self.dialect, separator)))
 
     def _networkx_edge_list(self) -> nx.MultiDiGraph:
         with readers.opened(self.path, self.dialect) as file:
             lines = [line for line in file if line.strip() and not self._is_comment(line.split()[0])]
-        # NumPy's scalars print with their type around them.
-        plain = (re.sub(r"\b(?:np|numpy)\.\w+\(([^()]*)\)", r"\1", line) for line in lines)
         if short := [line for line in lines if len(line.split()) < 2]:
             raise self.error(f"the line {shown(short[0].strip())} names only one node")
         try:
-            return nx.parse_edgelist(plain, comments=None, create_using=nx.MultiDiGraph)
+            return nx.parse_edgelist(lines, comments=None, create_using=nx.MultiDiGraph)
         except TypeError as error:
-            raise self.error(f"it is not an edge list as networkx writes them ({str(error)[:200]})") from None
+            raise self.error(
+                f"networkx cannot read its attributes ({str(error)[:200]}); write it with data=['weight']"
+            ) from None
 
     def _is_comment(self, lead: str) -> bool:
         return lead.startswith(("#", "%", self.dialect.comment or "#")) and lead.strip() not in self.ids
@@ -215,15 +215,16 @@ class _EdgeFile:
         )
 
     def _first_edge(self, rows: Rows) -> int:
-        """Count the rows of the title and the header, whose first cells are neither nodes nor numbers."""
+        """Count the rows down to the header: the one that names the ends, or else a first that is no edge."""
         top = [rows.row(place) for place in range(min(len(rows), TITLE_ROWS))]
         for place, row in enumerate(top):
             if any(set(ends) <= set(map(key, row)) - set(self.ids) for ends in ENDS):
                 return place + 1
-        for place, row in enumerate(top):
-            if (self.places(row[:2]) >= 0).any() or any(map(is_value, row[:2])):
-                return place
-        return 0
+        first = next((place for place, row in enumerate(top) if any(row[1:])), 0)
+        is_edge = any(
+            (self.places(row[:2]) >= 0).any() or any(map(is_value, row[:2])) for row in top[: first + 1]
+        )
+        return 0 if is_edge else first + 1
 
     def _from_grid(self, cells: np.ndarray) -> Edges:
         """Read an adjacency matrix, whose first row and first column may hold the nodes' ids."""

@@ -73,9 +73,8 @@ def find_header(top: Rows, dialect: Dialect, names: Collection[str], file: str, 
         has_header = is_named or bool(dialect.header_rows) or _is_header(first, judged, file)
     if not has_header:
         note("there is no header, so columns count from 0; --header says otherwise")
-        return Header(
-            [str(place) for place in range(width)], None, int(top.lines[top.starting_with("# ").argmin()])
-        )
+        first_line = top.lines[top.starting_with("# ").argmin()]
+        return Header([str(place) for place in range(width)], None, int(first_line))
     if start:
         note(
             f"skipped the title {shown(next(filter(None, top.row(0))))}, down to line {top.lines[start - 1]}"
@@ -196,7 +195,7 @@ def data_rows(
         skipped.update({"comment lines": int(comments.sum()), "repeats of the header": int(repeats.sum())})
         rows = rows.take(~comments & ~repeats)
         if is_last:
-            rows = _without_footer(rows, width, dialect, file, note)
+            rows = _without_footer(rows, width, dialect, file)
 
         # An empty line is a row only where a row of blank cells would look the same.
         fits = (rows.lengths >= width) | (width == 1)
@@ -231,32 +230,31 @@ def _repeats(rows: Rows, header: Header) -> np.ndarray:
     return found
 
 
-def _without_footer(rows: Rows, width: int, dialect: Dialect, file: str, note: Note) -> Rows:
-    """Leave out the rows that the user asks to, and then any lines of words that a blank row sets apart."""
+def _without_footer(rows: Rows, width: int, dialect: Dialect, file: str) -> Rows:
+    """Leave out the rows that ``--skip-footer`` names, and refuse a footer that is left."""
     filled = np.flatnonzero(~rows.blank())
     if dialect.skip_footer:
         if dialect.skip_footer > len(filled):
             raise ValueError(f"--skip-footer can skip at most {len(filled):,} rows of {file}")
         rows, filled = rows.take(slice(filled[-dialect.skip_footer])), filled[: -dialect.skip_footer]
-    gaps = np.flatnonzero(np.diff(filled) > 1)
-    apart = filled[gaps[-1] + 1 :] if len(gaps) and width > 1 else filled[:0]
-    is_note = (
-        is_word(rows.cells[place, 0]) and (rows.lengths[place] < width or not rows.cells[place, 1:].any())
-        for place in apart
-    )
-    if len(apart) and all(is_note):
-        note(f"skipped {len(apart)} notes under the table: {shown(*rows.cells[apart, 0])}")
-        filled = filled[: -len(apart)]
-        rows = rows.take(slice(filled[-1] + 1))
-
-    if len(filled):
-        lead = next(filter(None, rows.row(filled[-1])))
-        if key(lead).rstrip(":") in TOTALS and (rows.cells == lead).sum() == 1:
-            raise ValueError(
-                f"{file} ends with a row of totals, {lead!r} at line {rows.lines[filled[-1]]}; "
-                "remove it, or give --skip-footer"
-            )
+    if dialect.skip_footer is None and len(filled) and (footer := _footer(rows, filled, width)):
+        first = filled[-footer]
+        raise ValueError(
+            f"{file} ends with a footer or a row of totals, {shown(next(filter(None, rows.row(first))))} at "
+            f"line {rows.lines[first]}; --skip-footer {footer} skips it, and --skip-footer 0 keeps it"
+        )
     return rows.take(slice(np.flatnonzero(rows.lengths).max(initial=-1) + 1))
+
+
+def _footer(rows: Rows, filled: np.ndarray, width: int) -> int:
+    """Count the last rows that may be no data: lone words below a blank row, or else a row of totals."""
+    gaps = np.flatnonzero(np.diff(filled) > 1)
+    apart = rows.take(filled[gaps[-1] + 1 :] if len(gaps) and width > 1 else filled[:0])
+    is_lone = (apart.lengths < width) | ~apart.cells[:, 1:].astype(bool).any(1)
+    if len(apart) and is_lone.all() and all(map(is_word, apart.cells[:, 0])):
+        return len(apart)
+    lead = next(filter(None, rows.row(filled[-1])), "")
+    return int(key(lead).rstrip(":") in TOTALS and (rows.cells == lead).sum() == 1)
 
 
 def _ragged(file: str, rows: Rows, place: int, width: int) -> ValueError:

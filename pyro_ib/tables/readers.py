@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
@@ -27,10 +27,11 @@ if TYPE_CHECKING:
 PIECE_ROWS = 2048
 """How many rows are read at a time. DuckDB hands over the same number."""
 TOP_LINES = 60
-SEPARATORS = {".tsv": "\t", ".tab": "\t", ".smi": "\t ", ".csv": "\t;,|"}
-ANY_SEPARATOR = "\t;,| "
-"""The separators that a file may have, by its extension. Of several that fit, the first is taken."""
-QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
+SEPARATORS = "\t;,|"
+"""Those that the sniffer may find. Of several that fit, it takes the first."""
+USUAL_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+"""What parts the cells if it finds none. Under any other extension, runs of spaces do."""
+QUOTED = re.compile(r"""(?<![^\s,;|])(?:"[^"]*")+|["']""")
 LAYOUT_OPTIONS = "--separator, --comment, --skip-rows or --skip-footer"
 PARQUET_ROWS = "read_parquet(?, hive_partitioning=false)"
 
@@ -103,9 +104,10 @@ def extension(path: Path) -> str:
 
 
 def top_lines(path: Path, dialect: Dialect) -> list[str]:
-    """Return a text file's first lines that are not empty."""
+    """Return a text file's first lines that are neither empty nor marked by ``--comment``."""
     with opened(path, dialect) as file:
-        lines = list(islice(filter(str.strip, file), TOP_LINES))
+        wanted = (line for line in file if line.strip() and not line.startswith(dialect.comment or ()))
+        lines = list(islice(wanted, TOP_LINES))
     if not lines:
         raise ValueError(f"{path} is empty: it has no rows of data")
     if "\0" in lines[0]:
@@ -114,34 +116,36 @@ def top_lines(path: Path, dialect: Dialect) -> list[str]:
 
 
 def separator_of(path: Path, dialect: Dialect, names: Sequence[str] = ()) -> str:
-    """Return the user's separator, or the extension's, or the one that pandas' sniffer finds.
+    """Return the user's separator, or the extension's, or the one that ``csv.Sniffer`` finds.
 
-    pandas would show its sniffer only the first line, which may be a title. It is shown lines from lower
-    down, and the header, which is known by one of ``names``. DuckDB's sniffer parts ``1,5;2,5`` at commas.
+    That is pandas' own sniffer, but pandas would show it the first line, which may be a title. It is shown
+    the line that has one of ``names`` as a cell, or else the lower half of the top lines. DuckDB's sniffer
+    is of no use: it parts ``1,5;2,5`` at the commas, and takes a row that starts with #N/A for a comment.
     """
-    candidates = SEPARATORS.get(extension(path), ANY_SEPARATOR)
-    if dialect.separator or len(candidates) == 1:
-        return dialect.separator or candidates
-    text = QUOTED.sub("x", "".join(top_lines(path, dialect)))
-    lines = [re.sub(" +", " ", line).strip(" ") for line in re.sub("['\"]", "x", text).split("\n")]
-    data = [line for line in lines if line and not line.startswith(("# ", "% ", dialect.comment or "# "))]
-    names_one = re.compile("|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in names[:5]) or "$^", re.I)
-    named = [place for place, line in enumerate(data[: len(data) // 3 + 3]) if names_one.search(line)]
-    header = named[-1:]
-    lower_down = range(max([len(data) // 4, *(place + 1 for place in header)]), len(data))
-    sample = "\n".join(data[place] for place in (*header, *lower_down))
-
+    usual = USUAL_SEPARATORS.get(extension(path), " ")
+    if dialect.separator or usual == "\t":
+        return dialect.separator or usual
+    lines = top_lines(path, dialect)
+    sample = [line for line in lines if _has_cell(line, names)][:1] or lines[len(lines) // 2 :]
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(candidates)
+    sniffer.preferred = list(SEPARATORS)
+    candidates = "\t" if extension(path) == ".smi" else SEPARATORS
     try:
-        return sniffer.sniff(sample, candidates).delimiter
-    except csv.Error:  # Nothing parts the lines evenly, as in a file of one column.
-        return "," if "," in candidates else candidates[0]
+        return sniffer.sniff(QUOTED.sub("x", "".join(sample)), candidates).delimiter
+    except csv.Error:  # Its way to say that it found none.
+        return usual
+
+
+def _has_cell(line: str, names: Sequence[str]) -> bool:
+    """Whether a line has several cells under some separator, one of which is a name that is no position."""
+    cells = {cell.strip(' "\n') for cell in re.split(f"[{SEPARATORS}]", line.casefold())}
+    return len(cells) > 1 and any(name.casefold() in cells for name in names if name.strip("-0123456789"))
 
 
 def text_rows(path: Path, dialect: Dialect, separator: str) -> Iterator[Rows]:
     """Yield a delimited file's rows, empty ones included."""
-    room = max(line.count(separator) + line.count("\t") for line in top_lines(path, dialect)) + 3
+    top = top_lines(path, dialect) + top_lines(path, replace(dialect, comment=None))
+    room = max(line.count(separator) + line.count("\t") for line in top) + 3
     with opened(path, dialect) as file:
         lines = _Lines(file, dialect.skip_rows or 0, separator)
         try:

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from pyro_ib.tables import parsing
 from pyro_ib.tables.columns import Column
 from pyro_ib.tables.spelling import key, shown, without_point_zero
 from pyro_ib.tables.style import Style
@@ -17,6 +18,8 @@ from pyro_ib.utils.target_checks import wild_targets
 MOST_CLASSES = 1000
 MOST_GROUPS = 50
 FEW_VALUES = 10
+FEWEST_FRACTIONS = 3
+"""So many different fractions among the labels show a measurement, whatever the other cells are."""
 
 
 def read_target(
@@ -52,6 +55,10 @@ def read_target(
 def _refuse_measurements(column: Column) -> None:
     """Raise where words are too many, and too like numbers or too seldom repeated, to be meant as classes."""
     labels = np.array([not column.is_blank_word(key(text)) for text in column.texts], bool)
+    readings, _ = parsing.numbers(column.texts[labels & column.is_plain_number])
+    numbers = np.fmin(*np.abs(list(readings.values())))
+    if (numbers > np.floor(numbers)).sum() >= FEWEST_FRACTIONS and len(numbers) >= labels.sum() / 2:
+        raise _odd_cells(column)
     if labels.sum() <= FEW_VALUES:
         return
     if column.share(column.is_number) >= 0.5:

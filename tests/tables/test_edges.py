@@ -68,8 +68,9 @@ def test_a_symmetric_matrix_goes_both_ways(directed, edges):
     "text",
     [
         "1 2 1/2 3 1/3 1 1",
-        "# From To/1 2 {}/2 3 {'w': 2, 'v': np.float64(1.5)}/3 1 {}",
+        "# From To/1 2 {}/2 3 {'w': 2, 'v': 1.5}/3 1 {}",
         "u,v/1,2/2,3/3,1",
+        "A title//u,v/1,2/2,3/3,1",
         "% 3 3 3/1 2/# and the rest/2 3/3 1",
         "Ends,Ends/from,to/1,2/2,3/3,1",
         "1.0\t2/2\t3/3\t1",
@@ -101,6 +102,8 @@ def test_an_adjacency_list_is_read_under_its_own_extension():
     ("text", "message"),
     [
         ("1,2,0.5/2,3,-1", "from '2' to '3' has the weight -1"),
+        ("p,q/r,s/1,2", "line 2 names the node 'r'"),
+        ("1 2 {'weight': np.float64(1)}", "write it with data"),
         ("1,2/2,9", "line 2 names the node '9'"),
         ("0,1,0,0,0,0,0,0,0,1/" * 10, "adjacency matrix"),
     ],
