@@ -1,4 +1,4 @@
-"""Processor time and peak memory of the command as a table grows tenfold. Each run is a new process."""
+"""Processor time and peak memory on long, wide and sparse tables. Each run is a new process."""
 
 import multiprocessing
 import resource
@@ -9,6 +9,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
+from functools import partial
+from itertools import product
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -16,21 +18,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from typer.testing import CliRunner
 
 from benchmarks.common import options, print_table
 from pyro_ib.cli.main import app
 from pyro_ib.cli.tasks import job_class
+from pyro_ib.tables.estimators import VIBClassifier
 
 GROWTH = 10
 ALLOWED = 12
 SHAPES = {
-    "rows": [(20_000, 10), (200_000, 10)],
-    "columns": [(1000, 300), (1000, 3000)],
-    "long": [(1_450_000, 10)],
-    "wide": [(2500, 20_000)],
+    "rows": [(10_000, 10), (100_000, 10)],
+    "columns": [(500, 300), (500, 3000)],
+    "wide": [(500, 20_000)],
 }
-"""The rows and columns of each part's tables. The last is at the limits on columns and cells."""
+"""The rows and columns of each part's tables. The last is at the limit on columns."""
+SPARSE_SHAPE = 50_000, 20_000
+WORDS_IN_A_ROW = 40
 GRAPH = "--nodes table.csv --edges edges.csv"
 COMMANDS = {
     "vib": ("table.csv --target y --id name", "predict run table.csv"),
@@ -62,18 +67,39 @@ def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def measure(command: str, folder: Path, threads: int) -> dict[str, float]:
+def measured(work: Callable[[], dict[str, float]], threads: int) -> dict[str, float]:
+    """Return what ``work`` costs, and the figures that it returns."""
     torch.set_num_threads(threads)
     before, start = peak_gigabytes(), time.process_time()
-    with chdir(folder):
-        result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
-    if result.exit_code:
-        raise RuntimeError(result.output)
+    figures = work()
     return {
         "processor time (s)": time.process_time() - start,
         "peak (GB)": peak_gigabytes(),
         "above the imports (GB)": peak_gigabytes() - before,
+        **figures,
     }
+
+
+def run_command(command: str, folder: Path) -> dict[str, float]:
+    with chdir(folder):
+        result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+    if result.exit_code:
+        raise RuntimeError(result.output)
+    return {}
+
+
+def fit_sparse(seed: int, device: str) -> dict[str, float]:
+    """Fit counts of words. The class says whether a row's first few come from the even or the odd columns."""
+    stream = np.random.default_rng(seed)
+    (rows, columns), tested, telling = SPARSE_SHAPE, 2000, 4
+    odd = stream.integers(2, size=rows + tested)
+    words = stream.integers(columns, size=(rows + tested, WORDS_IN_A_ROW))
+    words[:, :telling] = 2 * stream.integers(500, size=(rows + tested, telling)) + odd[:, None]
+    places = np.arange(rows + tested).repeat(WORDS_IN_A_ROW), words.ravel()
+    x = sparse.csr_array((np.ones(words.size, np.float32), places), (rows + tested, columns))
+    y = np.where(odd, "odd", "even")
+    model = VIBClassifier(epochs=1, random_state=seed, device=device).fit(x[:rows], y[:rows])
+    return {"accuracy": model.score(x[rows:], y[rows:])}
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -82,25 +108,21 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def costs(rows: int, columns: int, arguments: Namespace) -> pd.DataFrame:
+def costs(rows: int, columns: int, method: str, arguments: Namespace) -> pd.DataFrame:
+    """Return the costs of fitting a table, and of using the run on it."""
     found = {}
+    fitting, using = COMMANDS[method]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        in_new_process(write, folder, rows, columns, arguments.seeds[0])
-        for method in arguments.methods:
-            fitting, using = COMMANDS[method]
-            fit = f"fit {method} {fitting} --epochs 1 --out {method}"
-            use = f"{using.replace(' run ', f' {method} ')} --out {method}.csv"
-            for command in (fit, use):
-                label = f"{command.split()[0]} {method}"
-                command += f" --device {arguments.device}"
-                found[label] = in_new_process(measure, command, folder, arguments.threads)
+        in_new_process(write, Path(name), rows, columns, arguments.seeds[0])
+        for command in (f"fit {method} {fitting} --epochs 1 --out run", f"{using} --out answers.csv"):
+            work = partial(run_command, f"{command} --device {arguments.device}", Path(name))
+            found[f"{command.split()[0]} {method}"] = in_new_process(measured, work, arguments.threads)
     return pd.DataFrame(found).T
 
 
 def main() -> None:
     parser = options(__doc__, seeds=1, data=False)
-    parser.add_argument("--parts", nargs="+", default=["rows", "columns"], choices=SHAPES)
+    parser.add_argument("--parts", nargs="+", default=["rows", "columns"], choices=[*SHAPES, "sparse"])
     parser.add_argument("--methods", nargs="+", default=list(COMMANDS), choices=COMMANDS)
     arguments = parser.parse_args()
     for module in ("pyro_ib.cli.fitting", "pyro_ib.cli.applying", "arviz"):
@@ -108,17 +130,22 @@ def main() -> None:
     for method in arguments.methods:
         resolve_name(job_class(method).task_class)
 
+    if "sparse" in arguments.parts:
+        work = partial(fit_sparse, arguments.seeds[0], arguments.device)
+        found = in_new_process(measured, work, arguments.threads)
+        print_table("sparse, one epoch", pd.DataFrame({"VIBClassifier": found}).T.round(2))
     worst = 0.0
-    for part in arguments.parts:
+    for part, method in product([part for part in arguments.parts if part in SHAPES], arguments.methods):
         tables = {
-            f"{rows:,} × {columns:,}": costs(rows, columns, arguments) for rows, columns in SHAPES[part]
+            f"{rows:,} × {columns:,}": costs(rows, columns, method, arguments)
+            for rows, columns in SHAPES[part]
         }
         if len(tables) == 2:
             small, large = tables.values()
             tables["ratio"] = large / small
             worst = max(worst, tables["ratio"].max(axis=None))
-        for title, table in tables.items():
-            print_table(f"{part}: {title}, one epoch, {arguments.threads} threads", table.round(2))
+        table = pd.concat([each.add_suffix(f", {title}", axis=0) for title, each in tables.items()])
+        print_table(f"{part}: {method}, one epoch, {arguments.threads} threads", table.round(2))
     if worst > ALLOWED:
         raise SystemExit(
             f"{GROWTH} times the table cost {worst:.1f} times as much, over the {ALLOWED} allowed"

@@ -16,7 +16,7 @@ FAR = 10
 """A cell is an outlier at this many times its column's typical distance from the median."""
 QUANTILE_ROWS = 4000
 """The rows that a column's median and typical distance are read from."""
-BLOCK_CELLS = 2**21
+BLOCK_CELLS = 2**18
 """How many cells ``adapt`` holds in float64 at once."""
 
 

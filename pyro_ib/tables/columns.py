@@ -74,7 +74,7 @@ class Column:
             raise ValueError(
                 f"column {self.name!r} holds lists or other nested values; leave it out"
             ) from None
-        texts = np.array([str(cell).strip() for cell in distinct], object)
+        texts = np.array([str(cell).strip() for cell in distinct.tolist()], object)
         return rows, np.where(pd.isna(distinct), "", texts)
 
     @property

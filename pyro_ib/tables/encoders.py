@@ -149,8 +149,13 @@ class CategoryEncoder:
         pairs = zip(category_keys(column), column.texts, strict=True)
         return np.array([text if name in apart else name for name, text in pairs], object)
 
-    def encode(self, column: Column, out: np.ndarray) -> np.ndarray:
-        """Fill ``out``, which is all zeros, and return which rows are blank or set no feature."""
+    def unknown(self, column: Column) -> np.ndarray:
+        """Return which of a column's distinct cells are blank, or set no feature."""
+        known = {*self.levels, *self.hashed} - {""}
+        return np.array([name not in known for name in self.names(column)], bool)
+
+    def encode(self, column: Column, out: np.ndarray) -> None:
+        """Fill ``out``, which is all zeros."""
         names, rows = self.names(column), column.indexed[0]
         one_hot = OneHotEncoder(categories=[np.array(self.levels, object)], handle_unknown="ignore")
         own = one_hot.fit_transform(names[:, None])
@@ -160,7 +165,6 @@ class CategoryEncoder:
             tokens = [[f"{n} {name}" for n in range(HASHES)] if name in hashed else [] for name in names]
             shared = FeatureHasher(self.buckets, input_type="string", alternate_sign=False).transform(tokens)
             out[:, len(self.levels) :][shared[rows].nonzero()] = 1
-        return (names == "")[rows] | ~out.any(1)
 
 
 @dataclass
@@ -181,11 +185,15 @@ class TextEncoder:
     def width(self) -> int:
         return len(self.words)
 
-    def encode(self, column: Column, out: np.ndarray) -> np.ndarray:
-        """Fill ``out``, which is all zeros, and return which rows hold none of the words."""
+    def unknown(self, column: Column) -> np.ndarray:
+        """Return which of a column's distinct cells hold none of the words."""
+        words = set(self.words)
+        return np.array([words.isdisjoint(re.findall(WORD, text)) for text in category_keys(column)], bool)
+
+    def encode(self, column: Column, out: np.ndarray) -> None:
+        """Fill ``out``, which is all zeros."""
         vectorizer = CountVectorizer(vocabulary=self.words, token_pattern=WORD, lowercase=False)
         out[vectorizer.transform(category_keys(column))[column.indexed[0]].nonzero()] = 1
-        return ~out.any(1)
 
 
 Encoder = ValueEncoder | CategoryEncoder | TextEncoder

@@ -76,7 +76,8 @@ class Feature:
     def encode(self, column: Column, out: np.ndarray, convention: str | None = None) -> np.ndarray:
         """Fill ``out``, which is all zeros, and return the rows in which the column says nothing."""
         if not isinstance(self.encoder, ValueEncoder):
-            return self.encoder.encode(column, out)
+            self.encoder.encode(column, out)
+            return self.encoder.unknown(column)[column.indexed[0]]
         values = column.read(replace(self.format, convention=convention or self.format.convention))
         self.encoder.encode(values, out)
         return np.isnan(values)
@@ -222,10 +223,7 @@ class _Learner:
         return self._with_share(column, "category", categories) if categories.width else ID
 
     def _with_share(self, column: Column, kind: str, encoder: CategoryEncoder | TextEncoder) -> Feature:
-        some = self.rows[:: max(len(self.rows) // 1000, 1)]
-        unknown = encoder.encode(
-            Column(column.cells.iloc[some], column.style), np.zeros((len(some), encoder.width))
-        )
+        unknown = encoder.unknown(column)[column.indexed[0][self.rows]]
         return Feature(Format(kind), encoder, float(unknown.mean()))
 
 

@@ -72,27 +72,24 @@ def bare(cell: str) -> str:
 
 def numbers(cells: np.ndarray) -> tuple[Readings, np.ndarray]:
     """Return the cells as numbers under each decimal mark, and the unit that follows each."""
-    is_plain = np.array([PLAIN.fullmatch(cell) is not None for cell in cells], bool)
-    spelt = {".": np.where(is_plain, cells, None), ",": np.full(len(cells), None, object)}
+    readings = {mark: np.full(len(cells), np.nan) for mark in ".,"}
     units = np.full(len(cells), "", object)
-    divisors = np.ones(len(cells))
-    for place in np.flatnonzero(~is_plain):
-        if len(cells[place]) > LONGEST_VALUE:
-            continue
-        amount, units[place] = split_unit(cells[place])
-        divisors[place] = 100 if "%" in amount else 1
-        digits = bare(amount)
-        for mark, group in (".,", ",."):
-            if NUMBER[mark].fullmatch(digits):
-                spelt[mark][place] = digits.replace(group, "").replace(mark, ".")
+    is_plain = np.array([PLAIN.fullmatch(cell) is not None for cell in cells], bool)
+    readings["."][is_plain] = plain = pd.to_numeric(cells[is_plain], errors="coerce").astype(float)
+    readings[","][is_plain] = [
+        value if "." not in cell else round(1000 * value) if DOTTED_THOUSANDS.fullmatch(cell) else np.nan
+        for cell, value in zip(cells[is_plain], plain.tolist(), strict=True)
+    ]
 
-    readings = {
-        mark: pd.to_numeric(each, errors="coerce").astype(float) / divisors for mark, each in spelt.items()
-    }
-    is_whole = is_plain & np.array(["." not in cell for cell in cells], bool)
-    readings[","][is_whole] = readings["."][is_whole]
-    is_grouped = is_plain & np.array([DOTTED_THOUSANDS.fullmatch(cell) is not None for cell in cells], bool)
-    readings[","][is_grouped] = np.round(1000 * readings["."][is_grouped])
+    others = [place for place in np.flatnonzero(~is_plain) if len(cells[place]) <= LONGEST_VALUE]
+    if others:
+        amounts, units[others] = zip(*map(split_unit, cells[others]), strict=True)
+        divisors = np.where(["%" in amount for amount in amounts], 100, 1)
+        digits = list(map(bare, amounts))
+        for mark, group in (".,", ",."):
+            fits = NUMBER[mark].fullmatch
+            spelt = [text.replace(group, "").replace(mark, ".") if fits(text) else "" for text in digits]
+            readings[mark][others] = pd.to_numeric(spelt, errors="coerce").astype(float) / divisors
     return readings, units
 
 
