@@ -35,7 +35,7 @@ def attacked(module: Any, data: Data, mask: str, share: float, loss: str, seed: 
 def smoothed(pair: Any) -> Any:
     """Return a copy whose gate is a third as steep."""
     twin = copy.deepcopy(pair)
-    for weight in (twin.guide.gate.state, twin.guide.gate.topic):
+    for weight in (twin.guide.gate.state_weight, twin.guide.gate.feature_weight):
         weight /= 3
     return twin
 

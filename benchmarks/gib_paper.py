@@ -1,8 +1,9 @@
-"""``GIB.paper`` for its full 2,000 epochs on Cora, clean and under the paper's Nettack protocol."""
+"""``GIB.paper`` for its full 2,000 epochs on Cora, under the paper's Nettack and its feature noise."""
 
 import pickle
 from argparse import Namespace
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -48,14 +49,28 @@ def poisoned(arguments: Namespace, model: str, place: int) -> dict[str, float]:
     return {"right": right(trained(model, attacked, 0), attacked, node)}
 
 
+def noisy(arguments: Namespace, model: str, seed: int) -> dict[str, float]:
+    """Train on clean rows that sum to 1, and test on 5 draws of noise at each size."""
+    data = graphs.load(arguments.data, "Cora")
+    fitted = trained(model, data, seed)
+    return {
+        f"noise {size}": fmean(
+            accuracy(fitted, graphs.with_feature_noise(data, size, draw)) for draw in range(5)
+        )
+        for size in (0.5, 1.0, 1.5)
+    }
+
+
 def main() -> None:
     parser = options(__doc__, seeds=5)
     parser.add_argument("--poisoned", type=int, default=0, help="targets to poison; each costs a whole fit")
+    parser.add_argument("--noise", action="store_true", help="print the table of feature noise instead")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     folder, models = arguments.results / "gib_paper", ("GCN", "paper Cat", "paper Bern")
+    results, measure = (folder / "noise", noisy) if arguments.noise else (folder, evasive)
     runs = [
-        remembered(folder, {"model": model, "seed": seed}, partial(evasive, arguments, model, seed))
+        remembered(results, {"model": model, "seed": seed}, partial(measure, arguments, model, seed))
         for seed in arguments.seeds
         for model in models
     ]

@@ -1,5 +1,6 @@
 """GIB beside the usual node predictors, on clean, attacked, noisy and shifted graphs."""
 
+import copy
 from argparse import Namespace
 from functools import cache, partial
 from typing import Any
@@ -17,17 +18,21 @@ from benchmarks.graph_baselines import BASELINES, score
 OURS = {
     "GIB, β = 0": (ib.GIB, "bernoulli", 0.0),
     "GIB-Bern": (ib.GIB, "bernoulli", None),
+    "hidden gate, β = 0": (partial(ib.GIB, gate_hidden=8), "bernoulli", 0.0),
+    "hidden gate": (partial(ib.GIB, gate_hidden=8), "bernoulli", None),
     "GIB-Cat": (ib.GIB, "categorical", None),
     "paper Bern": (ib.GIB.paper, "bernoulli", None),
     "paper Cat": (ib.GIB.paper, "categorical", None),
 }
 MODELS = ["MLP", "GCN", "GraphSAGE", "GIB, β = 0", "GIB-Bern"]
 CLEAN = [*graphs.PLANETOID, "Facebook", "Twitch PTBR", "Twitch ES", "Chameleon", "unlike"]
+CLEAN += [*graphs.HETEROPHILOUS, "Airports"]
 PLANTED = ["cora meta 0.25", "citeseer meta 0.25", "cora nettack 5", "PubMed rewired", "few features"]
 GRAPHS = [*CLEAN, *PLANTED]
 CHANGES = {
     **{f"feature noise {size}": partial(graphs.with_feature_noise, size=size) for size in (0.5, 1.0)},
     **{f"{share:.0%} random edges": partial(graphs.with_random_edges, share=share) for share in (1.0,)},
+    "scrambled edges": graphs.with_scrambled_edges,
 }
 
 
@@ -43,15 +48,22 @@ def trained(model: str, data: Data, seed: int, **settings: Any) -> Any:
     return pair
 
 
+def unguarded(pair: ib.GIB) -> ib.GIB:
+    """Return a copy that answers without its shift guard."""
+    twin = copy.deepcopy(pair)
+    twin.shift_guard = None
+    return twin
+
+
 def accuracy(model: Any, data: Data, mask: str = "test_mask") -> float:
     return score(model.predict(data).cpu()[data[mask]], data.y[data[mask]])
 
 
 def calibration_error(model: Any, data: Data, mask: str = "test_mask") -> float:
     """Return the mean gap, in points, between confidence and accuracy over 15 bins."""
-    chance, guess = model.predict(data).cpu()[data[mask]].max(1)
-    gaps = chance - (guess == data.y[data[mask]]).float()
-    return 100 * (15 * chance).long().clamp(max=14).bincount(gaps).abs().sum().item() / len(gaps)
+    confidence, guess = model.predict(data).cpu()[data[mask]].max(1)
+    gaps = confidence - (guess == data.y[data[mask]]).float()
+    return 100 * (15 * confidence).long().clamp(max=14).bincount(gaps).abs().sum().item() / len(gaps)
 
 
 def measure(arguments: Namespace, name: str, changed: Any, model: str, seed: int) -> dict[str, float]:
@@ -59,11 +71,14 @@ def measure(arguments: Namespace, name: str, changed: Any, model: str, seed: int
     fitted = trained(model, data, seed, device=arguments.device)
     row = {"score": accuracy(fitted, data, arguments.mask)}
     row |= {change: accuracy(fitted, graph, arguments.mask) for change, graph in changed().items()}
+    if model == "GIB-Bern":
+        twin = unguarded(fitted)
+        row |= {f"{key}, no guard": accuracy(twin, graph, arguments.mask) for key, graph in changed().items()}
     if not data.y.is_floating_point():
         row["calibration"] = calibration_error(fitted, data, arguments.mask)
     if model in OURS and "planted" in data and data.planted.any():
         row["AUC"] = roc_auc_score(data.planted, -fitted.edge_probabilities(data).cpu())
-        if model == "GIB-Bern" and "meta" in name:
+        if arguments.shuffled and model == "GIB-Bern":
             blind = trained(model, graphs.with_shuffled_labels(data), seed, device=arguments.device)
             row["shuffled"] = roc_auc_score(data.planted, -blind.edge_probabilities(data).cpu())
     return row
@@ -78,6 +93,7 @@ def main() -> None:
     parser.add_argument("--graphs", nargs="+", default=GRAPHS)
     parser.add_argument("--models", nargs="+", default=MODELS, choices=[*BASELINES, *OURS])
     parser.add_argument("--mask", default="test_mask", choices=["test_mask", "val_mask"])
+    parser.add_argument("--shuffled", action="store_true", help="also train on shuffled labels, as a control")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     runs = []
@@ -98,7 +114,8 @@ def main() -> None:
     print_table(f"Accuracy, AUC or R² (%) on the {arguments.mask}, seeds {arguments.seeds}", cells("score"))
     if "calibration" in table:
         print_table("Calibration error (points)", cells("calibration"))
-    if changes := {name: cells(name) for name in CHANGES if name in table}:
+    names = [name + ending for name in CHANGES for ending in ("", ", no guard")]
+    if changes := {name: cells(name) for name in names if name in table}:
         rows = pd.concat(changes).swaplevel().sort_index(level=0, sort_remaining=False)
         print_table("The same models on changed graphs", rows.set_axis(map(", ".join, rows.index)))
     for column, title in (

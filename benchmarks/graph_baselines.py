@@ -11,6 +11,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, SimpleConv
 
 EPOCHS, HIDDEN = 200, 64
+FEW_FEATURES = 32
+"""Fewer features than this are standardised and never dropped, or the baselines would be far too weak."""
 
 
 def score(predicted: Tensor, y: Tensor) -> float:
@@ -29,7 +31,10 @@ class Baseline(nn.Module):
     activation = staticmethod(torch.relu)
 
     def forward(self, x: Tensor, edge_index: Tensor, *weights: Tensor) -> Tensor:
-        if x.is_sparse:  # Dropping only the stored entries is the same, and far quicker.
+        if x.shape[1] < FEW_FEATURES:
+            x = x.to_dense()
+            x = (x - x.mean(0)) / x.std(0).clamp(min=1e-9)
+        elif x.is_sparse:  # Dropping only the stored entries is the same, and far quicker.
             values = dropout(x.values(), self.share, self.training)
             x = torch.sparse_coo_tensor(
                 x.indices(), values, x.shape, is_coalesced=True, check_invariants=False

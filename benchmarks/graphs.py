@@ -167,6 +167,12 @@ def with_random_edges(data: Data, share: float, seed: int) -> Data:
     return changed(data, edge_index=to_undirected(torch.cat([data.edge_index, added], 1)))
 
 
+def with_scrambled_edges(data: Data, seed: int) -> Data:
+    """Renumber the ends of the edges at random, so that they say nothing about the labels."""
+    order = torch.randperm(data.num_nodes, generator=torch.Generator().manual_seed(seed))
+    return changed(data, edge_index=order[data.edge_index])
+
+
 def rows_summing_to_one(x: torch.Tensor) -> torch.Tensor:
     return x / x.sum(1, keepdim=True).clamp(min=1e-12)
 

@@ -16,7 +16,7 @@ known = torch.rand(600) < 0.15
 data = Data(x=x, edge_index=torch.cat([sound, planted], 1), y=y, train_mask=known)
 
 pair = ib.GIB(in_features=64, num_classes=3, neighbors="bernoulli")
-pair.adapt(*pair.prepare(data))  # Reads the features' scales and topics, as fit would.
+pair.adapt(*pair.prepare(data))  # Reads the features' scales, as fit would.
 elbo = ib.BetaELBO(beta={"aib": 0.01, "xib": 0.005})
 svi = pyro.infer.SVI(pair.model, pair.guide, pyro.optim.Adam({"lr": 0.01}), elbo)
 
@@ -28,5 +28,5 @@ for step in range(1, 151):
 accuracy = (pair.predict(data).argmax(-1) == y)[~known].float().mean()
 kept, doubted = pair.edge_probabilities(data).split([sound.shape[1], planted.shape[1]])
 print(f"held-out accuracy: {accuracy:.1%}")
-print(f"mean chance of being drawn: {kept.mean():.2f} for sound edges, {doubted.mean():.2f} for planted ones")
+print(f"mean probability: {kept.mean():.2f} for sound edges, {doubted.mean():.2f} for planted ones")
 print(pair.bounds(data, ~known))

@@ -110,6 +110,8 @@ def checkpointed(name, folder, stop=None):
     build, data = PAIRS[name]
     torch.manual_seed(0)  # fit does not draw the first weights of a user's modules.
     pair = build()
+    if isinstance(pair, ib.GIB) and folder is not None and Path(folder, "checkpoint.safetensors").exists():
+        pair = ib.load(folder)  # The default network has grown since, and the checkpoint holds its own.
     with contextlib.suppress(SystemExit):
         return pair, fit(pair, data, epochs=4, checkpoint=folder, callback=callback)
 

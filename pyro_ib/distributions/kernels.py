@@ -127,23 +127,6 @@ class LogSoftmax(torch.autograd.Function):
         )
 
 
-class PReLU(torch.autograd.Function):
-    """With one slope, whose gradient is then one dot product."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, slope: Tensor) -> Tensor:
-        ctx.save_for_backward(x, slope)
-        return torch.nn.functional.leaky_relu(x, slope.item())
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
-        x, slope = ctx.saved_tensors
-        blocks = zip(x.ravel().split(BLOCK), upstream.ravel().split(BLOCK), strict=True)
-        for_slope = torch.stack([block.clamp(max=0).mul_(part).sum() for block, part in blocks]).sum()
-        return torch.ops.aten.leaky_relu_backward(upstream, x, slope.item(), False), for_slope.view_as(slope)
-
-
 def segment_sums(entries: Tensor, starts: Tensor, order: Tensor | None = None) -> Tensor:
     """Sum the rows of ``entries``, taken in ``order``, over the stretches that begin at ``starts``."""
     order = _counting(len(entries)) if order is None else order

@@ -10,7 +10,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol, Self
 
-import numpy as np
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
@@ -99,31 +98,6 @@ class BernoulliNeighbors(Neighbors):
         return (
             self.probs * (self.logits - prior.logits) + logsigmoid(-self.logits) - logsigmoid(-prior.logits)
         )
-
-
-class KeptMembers(BernoulliNeighbors):
-    """A coin for each node or bond of several graphs. A soft draw keeps a share of the graphs ``whole``."""
-
-    def __init__(
-        self, logits: Tensor, sets: Any, temperature: float | None = None, whole: float = 0.0
-    ) -> None:
-        super().__init__(logits, sets, temperature)
-        self.whole = whole
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        draws = super().rsample(sample_shape)
-        if self.temperature is None:
-            return draws
-        spared = self._uniform((*draws.shape[:-1], len(self.sets.row_starts))) < self.whole
-        return draws.masked_fill(spared.index_select(-1, self.sets.row), 1)
-
-    def shared_draws(self, count: int, draws: slice, seed: int) -> Tensor:
-        """Return some of ``count`` stratified hard draws. Noise goes by a coin's place in its graph."""
-        places: Any = self.sets.places  # type: ignore[attr-defined]
-        noise = np.random.default_rng(seed).random((int(places.max()) + 1, count + 1))
-        noise = (noise[:, 1:].argsort(1) + noise[:, :1]) / count
-        below = torch.tensor(noise.T[draws], device="cpu").to(self.logits)[:, places] < self.probs
-        return below.to(self.logits)[:, None]
 
 
 class CategoricalNeighbors(Neighbors):

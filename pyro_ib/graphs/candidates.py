@@ -91,6 +91,26 @@ class Graph(Bundle):
 
 
 @dataclass(frozen=True, eq=False)
+class Discount(Bundle):
+    """How far the gate's scores are discounted, for each graph of a batch."""
+
+    feature_weight: Tensor
+    """The factor on all that is read from the nodes' features."""
+    penalty: Tensor
+    """The log-odds that every edge loses."""
+    ceiling: Tensor
+    """The factor on every edge's probability."""
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Bundle):
+    """What a minibatch must be told of its whole graph, if it is to be predicted as that would be."""
+
+    mean_codes: Tensor
+    discount: Discount | None
+
+
+@dataclass(frozen=True, eq=False)
 class WeightedGraph(Graph):
     """The default GIB's graph, which may be a batch of several."""
 
@@ -99,8 +119,7 @@ class WeightedGraph(Graph):
     batch: Tensor
     """Which of the ``graphs`` each node is in."""
     graphs: int
-    summary: Any = None
-    """What the guide has worked out from the whole graph, for a minibatch that is to be predicted exactly."""
+    summary: Summary | None = None
 
     def of_nodes(self, nodes: Tensor) -> Self:
         return replace(self, batch=self.batch[nodes])

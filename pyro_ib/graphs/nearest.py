@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize
 
 from pyro_ib.graphs.reading import SPARSE_BELOW, Rows
 
-TOPICS = 32
+COMPONENTS = 32
 EXACT_UP_TO = 5000
 """In a larger graph the search is approximate, and the more so the larger it is."""
 
@@ -23,15 +23,15 @@ def unit_rows(x: Rows) -> Rows:
 
 
 def leading_directions(rows: Rows) -> np.ndarray:
-    """Return the principal axes of the rows, [columns, at most TOPICS], whatever the rows' order."""
-    if rows.shape[1] <= TOPICS:
+    """Return the principal axes of the rows, [columns, at most COMPONENTS], whatever the rows' order."""
+    if rows.shape[1] <= COMPONENTS:
         return np.eye(rows.shape[1], dtype=np.float32)
     mean = np.asarray(rows.mean(0), np.float32)
-    basis = np.random.default_rng(0).standard_normal((rows.shape[1], TOPICS + 16), np.float32)
+    basis = np.random.default_rng(0).standard_normal((rows.shape[1], COMPONENTS + 16), np.float32)
     for _ in range(5):
         basis = np.linalg.qr(rows.T @ (rows @ basis - mean @ basis))[0]
     projected = rows @ basis - mean @ basis
-    return basis @ np.linalg.eigh(projected.T @ projected)[1][:, : -TOPICS - 1 : -1]
+    return basis @ np.linalg.eigh(projected.T @ projected)[1][:, : -COMPONENTS - 1 : -1]
 
 
 def nearest_pairs(x: Rows, batch: np.ndarray, count: int) -> np.ndarray:
@@ -43,18 +43,18 @@ def nearest_pairs(x: Rows, batch: np.ndarray, count: int) -> np.ndarray:
         points = normalize(points - points.mean(0)).astype(np.float64)
         # Equal rows would make the tree's search quadratic, and none of them is nearer than another.
         _, first, copies = np.unique(points, axis=0, return_inverse=True, return_counts=True)
-        told = np.flatnonzero(copies[first] <= count + 1)
-        if len(told) < 2:
+        distinct = np.flatnonzero(copies[first] <= count + 1)
+        if len(distinct) < 2:
             continue
         # The tree may settle for a node 1 + slack times as far off. Most that it finds are the nearest.
-        slack = (len(told) / 1000) ** 0.4 * (len(told) > EXACT_UP_TO)
-        distances, places = KDTree(points[told]).query(points[told], count + 2, slack)
+        slack = (len(distinct) / 1000) ** 0.4 * (len(distinct) > EXACT_UP_TO)
+        distances, places = KDTree(points[distinct]).query(points[distinct], count + 2, slack)
         # Points on the unit sphere are at √2 when they have nothing in common.
         close = (distances < distances[:, -1:].clip(max=2**0.5) - 1e-5) & (
-            places != np.arange(len(told))[:, None]
+            places != np.arange(len(distinct))[:, None]
         )
         own, rank = close.nonzero()
-        found.append(nodes[told[own]] * len(batch) + nodes[told[places[own, rank]]])
+        found.append(nodes[distinct[own]] * len(batch) + nodes[distinct[places[own, rank]]])
     return np.concatenate(found)
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from pyro_ib.graphs.preparation import Preparation
+from pyro_ib.graphs.preparation import Preparation, WeightedPreparation
 from pyro_ib.utils import checks
 
 T = TypeVar("T")
@@ -82,6 +82,13 @@ class Plan:
     def code_sites(self, layer: int) -> list[str]:
         """Return the names of a layer's code sites, one for each branch."""
         return _names(f"xib_{layer}", self.branches) if layer in self.xib_layers else []
+
+
+@dataclass(frozen=True)
+class WeightedPlan(Plan):
+    """That of the default GIB, whose graphs have weights."""
+
+    prepare: WeightedPreparation
 
 
 def _names(stem: str, count: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from pyro_ib.graphs.candidates import (
     WeightedGraph,
     candidate_set,
 )
+from pyro_ib.graphs.hetero import HeteroLayout
 from pyro_ib.graphs.hops import hop_sets
 from pyro_ib.graphs.nearest import nearest_pairs
 from pyro_ib.nn.sparse import SparseRows
@@ -37,6 +38,7 @@ class Preparation:
         features: The width of ``x``, or 0 for a graph without features.
         targets: Checks the labels of so many nodes.
         with_self: Whether a node is among its own candidates at each hop.
+        layout: The types of a ``HeteroData``, if the network is for one.
     """
 
     features: int
@@ -44,6 +46,7 @@ class Preparation:
     hops: int
     hub_degree: int
     with_self: bool
+    layout: HeteroLayout | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         checks.count("in_features", self.features, least=0)
@@ -59,7 +62,11 @@ class Preparation:
 
     def homogeneous(self, data: Any) -> Any:
         """Return a user's graph as a ``Data``."""
-        return data
+        if self.layout is None or isinstance(data, Graph) or hasattr(data, "labelled_nodes"):
+            return data
+        if not hasattr(data, "edge_types"):
+            raise TypeError(f"this pair was built for a HeteroData, not {type(data).__name__}")
+        return self.layout.joined(data)
 
     def labelled(self, data: Any, mask: Tensor, like: Tensor) -> Graph:
         """Return ``data`` with the labels under ``mask``."""
@@ -87,7 +94,8 @@ class Preparation:
     def tracking_features(self, graph: Graph, data: Any, like: Tensor) -> Graph:
         """Return the graph with the user's own tensor of features, if a gradient is wanted for that."""
         if self.features and getattr(data.x, "requires_grad", False):
-            return replace(graph, x=data.x.to_dense().to(like))
+            dtype = graph.x.dtype if isinstance(graph.x, Tensor) else graph.x.values.dtype
+            return replace(graph, x=data.x.to_dense().to(like.device, dtype))
         return graph
 
     def build(self, data: Any, nodes: int, dtype: torch.dtype) -> Graph:
@@ -159,6 +167,9 @@ class WeightedPreparation(Preparation):
         checks.count("similar", self.similar, least=0)
         checks.count("edge_features", self.edge_features, least=0)
 
+    def __call__(self, data: Any, like: Tensor) -> WeightedGraph:
+        return cast(WeightedGraph, super().__call__(data, like))
+
     def build(self, data: Any, nodes: int, dtype: torch.dtype) -> WeightedGraph:
         edges = self._edges(data, nodes, dtype)
         present = edges.weight > 0
@@ -184,7 +195,9 @@ class WeightedPreparation(Preparation):
         if weight is None:
             weight = torch.ones(index.shape[1], device="cpu")
         attr = reading.edge_rows(getattr(data, "edge_attr", None), index.shape[1], self.edge_features)
-        return Edges(index, weight.to("cpu", dtype), None if attr is None else attr.to("cpu", dtype))
+        if attr is not None:
+            attr = attr.to("cpu", torch.float64 if checks.blurred(attr, dtype) else dtype)
+        return Edges(index, weight.to("cpu", dtype), attr)
 
     def _graph(self, data: Any, nodes: int, edges: Edges) -> WeightedGraph:
         dtype = edges.weight.dtype
@@ -214,7 +227,8 @@ class WeightedPreparation(Preparation):
         rows = reading.feature_rows(x, self.features)
         if rows is None:
             return None, torch.zeros(0, dtype=torch.long, device="cpu")
-        return reading.as_features(rows, dtype), torch.from_numpy(nearest_pairs(rows, batch, self.similar))
+        similar = torch.from_numpy(nearest_pairs(rows, batch, self.similar))
+        return reading.as_features(rows, reading.precision(rows, dtype)), similar
 
     def _first_hop(self, nodes: int, edges: Edges, similar: Tensor) -> tuple[WeightedCandidates, Tensor]:
         """Return the candidates, and each edge's place among them.
@@ -228,7 +242,9 @@ class WeightedPreparation(Preparation):
         weight = zeros.index_fill(0, linked, -1).scatter_reduce(0, linked, edges.weight[~is_loop], "amax")
         attr = None
         if edges.attr is not None:
-            sums = zeros.new_zeros(len(plain), self.edge_features).index_add(0, linked, edges.attr[~is_loop])
+            sums = edges.attr.new_zeros(len(plain), self.edge_features).index_add(
+                0, linked, edges.attr[~is_loop]
+            )
             attr = sums / linked.bincount(minlength=len(plain)).clamp(min=1)[:, None]
         is_similar = zeros.index_fill(0, places[SIMILAR], 1)
         hop = WeightedCandidates(**vars(plain), weight=weight, similar=is_similar, edge_attr=attr)

@@ -42,15 +42,12 @@ def cached(parts: Sequence[Any], settings: Hashable, build: Callable[[], T]) -> 
     return entry[1]
 
 
-remembered = cached
-
-
 def node_count(data: Any) -> int:
     """Return the number of nodes of ``data``, which must be a graph."""
     if hasattr(data, "edge_types"):
         raise TypeError(
-            "a HeteroData has several kinds of node or edge; pass data.to_homogeneous(), "
-            "with masks that cover the labelled kind"
+            "this pair takes one type of node; for a HeteroData, build ib.GIB(data.num_node_features, "
+            "num_classes, labelled_type=..., edge_types=data.edge_types)"
         )
     if getattr(data, "edge_index", None) is None:
         raise TypeError(
@@ -73,13 +70,15 @@ def edge_list(data: Any, nodes: int) -> np.ndarray:
     return node_pairs("edge_index", data.edge_index, nodes)
 
 
-def node_pairs(name: str, value: Any, nodes: int) -> np.ndarray:
-    """Return pairs of node numbers, [2, pairs]."""
+def node_pairs(name: str, value: Any, nodes: int | Sequence[int]) -> np.ndarray:
+    """Return pairs of node numbers, [2, pairs]. ``nodes`` may count the sources and the targets apart."""
     edges = checks.tensor(name, value).cpu()
     if edges.ndim != 2 or len(edges) != 2:
         raise ValueError(f"{name} must have shape [2, edges], not {list(edges.shape)}")
-    bad = (edges < 0) | (edges >= nodes) | (edges != edges.long())
-    checks.refuse(bad, edges, name, f"the graph's nodes are numbered 0 to {nodes - 1}")
+    counts = [nodes] if isinstance(nodes, int) else list(nodes)
+    bad = (edges < 0) | (edges >= torch.tensor(counts, device="cpu")[:, None]) | (edges != edges.long())
+    ranges = " and ".join(f"0 to {count - 1}" for count in counts)
+    checks.refuse(bad, edges, name, f"the graph's nodes are numbered {ranges}")
     return edges.long().numpy()
 
 
@@ -153,7 +152,7 @@ def marks(matrix: Any) -> sparse.csr_array:
     return sparse.csr_array(sparse.csr_array(matrix) > 0, dtype=np.float32).sorted_indices()
 
 
-def feature_rows(x: Any, width: int) -> Rows | None:
+def feature_rows(x: Any, width: int, name: str = "x") -> Rows | None:
     """Return finite features of the given width, as a sparse matrix if most are zero."""
     if x is None or not width:
         if x is None and width:
@@ -170,16 +169,19 @@ def feature_rows(x: Any, width: int) -> Rows | None:
         x = sparse.coo_array((x.values().double().numpy(), tuple(x.indices().numpy())), tuple(x.shape))
     if sparse.issparse(x):
         if x.shape[1] != width:
-            raise ValueError(f"x must have shape [rows, {width}], not {list(x.shape)}")
+            raise ValueError(f"{name} must have shape [rows, {width}], not {list(x.shape)}")
         x = sparse.csr_array(x, dtype=np.float64, copy=True)
         x.sum_duplicates()
         x.eliminate_zeros()
         if not np.isfinite(x.data).all():
-            raise ValueError("x holds NaN or an infinite value: features must be finite; fill missing values")
+            raise ValueError(
+                f"{name} holds NaN or an infinite value: features must be finite; fill missing values"
+            )
         return x if x.nnz < SPARSE_BELOW * x.shape[0] * width else x.toarray()
-    x = checks.tensor("x", x).detach()
+    x = checks.tensor(name, x).detach()
+    dtype = torch.float64 if x.dtype in (torch.float64, torch.int64, torch.int32) else torch.float32
     with pyro.validation_enabled(True):
-        dense = checks.features(x, [width], torch.promote_types(x.dtype, torch.float32)).cpu().numpy()
+        dense = checks.features(x.cpu(), [width], dtype, name).numpy()
     return sparse.csr_array(dense) if np.count_nonzero(dense) < SPARSE_BELOW * dense.size else dense
 
 
@@ -201,15 +203,24 @@ def as_features(rows: Rows, dtype: torch.dtype) -> Tensor | SparseRows:
     return SparseRows(Pattern.of(rows), torch.tensor(rows.data, dtype=dtype, device="cpu"))
 
 
+def precision(rows: Rows, dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype that features must keep until they are centred: float64, if ``dtype`` blurs them."""
+    if isinstance(rows, np.ndarray):
+        return torch.float64 if checks.blurred(torch.from_numpy(rows), dtype) else dtype
+    # Only a column that is stored for many nodes can have an offset, and it is judged on those nodes.
+    by_column = rows.tocsc()
+    frequent = np.flatnonzero(np.diff(by_column.indptr) >= 0.05 * rows.shape[0])
+    stored = (by_column.data[by_column.indptr[column] : by_column.indptr[column + 1]] for column in frequent)
+    return torch.float64 if any(checks.blurred(torch.from_numpy(each), dtype) for each in stored) else dtype
+
+
 def as_rows(x: Tensor | SparseRows) -> Rows:
     """Undo ``as_features``."""
     if isinstance(x, Tensor):
         return x.cpu().numpy()
-    places, shape = (
-        (x.pattern.row.cpu(), x.pattern.column.cpu()),
-        (len(x.pattern.row_starts), len(x.pattern.column_starts)),
-    )
-    return sparse.csr_array((x.values.cpu().numpy(), places), shape)
+    pattern = x.pattern.to("cpu")
+    shape = len(pattern.row_starts), len(pattern.column_starts)
+    return sparse.csr_array((x.values.cpu().numpy(), (pattern.row.numpy(), pattern.column.numpy())), shape)
 
 
 def node_mask(name: str, value: Any, nodes: int) -> Tensor:

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import SELF, Graph, Origin
-from pyro_ib.graphs.patches import PreparedGraph
 from pyro_ib.nn.sparse import Pattern, SparseRows
 from pyro_ib.utils import checks
 
@@ -128,68 +127,3 @@ class CandidateSampler(Sampler):
             origin=Origin(graph, kept),
             share=len(measured) / graph.nodes,
         )
-
-
-class PatchSampler(Sampler):
-    """For DGI. Every node is a seed, and a graph's summary is taken over its seeds in the batch."""
-
-    def __init__(self, graph: PreparedGraph, fanout: Sequence[int | None]) -> None:
-        super().__init__(graph, [graph.links.pattern], fanout)
-        self.seeds = torch.arange(graph.nodes, device="cpu")
-
-    def batch(self, seeds: Tensor) -> PreparedGraph:
-        graph, (rows,) = self.graph, self.links
-        nodes, (entries,) = self._around(seeds)
-        edges = self.places[torch.stack([rows.pattern.column[entries], rows.pattern.row[entries]])]
-        owner, own = rows.entries(seeds)
-        pattern = Pattern.of_sorted(owner, self.places[rows.pattern.column[own]], len(seeds), len(nodes))
-        links = SparseRows(pattern, graph.links.values[own])
-        origin = graph.origin[entries]
-        edges, origin = edges[:, origin >= 0], origin[origin >= 0]
-        values = _picked(graph.edge_weight, origin), _picked(graph.edge_attr, origin), graph.origin[own]
-        x, means = self._features(nodes), _picked(graph.edge_means, nodes)
-        batch, members = self._members(seeds)
-        return PreparedGraph(len(seeds), x, edges, links, batch, members, *values, means, self.places[seeds])
-
-    def _members(self, seeds: Tensor) -> tuple[Tensor, Pattern]:
-        """Return each seed's graph, numbered afresh, and each graph's seeds."""
-        graphs, batch = self.graph.batch[seeds].unique(return_inverse=True)
-        ordered, order = batch.sort(stable=True)
-        return batch, Pattern.of_sorted(ordered, order, len(graphs), len(seeds))
-
-
-class LayerSampler(PatchSampler):
-    """For DGI's mean-pooling encoders. Each layer, from the last, draws the neighbours of the nodes it needs.
-
-    So here the first ``fanout`` is that of the seeds themselves. A mean is taken over what was drawn.
-    """
-
-    def __init__(self, graph: PreparedGraph, fanout: Sequence[int | None], depth: int) -> None:
-        super().__init__(graph, fanout)
-        if len(fanout) != depth:
-            raise ValueError(
-                f"fanout needs a number for each of the encoder's {depth} layers, not {fanout!r}"
-            )
-
-    def batch(self, seeds: Tensor) -> PreparedGraph:
-        graph, (rows,), nodes, layers = self.graph, self.links, seeds, []
-        for most in self.fanout:
-            owner, entries = rows.entries(nodes, most)
-            sources, targets = rows.pattern.column[entries], len(nodes)
-            reached = sources.unique()
-            nodes = torch.cat([nodes, reached[~torch.isin(reached, nodes)]])
-            self.places[nodes] = torch.arange(len(nodes), device="cpu")
-            pattern = Pattern.of_sorted(owner, self.places[sources], targets, len(nodes))
-            shares = graph.links.values[entries]
-            layers.append(SparseRows(pattern, shares / pattern.row_sums(shares)[owner]))
-        # These encoders read the links alone, so the batch lists no edge.
-        x, edges, means = self._features(nodes), graph.edge_index[:, :0], _picked(graph.edge_means, nodes)
-        values = None, None, graph.origin[:0], means
-        batch, members = self._members(seeds)
-        return PreparedGraph(
-            len(seeds), x, edges, layers[0], batch, members, *values, outer=(*layers[:0:-1],)
-        )
-
-
-def _picked(values: Tensor | None, places: Tensor) -> Tensor | None:
-    return None if values is None else values[places]

@@ -1,11 +1,12 @@
 """A fitted Graph IB as the kind of module that PyG's attacks and explainers take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import MessagePassing
+from torch_geometric.typing import EdgeType
 
 
 class EdgeMask(MessagePassing):
@@ -24,7 +25,7 @@ class EdgeMask(MessagePassing):
 class GIBModule(nn.Module):
     """Takes a graph's tensors, and returns what ``predict`` gives for them, with gradients."""
 
-    def __init__(self, pair: nn.Module, predict: Callable[[Data], Tensor]) -> None:
+    def __init__(self, pair: nn.Module, predict: Callable[[Data | HeteroData], Tensor]) -> None:
         super().__init__()
         self.pair = pair
         self._predict = predict
@@ -45,3 +46,28 @@ class GIBModule(nn.Module):
                 edge_weight = torch.ones(edge_index.shape[1], device=edge_index.device)
             edge_weight = self.mask(edge_index, edge_weight, len(x))
         return self._predict(Data(x, edge_index, edge_attr, edge_weight=edge_weight, batch=batch))
+
+
+class HeteroGIBModule(nn.Module):
+    """The same for a ``HeteroData``, whose tensors come in dicts by type."""
+
+    def __init__(self, pair: nn.Module, predict: Callable[[Data | HeteroData], Tensor]) -> None:
+        super().__init__()
+        self.pair = pair
+        self._predict = predict
+        self.training = pair.training
+
+    def forward(
+        self,
+        x_dict: Mapping[str, Tensor],
+        edge_index_dict: Mapping[EdgeType, Tensor],
+        edge_weight_dict: Mapping[EdgeType, Tensor] | None = None,
+        edge_attr_dict: Mapping[EdgeType, Tensor] | None = None,
+    ) -> Tensor:
+        """Return the rows of the labelled type. The ``x`` of a type without features is [nodes, 0]."""
+        data = HeteroData()
+        data.set_value_dict("x", x_dict)
+        data.set_value_dict("edge_index", edge_index_dict)
+        data.set_value_dict("edge_weight", edge_weight_dict or {})
+        data.set_value_dict("edge_attr", edge_attr_dict or {})
+        return self._predict(data)

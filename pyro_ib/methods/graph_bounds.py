@@ -1,4 +1,4 @@
-"""A Graph IB's rates, layer by layer, and its relevance."""
+"""A Graph IB's rates, layer by layer."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.distributions import Normal
 
-from pyro_ib.core.sites import Site, Sites, base, known
+from pyro_ib.core.sites import Site, Sites
 from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs.candidates import Graph
 from pyro_ib.graphs.plan import Plan
@@ -17,10 +16,7 @@ from pyro_ib.information.bounds import (
     Bounds,
     Figure,
     divergence,
-    frequency_surprise,
-    gaussian_surprise,
     mean_and_error,
-    relevance,
 )
 from pyro_ib.information.brackets import bracketed
 
@@ -40,17 +36,17 @@ class GraphBounds(Bounds):
 
 
 def graph_bounds(
-    plan: Plan, graph: Graph, runs: Iterable[tuple[Sites, Sites]], entropy: float | None, seed: int
+    plan: Plan, graph: Graph, runs: Iterable[tuple[Sites, Sites]], relevance: Figure | None, seed: int
 ) -> GraphBounds:
     """Average over ``runs``, each of which holds the sites of the model and of the guide for one draw."""
     sums: dict[Term, Tensor] = defaultdict(lambda: torch.zeros(graph.nodes, device="cpu"))
-    log_likelihoods = []
+    draws = 0
     for model, guide in runs:
-        log_likelihoods.append(model["y"]["fn"].log_prob(model["y"]["value"]))
+        draws += 1
         for name, site in guide.items():
             rate, layer = name.split("_")[:2]
             sums[rate, int(layer)] = sums[rate, int(layer)] + _node_rates(site, model[name]).cpu()
-    rates = {term: total / len(log_likelihoods) for term, total in sums.items()}
+    rates = {term: total / draws for term, total in sums.items()}
 
     counted = [(rate, layer) for rate, layer in rates if layer in plan.layers_of(rate)]
     rows = [(*term, *mean_and_error(values), term in counted) for term, values in rates.items()]
@@ -62,8 +58,7 @@ def graph_bounds(
     else:
         figure = Figure("AIB + XIB", value, "penalty", error, unit=UNIT)
 
-    relevant = _relevance(graph, model["y"], torch.stack(log_likelihoods), entropy)
-    found = GraphBounds(figure, relevant, layers.set_index(["term", "layer"]))
+    found = GraphBounds(figure, relevance, layers.set_index(["term", "layer"]))
     if not plan.xib_layers or graph.nodes < 2:
         return found
     code = guide[plan.code_sites(plan.last_code_layer)[0]]["fn"]
@@ -74,14 +69,3 @@ def _node_rates(site: Site, prior: Site) -> Tensor:
     if isinstance(site["fn"], Neighbors):
         return site["fn"].divergence_by_item(prior["fn"])
     return divergence(site["fn"], prior["fn"], site["value"])
-
-
-def _relevance(graph: Graph, target: Site, log_likelihoods: Tensor, entropy: float | None) -> Figure | None:
-    if graph.y is None:
-        return None
-    complete = known(target).reshape(graph.nodes, -1).all(-1)
-    if not complete.any():
-        return None
-    numeric = isinstance(base(target["fn"]), Normal)
-    surprise = (gaussian_surprise if numeric else frequency_surprise)(graph.y[complete])
-    return relevance(log_likelihoods.mean(0)[complete], surprise, not numeric, entropy, UNIT)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyro
 import torch
@@ -16,15 +17,18 @@ from torch import Tensor, nn
 from torch.distributions import Bernoulli, Categorical, Normal
 
 from pyro_ib.core.findings import NOTHING, Finding
+from pyro_ib.core.measuring import Measured
 from pyro_ib.core.pair import Pair
 from pyro_ib.core.passes import CHAINS, NoSiteError, Pass, Variable
 from pyro_ib.core.sites import Site, Sites, base, known, traced
 from pyro_ib.distributions.neighbors import Neighbors
 from pyro_ib.graphs import reading
 from pyro_ib.graphs.candidates import KINDS, Graph
+from pyro_ib.graphs.hetero import padded
 from pyro_ib.graphs.plan import Plan
 from pyro_ib.graphs.sampling import CandidateSampler
 from pyro_ib.information.bounds import Bounds
+from pyro_ib.information.units import unit_labels
 from pyro_ib.methods.graph_bounds import GraphBounds, graph_bounds
 from pyro_ib.nn.graph_layers import joined_codes
 from pyro_ib.utils import checks
@@ -98,10 +102,12 @@ class GraphPair(Pair):
             the logs of ``predict``'s probabilities, or a regression's means, and takes ``edge_attr`` and
             ``batch`` too. It is differentiable in ``x`` and ``edge_weight``, and a weight of 0 is no edge.
             That of ``GIB.paper`` takes no ``edge_weight``.
+            For a ``HeteroData`` each argument is a dict by type.
         """
-        from pyro_ib.methods.gib_module import GIBModule  # PyG is slow to import.
+        from pyro_ib.methods.gib_module import GIBModule, HeteroGIBModule  # PyG is slow to import.
 
-        return GIBModule(self, partial(self._differentiable_prediction, draws=draws, seed=seed))
+        kind = GIBModule if self._plan.prepare.layout is None else HeteroGIBModule
+        return kind(self, partial(self._differentiable_prediction, draws=draws, seed=seed))
 
     def encode(self, x: Any, *, batch_size: int | None = None, fanout: Fanout = None) -> Tensor:
         """Return each node's code as a point, to plot or to use as features.
@@ -201,6 +207,8 @@ class GraphPair(Pair):
         *,
         entropy: float | None = None,
         seed: int = 0,
+        groups: Any = None,
+        ordered: bool | None = None,
         nodes: Any = None,
     ) -> GraphBounds:
         """Measure how much the network keeps of the graph, and how much it says about the labels.
@@ -212,12 +220,14 @@ class GraphPair(Pair):
 
         Args:
             x: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
-            y: Which of the graph's labels the relevance is measured on, as a mask or a list of nodes. It
-                holds for new nodes if these were not trained on. Without them only the rate is measured,
-                which is always over all nodes.
+            y: Which of the graph's labels the relevance is measured on, as a mask or a list of nodes. On
+                nodes of its ``train_mask`` the result is marked as in-sample. Without them only the rate is
+                measured, which is always over all nodes.
             draws: How many draws of the neighbours and codes to average over.
             entropy: The entropy H(Y) of a node's target in nats, if you know it.
             seed: Decides the random draws. The global random stream is left alone.
+            groups: Refused, since a graph has no rows to group.
+            ordered: The same.
             nodes: Another name for ``y``.
 
         Returns:
@@ -229,10 +239,22 @@ class GraphPair(Pair):
         graph = replace(self._graph(x), y=None) if nodes is None else self._labelled(x, nodes, self.like)
         if nodes is not None and not self.labelled(graph):
             raise ValueError("none of those nodes has a label; leave nodes out to get the rate alone")
+        unit_labels((graph,), groups, ordered)
+        draws = checks.count("draws", draws)
+        checks.unused("without a target", entropy=nodes is None and entropy is not None)
+        relevance = None if nodes is None else Measured(self, (graph,), draws, seed).relevance(entropy)
         with self.evaluating(seed):
-            guide = self._predictive_guide(graph)
-            runs = (traced(self.model, guide, graph) for _ in range(checks.count("draws", draws)))
-            return graph_bounds(self._plan, graph, runs, entropy, seed)
+            runs = (traced(self.model, self.guide, graph) for _ in range(draws))
+            found = graph_bounds(self._plan, graph, runs, relevance, seed)
+        return found.as_in_sample() if self._trained_on(x, graph) else found
+
+    def _trained_on(self, data: Any, graph: Graph) -> bool:
+        """Whether over a quarter of the graph's labels are those of the user's ``train_mask``."""
+        mask = getattr(self._data(data), "train_mask", None)
+        if mask is None or graph.y is None or not self.trained:
+            return False
+        measured = reading.has_target(graph.y).cpu()
+        return bool(reading.node_mask("train_mask", mask, graph.nodes).cpu()[measured].float().mean() > 0.25)
 
     # From a user's data to a prepared graph.
 
@@ -251,7 +273,10 @@ class GraphPair(Pair):
     def _labelled(self, data: Any, nodes: Any, like: Tensor, name: str = "nodes") -> Graph:
         """Return the graph with the labels of ``nodes`` alone."""
         data = self._data(data)
-        mask = reading.node_mask(name, nodes, reading.node_count(data))
+        count = reading.node_count(data)
+        # Of a HeteroData, a user's mask covers the labelled type, whose nodes come first.
+        covered = count if np.shape(nodes)[:1] == (count,) else getattr(data, "labelled_nodes", count)
+        mask = padded(reading.node_mask(name, nodes, covered), count)
         with pyro.validation_enabled(True):
             return self._plan.prepare.labelled(data, mask, like)
 
@@ -285,13 +310,10 @@ class GraphPair(Pair):
         return [base(model["y"]["fn"]) for model, _ in runs]
 
     def _differentiable_prediction(self, data: Any, draws: int | None, seed: int) -> Tensor:
+        data = self._data(data)
         with self.evaluating(seed, gradients=torch.is_grad_enabled()):
             likelihoods = self._likelihoods(self._plan.prepare.differentiable(data, self.like), draws)
-        if isinstance(likelihoods[0], Normal):
-            return torch.stack([each.mean for each in likelihoods]).mean(0)
-        logits = torch.stack([each.logits for each in likelihoods])
-        log_probs = nn.functional.logsigmoid(logits) if isinstance(likelihoods[0], Bernoulli) else logits
-        return log_probs.logsumexp(0) - math.log(len(likelihoods))
+        return _of_labelled_type(_log_mixture(likelihoods), data)
 
     def _embedding(self, graph: Graph) -> Tensor:
         _, guide = self._at_means(graph)
@@ -319,14 +341,15 @@ class GraphPair(Pair):
         self, compute: Callable[[Graph], Tensor], data: Any, batch_size: int | None, fanout: Fanout, seed: int
     ) -> Tensor:
         """Compute a row for each node, on the whole graph or on a sample around each batch of nodes."""
+        data = self._data(data)
         with self.evaluating(seed):
             if batch_size is None:
                 checks.unused("without a batch_size", fanout=fanout is not None)
-                return compute(self._graph(data))
-            whole = self._plan.prepare.unlabelled(self._data(data), self._like_on_cpu)
+                return _of_labelled_type(compute(self._graph(data)), data)
+            whole = self._plan.prepare.unlabelled(data, self._like_on_cpu)
             sampler = CandidateSampler(self._summarised(whole), FANOUT if fanout is None else fanout)
             parts = (sampler.around(nodes, nodes).to(self.device) for nodes in sampler.ranges(batch_size))
-            return torch.cat([compute(part)[part.counted] for part in parts])
+            return _of_labelled_type(torch.cat([compute(part)[part.counted] for part in parts]), data)
 
     def _summarised(self, whole: Graph) -> Graph:
         """Return a graph with what the guide must know of all of it, to predict a part of it."""
@@ -346,7 +369,7 @@ class GraphPair(Pair):
         if nodes is not None:
             return (self._labelled(data, nodes, self.like),)
         graph = self._validation_graph(data, self.like)
-        return None if graph is None else (graph,)
+        return () if graph is None else (graph,)
 
     def sampler(self, data: Any, fanout: Fanout, held_out: bool = False) -> CandidateSampler | None:
         if held_out:
@@ -383,11 +406,11 @@ class GraphPair(Pair):
 
     # The hooks of ``sweep``, ``diagnose`` and ``to_arviz``.
 
-    def measure(self, data: Any) -> Bounds:
+    def measure(self, data: Any, groups: Tensor | None = None) -> Bounds:
         mask = getattr(self._data(data), "val_mask", None)
         if mask is None:
             raise ValueError("the graph needs a val_mask, the labelled nodes on which models are compared")
-        return self.bounds(data, mask)
+        return self.bounds(data, mask, groups=groups)
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
         model, guide = self._at_means(graph)
@@ -417,6 +440,20 @@ class GraphPair(Pair):
         first_hops = [run.guide[plan.neighbor_sites(number)[0]]["value"] for number in plan.layers]
         drawn = torch.stack([counts.clamp(max=1).mean(0) for counts in first_hops]).mean(0)
         yield Variable(CHAINS, "edge_drawn", ("draw", "edge"), graph.by_edge(drawn)[None])
+
+
+def _of_labelled_type(rows: Tensor, data: Any) -> Tensor:
+    """Of a HeteroData's rows keep those of the labelled type, and of any other graph's keep all."""
+    return rows[: getattr(data, "labelled_nodes", None)]
+
+
+def _log_mixture(likelihoods: Sequence[TorchDistribution]) -> Tensor:
+    """Return the log of the mean probabilities or, for a numeric target, the mean."""
+    if isinstance(likelihoods[0], Normal):
+        return torch.stack([each.mean for each in likelihoods]).mean(0)
+    logits = torch.stack([each.logits for each in likelihoods])
+    log_probs = nn.functional.logsigmoid(logits) if isinstance(likelihoods[0], Bernoulli) else logits
+    return log_probs.logsumexp(0) - math.log(len(likelihoods))
 
 
 def _expected(likelihood: TorchDistribution) -> Tensor:

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from pyro_ib.nn.sparse import Pattern, SparseRows, dropout
-from pyro_ib.utils.precision import as_float64
 
 
 class NodeLinear(nn.Module):
@@ -36,27 +35,11 @@ class NodeLinear(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
 
     def forward(self, x: Tensor | SparseRows) -> Tensor:
-        return self.project(x, self.weight, self.dropout if self.training else 0.0)
-
-    def project(self, x: Tensor | SparseRows, weight: Tensor, dropped: float = 0.0) -> Tensor:
-        """Multiply the scaled rows by ``weight``."""
-        weight = self.gain * weight
+        dropped = self.dropout if self.training else 0.0
+        weight = self.gain * self.weight
         if isinstance(x, Tensor):
             return dropout(x - self.loc, dropped) @ weight
         return x.pattern.times(dropout(x.values, dropped), weight) - self.loc @ weight
-
-    def adapt(self, x: Tensor | SparseRows) -> None:
-        """Standardise dense columns, and give rows a mean length of 1."""
-        if isinstance(x, Tensor):
-            spread = as_float64(x).std(0, correction=0)
-            self.loc.copy_(as_float64(x).mean(0))
-            gain = spread.where(spread > 0, math.inf).reciprocal()
-            lengths = ((x - self.loc) * gain).norm(dim=1)
-        else:
-            gain = torch.ones_like(self.loc)
-            lengths = x.pattern.row_sums(as_float64(x.values) ** 2).sqrt()
-        if lengths.any():
-            self.gain.copy_(gain[:, None] / lengths.mean())
 
 
 class GraphLayer(nn.Module, ABC):

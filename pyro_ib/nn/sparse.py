@@ -24,7 +24,7 @@ class Bundle:
 
     def to(self, device: torch.device | str) -> Self:
         def moved(value: Any) -> Any:
-            if type(value) is tuple:
+            if isinstance(value, tuple):
                 return tuple(map(moved, value))
             return value.to(device) if isinstance(value, Tensor | Bundle) else value
 
@@ -66,7 +66,7 @@ class Pattern(Bundle):
         return cls(row, column, row_starts, order, row[order], column_starts)
 
     def __len__(self) -> int:
-        return len(self.row)
+        return self.row.shape[0]
 
     def row_sums(self, entries: Tensor) -> Tensor:
         """Sum [..., entries] to [..., rows]."""
@@ -76,9 +76,15 @@ class Pattern(Bundle):
         """Count the entries of each row."""
         return self.row_starts.diff(append=self.row_starts.new_full([1], len(self)))
 
+    def column_sizes(self) -> Tensor:
+        """Count the entries of each column."""
+        return self.column_starts.diff(append=self.column_starts.new_full([1], len(self)))
+
     def times(self, entries: Tensor, dense: Tensor) -> Tensor:
         """Multiply [..., entries] by [..., columns, width], broadcasting the leading axes."""
-        batch = torch.broadcast_shapes(entries.shape[:-1], dense.shape[:-2])
+        batch = torch.Size(dense.shape[:-2])
+        if entries.shape[:-1] != batch:
+            batch = torch.broadcast_shapes(entries.shape[:-1], batch)
         entries = entries.expand(*batch, -1).reshape(batch.numel(), len(self))
         dense = dense.expand(*batch, -1, -1).flatten(0, -2)
         product = _Product.apply(entries, dense.contiguous(), self)
@@ -125,11 +131,6 @@ def _sampled_products(left: Tensor, right: Tensor, pattern: Pattern, copies: int
     if copies > 1 and kernels.pays(left, len(pattern)):
         pairs = zip(left.chunk(copies), right.chunk(copies), strict=True)
         return torch.cat([_sampled_products(a, b, pattern, 1) for a, b in pairs])
-    if copies == 1 and (live := left.abs().sum(1) != 0).sum() < len(left) / 4:
-        # In a last layer, only the labelled nodes have a gradient.
-        some = live.index_select(0, pattern.row).nonzero()[:, 0]
-        products = (left[pattern.row[some]] * right[pattern.column[some]]).sum(1)
-        return left.new_zeros(len(pattern)).index_copy_(0, some, products)[None]
     starts = nn.functional.pad(
         _tiled(pattern.row_starts, copies, len(pattern)), (0, 1), value=copies * len(pattern)
     )
@@ -218,6 +219,15 @@ class SparseRows(Bundle):
 
     pattern: Pattern
     values: Tensor
+
+    def to_torch(self) -> Tensor:
+        """Return the matrix as a sparse COO tensor."""
+        pattern = self.pattern
+        places = torch.stack([pattern.row, pattern.column])
+        shape = len(pattern.row_starts), len(pattern.column_starts)
+        return torch.sparse_coo_tensor(
+            places, self.values, shape, check_invariants=False, device=places.device
+        )
 
 
 def column_moments(x: Tensor | SparseRows) -> tuple[Tensor, Tensor]:

@@ -18,14 +18,14 @@ def plot_neighborhood(
 ) -> Axes:
     """Draw whom one node of a graph listens to under a ``GIB``.
 
-    The node's candidates lie around it, each with its chance of being drawn and coloured by its predicted
-    class. Of more than 30 candidates, the 15 likeliest and the 15 least likely are shown.
+    The node's candidates lie around it, each with its probability of being drawn and coloured by its
+    predicted class. Of more than 30 candidates, the 15 likeliest and the 15 least likely are shown.
 
     Args:
         pair: A fitted ``GIB``.
         data: A ``torch_geometric`` ``Data`` or ``Batch``. It need not be the graph that was trained on.
         node: The node's number.
-        layer: One layer, numbered from 1. By default the chances are averaged over the layers.
+        layer: One layer, numbered from 1. By default the probabilities are averaged over the layers.
         ax: The matplotlib axes to draw on; by default those of a new figure.
 
     Returns:
@@ -39,7 +39,7 @@ def plot_neighborhood(
         >>> pair = ib.GIB(in_features=0, num_classes=4)
         >>> history = ib.fit(pair, data, epochs=15, progress=False)
         >>> ib.plots.plot_neighborhood(pair, data, node=2).get_title()
-        'The chance that node 2 draws each of its 10 candidates'
+        'The probability that node 2 draws each of its 10 candidates'
     """
     table = pair.neighborhood(data, node, layer).query("kind != 'self'")
     count, half = len(table), MOST_SHOWN // 2
@@ -49,9 +49,15 @@ def plot_neighborhood(
     places = np.c_[np.cos(angles), np.sin(angles)]
     ax = axes(ax)
     for (x, y), row in zip(places, table.itertuples(), strict=True):
-        chance = row.probability
-        ax.plot([0, x], [0, y], STYLES[row.kind], color=str(0.8 - 0.7 * chance), linewidth=0.6 + 3 * chance)
-        ax.text(1.27 * x, 1.27 * y, f"{row.source}\n{chance:.2f}", ha="center", va="center", fontsize=8)
+        probability = row.probability
+        ax.plot(
+            [0, x],
+            [0, y],
+            STYLES[row.kind],
+            color=str(0.8 - 0.7 * probability),
+            linewidth=0.6 + 3 * probability,
+        )
+        ax.text(1.27 * x, 1.27 * y, f"{row.source}\n{probability:.2f}", ha="center", va="center", fontsize=8)
     shown = classes[[node, *table["source"]]]
     colours = {label: f"C{index}" for index, label in enumerate(np.unique(shown))}
     sizes = [420] + [160] * len(table)
@@ -70,6 +76,8 @@ def plot_neighborhood(
         if count == len(table)
         else f"{len(table)} of its {count} candidates"
     )
-    ax.set(title=f"The chance that node {node} draws {which}", xlim=(-1.5, 2.8), ylim=(-1.5, 1.5), aspect=1)
+    ax.set(
+        title=f"The probability that node {node} draws {which}", xlim=(-1.5, 2.8), ylim=(-1.5, 1.5), aspect=1
+    )
     ax.set_axis_off()
     return ax

@@ -90,6 +90,9 @@ class FirstGIB(GraphPair):
         super().__init__(PaperModel(plan, layers, priors, readout), guide, max_rate=max_rate)
         self.record_arguments(arguments)
 
+    def as_module(self, draws: int | None = None, *, seed: int = 0) -> nn.Module:
+        raise ValueError("the first release's network has no gradient through its evidence; fit a new ib.GIB")
+
     def check_fit(self, recipe: Recipe, /, *sample: Any, **unused: Any) -> None:
         raise ValueError(
             "this is the Graph IB network of the first release (FirstGIB), which still predicts but can no "

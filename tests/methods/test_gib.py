@@ -16,15 +16,17 @@ from torch_geometric.nn import GATConv, GCNConv, GINEConv
 import pyro_ib as ib
 from benchmarks import graphs
 from benchmarks.graphs import changed
-from pyro_ib.nn.likeness import likeness, unit
+from pyro_ib.methods.graph_pair import AtMeans
+from pyro_ib.nn.similarity import similarities, unit
 from tests.cases import FIXTURES, assert_same_state, communities, fit, one_line_error, snapshot
 
 FORMS = {
-    "coins": {},
+    "bernoulli": {},
     "categorical": {"neighbors": "categorical", "heads": 2},
     "two hops": {"hops": 2, "depth": 3},
     "categorical, two hops": {"neighbors": "categorical", "hops": 2},
     "a code on top": {"xib_layers": [1, 2]},
+    "a gate with a hidden layer": {"gate_hidden": 4},
     "no code": {"xib_layers": [], "similar": 0},
 }
 
@@ -83,11 +85,86 @@ def test_the_posterior_reads_the_state_and_the_draws_before_it(hidden):
     assert roc_auc_score(data.planted, -pair.edge_probabilities(data)) < 0.7
 
 
-def test_trust_falls_on_a_graph_that_disagrees_with_its_features(hidden):
+@pytest.mark.covers("GIB:shift_guard")
+def test_the_guard_discounts_a_graph_that_disagrees_with_its_features(hidden):
     pair, data = hidden
     scrambled = changed(data, edge_index=torch.randperm(1000)[data.edge_index])
     assert pair.edge_probabilities(scrambled).mean() < pair.edge_probabilities(data).mean() / 5
     assert accuracy(pair, scrambled) > accuracy(pair, changed(data, edge_index=data.edge_index[:, :0])) - 0.02
+
+    unguarded = ib.GIB(200, 5, shift_guard=False)
+    unguarded.load_state_dict(pair.state_dict(), strict=False)
+    torch.testing.assert_close(unguarded.predict(data), pair.predict(data), atol=0.02, rtol=0)
+    assert unguarded.edge_probabilities(scrambled).mean() > 5 * pair.edge_probabilities(scrambled).mean()
+
+
+def test_the_guide_that_predicts_is_the_guide_that_was_trained():
+    pair, data = fitted(dropout=0.0), communities(30, 1, x=torch.randn(30, 4))
+    before = snapshot(pair.guide)
+    pair.calibrate([pair.prepare(data)])
+    assert_same_state(pair.guide, before)
+
+    def logits(training):
+        pair.guide.train(training).norms.eval()  # Their running statistics would move.
+        with AtMeans():
+            return pyro.poutine.trace(pair.guide).get_trace(data).nodes["aib_2"]["fn"].logits
+
+    torch.testing.assert_close(logits(True), logits(False))
+
+
+def contrasting(nodes=400):
+    """A node's class is whether its one feature is above the mean of its neighbours'."""
+    stream = torch.Generator().manual_seed(0)
+    x, source = torch.randn(nodes, 1, generator=stream), torch.randint(nodes, (2, nodes), generator=stream)
+    edges = torch.stack([source.ravel(), torch.arange(nodes).repeat(2)])
+    return Data(x, edges, y=(x > x[source].mean(0))[:, 0].long(), **graphs.split(nodes, 0.5, 0.2))
+
+
+@pytest.mark.covers("GIB:hidden")
+def test_the_decoder_contrasts_a_node_with_its_neighbours_and_diagnose_says_when_it_loses():
+    data = contrasting()
+    own_weights, mixture = (fitted(data, 2, None, **options) for options in ({}, {"hidden": 0}))
+    assert accuracy(own_weights, data) > 0.9 > 0.85 > accuracy(mixture, data)
+    data.val_mask = data.val_mask | data.test_mask
+    table = ib.diagnose(mixture, data).table
+    assert table.loc["plain graph network", "value"] > 0.05
+    assert table.loc[["plain graph network", "features alone"], "advice"].isna().tolist() == [False, True]
+
+
+def test_with_few_labels_for_each_feature_the_prior_holds_the_departure():
+    wide = validated(x=torch.cat([communities().x, torch.randn(60, 600)], 1))
+    few, many = (fitted(data, epochs=15).model.departure.weight.abs().mean() for data in (wide, validated()))
+    assert few < many / 5
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_without_validation_nodes_a_rehearsal_calibrates(loaded, monkeypatch):
+    data = graphs.unlike_neighbours(500)
+    del data.val_mask
+
+    def log_loss():
+        fit(pair := ib.GIB(64, 5), DataLoader([data]) if loaded else data, epochs=25)
+        return nn.functional.nll_loss(pair.predict(data).log()[data.test_mask], data.y[data.test_mask])
+
+    rehearsed = log_loss()
+    monkeypatch.setattr(ib.GIB, "rehearsal", ib.Pair.rehearsal)
+    assert rehearsed < log_loss() - 0.05
+
+
+def test_a_loaders_val_mask_validates():
+    assert "val_log_loss" in fit(ib.GIB(4, 3), DataLoader([validated(), validated(30)]), epochs=2)
+
+
+@pytest.mark.covers(
+    "GIB.bounds:groups", "GIB.bounds:ordered", "GIB.paper().bounds:groups", "GIB.paper().bounds:ordered"
+)
+def test_the_relevance_on_training_nodes_is_marked_and_nodes_have_no_groups():
+    pair, data = fitted(epochs=2), validated()
+    kinds = [pair.bounds(data, mask, 2).relevance.kind for mask in (data.train_mask, data.val_mask)]
+    assert kinds == ["in-sample", "lower bound"]
+    for options in ({"groups": data.y}, {"ordered": True}):
+        with one_line_error("apply to rows"):
+            pair.bounds(data, **options)
 
 
 def test_probabilities_are_calibrated_on_validation_nodes(hidden):
@@ -108,13 +185,13 @@ def test_nothing_that_is_saved_grows_with_the_training_graph():
     }
 
 
-def test_likeness_leaves_the_other_end_out_of_each_company():
+def test_similarity_leaves_the_other_end_out_of_each_neighbourhood():
     graph, rows = ib.GIB(4, 3).prepare(communities(21))[0], unit(torch.randn(21, 5) + 1)
     hop = graph.hops[0]
     weights = hop.weight * torch.rand(len(hop))
     matrix = torch.zeros(21, 21).index_put_((hop.row, hop.column), weights)
     matrix = (matrix + matrix.T) / 2
-    found = likeness(rows, graph.hops, matrix[hop.row, hop.column])[0]
+    found = similarities(rows, graph.hops, matrix[hop.row, hop.column])[0]
     for place, (v, u) in enumerate(zip(hop.row, hop.column, strict=True)):
         own, other = (unit(rows[a] + matrix[a] @ rows - matrix[a, b] * rows[b]) for a, b in ((v, u), (u, v)))
         expected = [rows[v] @ rows[u], (own @ rows[u] + other @ rows[v]) / 2, own @ other]
@@ -137,7 +214,7 @@ def test_the_module_is_predict_and_a_weight_of_zero_is_no_edge(options):
     assert not pair.edge_probabilities(changed(data, edge_weight=weights))[~kept].any()
 
 
-@pytest.mark.parametrize("name", ["coins", "categorical"])
+@pytest.mark.parametrize("name", ["bernoulli", "categorical"])
 @pytest.mark.parametrize("least", [0, 10**9], ids=["kernels", "plain"])
 def test_the_modules_gradients_are_those_of_finite_differences(name, least, monkeypatch):
     monkeypatch.setattr("pyro_ib.distributions.kernels.LEAST", least)
@@ -189,9 +266,9 @@ def test_links_are_scored_as_edges_would_be(hidden):
     pair, data = hidden
     torch.testing.assert_close(pair.link_probabilities(data, data.edge_index), pair.edge_probabilities(data))
     pairs = torch.randint(1000, (2, 3000))
-    chances = pair.link_probabilities(data, pairs.numpy())
-    assert roc_auc_score(data.y[pairs[0]] == data.y[pairs[1]], chances) > 0.9
-    torch.testing.assert_close(pair.link_probabilities(data, pairs[:, :5]), chances[:5])
+    probabilities = pair.link_probabilities(data, pairs.numpy())
+    assert roc_auc_score(data.y[pairs[0]] == data.y[pairs[1]], probabilities) > 0.9
+    torch.testing.assert_close(pair.link_probabilities(data, pairs[:, :5]), probabilities[:5])
     with one_line_error("pairs.*numbered 0 to 999"):
         pair.link_probabilities(data, [[0], [1000]])
 
@@ -304,9 +381,8 @@ def test_what_is_not_read_or_cannot_be_is_named():
         (lambda: ib.GIB(4, 3, edge_features=2).predict(data), "no edge_attr"),
         (lambda: ib.GIB(4, 3).predict(changed(data, edge_weight=-ones)), "not negative"),
         (lambda: ib.GIB(4, 3).predict(changed(data, edge_weight=np.ones(3))), "one for each edge"),
-        (lambda: fit(ib.load(FIXTURES / "format-1-gib"), data), "FirstGIB.*fit a new ib.GIB"),
     ]:
         with one_line_error(message):
             call()
-    with one_line_error("to_homogeneous", TypeError):
+    with one_line_error("labelled_type=.*edge_types=", TypeError):
         fit(ib.GIB(4, 3), HeteroData())

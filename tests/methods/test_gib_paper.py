@@ -108,13 +108,13 @@ def test_edges_planted_between_classes_are_doubted(build):
     sound, source = data.num_edges, torch.arange(30, 60)
     data.edge_index = torch.cat([data.edge_index, torch.stack([source, source - 10])], 1)
     fit(pair, data, epochs=30)
-    chances, table = pair.edge_probabilities(data), pair.doubted_edges(data, 10)
-    assert roc_auc_score(torch.arange(data.num_edges) < sound, chances) > 0.95
-    assert table.index.tolist() == chances.argsort(stable=True)[:10].tolist()
+    probabilities, table = pair.edge_probabilities(data), pair.doubted_edges(data, 10)
+    assert roc_auc_score(torch.arange(data.num_edges) < sound, probabilities) > 0.95
+    assert table.index.tolist() == probabilities.argsort(stable=True)[:10].tolist()
     assert table[["source", "target"]].to_numpy().T.tolist() == data.edge_index[:, table.index].tolist()
 
 
-def test_likeness_of_neighbours_is_learnt_and_not_assumed():
+def test_similarity_of_neighbours_is_learnt_and_not_assumed():
     data, pair = unlike_neighbours(1000), ib.GIB(64, 5)
     fit(pair, data, epochs=60)
     assert accuracy(pair, data) > 0.6
@@ -190,7 +190,7 @@ def test_a_larger_beta_lowers_its_rate(build, term):
 
 @our_forms
 def test_both_bounds_hold_on_graphs_few_enough_to_enumerate(build):
-    """Two linked nodes, each of either class. The code's law is a mixture over the neighbour draws."""
+    """Two linked nodes, each of either class. The code is a mixture over the neighbour draws."""
     few = {} if build is BUILDS["bern"] else {"draws": 2}
     pair = build(1, similar=0, depth=1, steps=1, latent=1, dropout=0.0, **few).double()
     labels = torch.tensor(list(itertools.product((0, 1), repeat=2)))
@@ -201,8 +201,8 @@ def test_both_bounds_hold_on_graphs_few_enough_to_enumerate(build):
     pair.eval()
     axis = torch.linspace(-15, 15, 1201, dtype=torch.float64)
     grid, densities = axis.view(-1, 1, 1, 1), []
-    coins = pair.model.plan.sampling.draws is None
-    choices = [(0,), (1,)] if coins else [(0, 2), (1, 1), (2, 0)]
+    bernoulli = pair.model.plan.sampling.draws is None
+    choices = [(0,), (1,)] if bernoulli else [(0, 2), (1, 1), (2, 0)]
     for graph in graphs:
         density = 0
         for first, second in itertools.product(choices, repeat=2):
@@ -238,13 +238,13 @@ def test_sampled_neighbourhoods_in_arviz_follow_the_edge_probabilities():
     shares = dict(zip(pairs, exported["posterior"]["aib_1"].values.mean((0, 1, 2)), strict=True))
     found = [shares[tuple(edge)] for edge in data.edge_index.T.tolist()]
     np.testing.assert_allclose(found, pair.edge_probabilities(data), atol=0.1)
-    assert exported["log_likelihood"]["node"].values.tolist() == list(range(30))
+    assert exported["decoder_log_likelihood"]["node"].values.tolist() == list(range(30))
 
 
-def test_the_neighbourhood_plot_shows_each_candidates_chance():
+def test_the_neighbourhood_plot_shows_each_candidates_probability():
     pair, data = ib.GIB(4, 3), communities()
-    chances = pair.edge_probabilities(data)[into := data.edge_index[1] == 3]
-    expected = {f"{u}\n{p:.2f}" for u, p in zip(data.edge_index[0, into], chances, strict=True)}
+    probabilities = pair.edge_probabilities(data)[into := data.edge_index[1] == 3]
+    expected = {f"{u}\n{p:.2f}" for u, p in zip(data.edge_index[0, into], probabilities, strict=True)}
     assert expected < {text.get_text() for text in ib.plots.plot_neighborhood(pair, data, 3).texts}
 
 

@@ -10,7 +10,7 @@ from torch_geometric.nn import GCNConv
 
 import pyro_ib as ib
 from tests.cases import communities, fit
-from tests.public import inherited, signatures
+from tests.public import inherited, marked_as_covered, signatures
 from tests.test_options import ON_GRAPHS, plain
 
 GRAPH = communities(30, val_mask=torch.arange(30) >= 15)
@@ -40,6 +40,7 @@ BUILT = {
         "hops": 2,
         "steps": 2,
         "similar": 1,
+        "gate_hidden": 2,
     },
     "GIB.paper": SHARED | {"neighbors": "bernoulli", "hops": 1, "hard": True},
     "DGI": {
@@ -148,4 +149,6 @@ def test_every_public_option_has_a_case():
         for option, _, default in parameters
         if default is not None and name.startswith(ON_GRAPHS)
     }
-    assert {each for each in public if not inherited(each.partition(":")[0])} <= set(CASES) <= public
+    own = {each for each in public if not inherited(each.partition(":")[0])}
+    assert own <= set(CASES) | marked_as_covered()
+    assert set(CASES) <= public

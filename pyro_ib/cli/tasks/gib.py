@@ -48,7 +48,9 @@ class GIBTask(GraphTask[GIBJob, GIB]):
         y = self.y[self.parts.test]
         if self.multilabel:
             return {"label_accuracy": float(((predicted > 0.5) == y).mean())}
-        return class_scores(predicted, y) if self.classes else number_scores(predicted, y)
+        if self.classes:
+            return class_scores(predicted, y, self.parts.units(self.parts.test))
+        return number_scores(predicted, y)
 
     def bounds(self, pair: GIB) -> Bounds:
         return pair.bounds(self.data, self.mask(self.parts.test))
@@ -73,5 +75,6 @@ class GIBTask(GraphTask[GIBJob, GIB]):
             "The edges that the model is least likely to draw. doubted_edges.csv ranks them all.",
             table=result.tables["doubted_edges"].head(LISTED),
         )
-        layer = result.pair.guide.encoder.linear
-        return [doubted, *self.column_sections((layer.gain * layer.weight).T)]
+        encoder, _ = result.pair.guide.shared
+        weight = encoder.linear.gain * encoder.linear.weight / encoder.scaler.scale[:, None]
+        return [doubted, *self.column_sections(weight.T)]
