@@ -25,8 +25,8 @@ class Nettack:
         self.links = sparse.csr_array((np.ones(data.num_edges), data.edge_index.numpy()), [len(data.x)] * 2)
         self.together = (self.x.T @ self.x).toarray() > 0
         np.fill_diagonal(self.together, False)
-        spread, torch_stream = normalised(self.links), torch.Generator().manual_seed(seed)
-        rows = torch.tensor((spread @ (spread @ self.x))[data.train_mask.numpy()].toarray())
+        adjacency, torch_stream = normalised(self.links), torch.Generator().manual_seed(seed)
+        rows = torch.tensor((adjacency @ (adjacency @ self.x))[data.train_mask.numpy()].toarray())
         first, second = (
             ((2 * torch.rand(shape, generator=torch_stream) - 1) / shape[1] ** 0.5).double().requires_grad_()
             for shape in ((data.num_features, 16), (16, int(data.y.max()) + 1))
@@ -46,12 +46,12 @@ class Nettack:
             now = sparse.csr_array(links)
             edges = _margins(logits_after_flips(now, messages, target), label)
             edges[~self._unnoticeable(now, target)] = math.inf
-            spread = normalised(now)
-            reach = (spread[[target]] @ spread).toarray()[0]
+            adjacency = normalised(now)
+            reach = (adjacency[[target]] @ adjacency).toarray()[0]
             logits, own = reach @ messages, x[target].numpy()
-            rival = np.where(np.arange(len(logits)) == label, -math.inf, logits).argmax()
+            runner_up = np.where(np.arange(len(logits)) == label, -math.inf, logits).argmax()
             moved = logits + reach[target] * (1 - 2 * own)[:, None] * self.weight
-            features = np.where(allowed | (own > 0), moved[:, label] - moved[:, rival], math.inf)
+            features = np.where(allowed | (own > 0), moved[:, label] - moved[:, runner_up], math.inf)
             if edges.min() < features.min():
                 other = edges.argmin()
                 links[target, other] = links[other, target] = 1 - links[target, other]

@@ -47,6 +47,8 @@ class GIBGuide(Program):
     """Draws each layer's neighbours and, in the layers of S_X, a Gaussian code.
 
     Args:
+        plan: What the model and the guide agree on: how a graph is prepared, how neighbours are drawn, the
+            layers S_A and S_X, and the names of the sites.
         one_rate: Whether AIB and XIB are one rate, ``total``, as a budget needs.
     """
 

@@ -1,7 +1,8 @@
-r"""The guide of the Graph Information Bottleneck, as its authors' code has it. It never reads a label.
+r"""The guide of the Graph Information Bottleneck, after its authors' code. It never reads a label.
 
-Layer l maps the nodes' states, at first their features, linearly to messages h, in a branch for each hop t.
-Attention on the messages gives the neighbours' posterior, and the drawn neighbours' messages are summed:
+Layer l maps the nodes' states linearly to messages h, in a branch for each hop t. The first states are the
+features, and later ones pass through an ELU before that map. Attention on the messages gives the neighbours'
+posterior, and the drawn neighbours' messages are summed:
 
 .. math::
     s_{vu} &= \text{LeakyReLU}(a \cdot [h_v, h_u]) \\
@@ -9,9 +10,13 @@ Attention on the messages gives the neighbours' posterior, and the drawn neighbo
     [\mu_v, \rho_v] &= \sum_u Z_{A,vu}^{l,t} h_u + b \\
     Z_{X,v}^{l,t} &\sim N(\mu_v, \text{softplus}(\rho_v)^2) \quad \text{if } l \in S_X
 
-With Bernoulli neighbours the sum is divided by the number of v's candidates. Outside S_X, the sum is itself
-the next state. The draws of Z_A are relaxed (Gumbel-softmax) unless the pair is built with ``hard=True``, but
-their KL is always the exact one of the discrete distributions.
+With Bernoulli neighbours the sum is divided by the number of v's candidates. The next state is the codes of
+all branches and heads end to end or, outside S_X, their sums. A last layer outside S_X adds up its branches
+and heads, which gives the logits. The draws of Z_A are relaxed (Gumbel-softmax) unless the pair is built with
+``hard=True``, but their KL is always the exact one of the discrete distributions.
+
+Unlike the authors' code, which shares one dropout mask, the last layer's attention here and its messages in
+the model each have their own.
 
 Each site adds its KL from the prior r of ``models/gib_paper.py``, divided by ``infer["per"]``, to the rate
 that ``infer["rate"]`` names. The divisors are the authors', so that their values of β carry over. For N
@@ -52,6 +57,8 @@ class PaperGuide(Program):
     """Draws each layer's neighbours and, in the layers of S_X, its codes.
 
     Args:
+        plan: What the model and the guide agree on: how a graph is prepared, how neighbours are drawn, the
+            layers S_A and S_X, and the names of the sites.
         layers: All L layers. The weights of those up to the last code belong here. The others are the model's
             decoder, whose messages the attention reads too.
         scorers: The attention of each layer.
@@ -86,11 +93,13 @@ class PaperGuide(Program):
         neighbors = []
         for hop, (name, candidates) in enumerate(zip(plan.neighbor_sites(number), graph.hops, strict=True)):
             logits = scores[hop]
+            per: Tensor | float
             if plan.sampling.draws is None:
                 logits = logits.clamp(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
                 per = plan.depth * candidates.measured()
             else:
-                per = plan.depth * plan.sampling.draws * graph.share  # The share is 1, but in a minibatch.
+                # A minibatch sums over its share of the nodes, so dividing by that estimates the whole sum.
+                per = plan.depth * plan.sampling.draws * graph.share
             posterior = neighbor_posterior(plan.sampling, logits, candidates)
             infer = {"rate": "aib", "per": per, "dims": [f"head_{number}", plan.candidate_dims[hop]]}
             with poutine.mask(mask=number in plan.aib_layers):

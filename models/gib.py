@@ -1,16 +1,20 @@
 r"""The model of the default Graph Information Bottleneck.
 
-A node's *candidates* are its neighbours and a few nodes with similar features. There are L layers, of which
-those in S_A pay for their neighbours and those in S_X end in a code. By default L = 2, S_A = {1, 2} and
-S_X = {1}.
+A node's *candidates* are its neighbours and a few nodes with similar features. In each of L layers it draws
+its neighbours Z_A from them: by default by a Bernoulli variable for each, of prior probability α, or else in
+k categorical draws. The layers in S_A pay for those draws, at the *structure* rate AIB. Those in S_X end in a
+Gaussian code Z_X, and pay the *feature* rate XIB. By default L = 2, S_A = {1, 2} and S_X = {1}.
 
-=========  ==============================================  ============================================
-Site       Value                                           Prior r, or likelihood
-=========  ==============================================  ============================================
-``aib_l``  how often each candidate is drawn in layer l    Bernoulli(α) for each, or k uniform draws
-``xib_l``  for l in S_X, each node's code                  a learnt mixture of diagonal Gaussians
-``y``      each node's target, observed where labelled     from a linear map of the state h below
-=========  ==============================================  ============================================
+===========  ============================================  ============================================
+Site         Value                                         Prior r, or likelihood
+===========  ============================================  ============================================
+``aib_<l>``  Z_A: how often each candidate is drawn        Bernoulli(α) for each, or k uniform draws
+``xib_<l>``  Z_X: for l in S_X, each node's code           a learnt mixture of diagonal Gaussians
+``y``        each node's target, observed where labelled   from a linear map of the state h below
+===========  ============================================  ============================================
+
+The codes and ``y`` lie in the plate ``nodes``. The neighbours lie outside it, since nodes have unequal
+numbers of candidates: a site holds all of them in one flat list.
 
 With P for the mean over a node and the neighbours that the last layer drew, and Z_X for the last code,
 
@@ -19,9 +23,9 @@ With P for the mean over a node and the neighbours that the last layer drew, and
     h &= \sum_k \pi_k s_k + g \, f_W(s_0, \ldots, s_K, \text{degree})
 
 The convex mixture π is calibrated on validation nodes, as is the gain g, which is 1 in training. The
-departure f starts at 0. Its weights W have the prior N(0, 1 / F) for F features, which ``fit`` applies as
-weight decay. So with few labels for each feature the decoder smooths, and with many it has its own weights
-for each step. Without that prior, the loss is
+departure f starts at 0. Its weights W have a Gaussian prior around 0 with a precision of 100 F / n, for F
+features, which ``fit`` applies as weight decay. So with few labels the decoder smooths, and with many it has
+its own weights for each step. Without that prior, the loss is
 
 .. math:: -\frac{1}{n} \sum_{v \text{ labelled}} E_q \log p(y_v \mid h_v) + \beta_A AIB + \beta_X XIB,
 
@@ -47,6 +51,16 @@ from pyro_ib.models.priors import MixturePrior
 LEAST_SCALE = 0.5
 
 
+def departure_decay(features: int, labelled: int) -> float:
+    """Return the weight decay that the departure's prior comes to, in a loss that is a mean over the labels.
+
+    The more features there are for each label, the more easily a node's own step would memorise it.
+    """
+    labelled = max(labelled, 1)
+    precision = 100 * features / labelled
+    return precision / labelled
+
+
 class BroadMixture(MixturePrior):
     """Its components cannot shrink onto the codes, which would leave the rate with no pull on their noise."""
 
@@ -69,6 +83,9 @@ class GIBModel(Program):
     It reads the features only if S_X is empty.
 
     Args:
+        plan: What the model and the guide agree on: how a graph is prepared, how neighbours are drawn, the
+            layers S_A and S_X, and the names of the sites.
+        components: The number of Gaussians in the prior of a code.
         hidden: The width of the departure's hidden layer; 0 for no departure.
 
     Attributes:

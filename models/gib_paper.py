@@ -1,25 +1,30 @@
-r"""The model of the Graph Information Bottleneck, as its authors' code has it.
+r"""The model of the Graph Information Bottleneck, after its authors' code.
 
 A graph has N nodes. The *candidates* of a node at hop t are the nodes at distance t from it; with a single
-hop, they include the node itself. There are L layers, of which those in S_A pay for their neighbours and
-those in S_X end in a code. By default L = 2, there are two hops, S_A = {1, 2} and S_X = {1}.
+hop, they include the node itself. In each of L layers a node draws its neighbours Z_A from its candidates:
+by default in k = 3 categorical draws, or else by a Bernoulli variable for each, of prior probability α. The
+layers in S_A pay for those draws, at the *structure* rate AIB. Those in S_X end in a Gaussian code Z_X, and
+pay the *feature* rate XIB. By default L = 2, there are two hops, S_A = {1, 2} and S_X = {1}.
 
-==============  ============================================  ==========================================
-Site            Value                                         Prior r, or likelihood
-==============  ============================================  ==========================================
-``aib_l_hopt``  how often each candidate is drawn, in each    k uniform draws for each node and head, or
-                head of layer l; every layer has these sites  Bernoulli(α) for each candidate and head
-``xib_l_hopt``  for l in S_X, each node's code in each head   a learnt mixture of diagonal Gaussians for
-                of the branch of hop t                        each site, shared by its nodes and heads
-``y``           each node's class, observed where labelled    Categorical, from the last code and the
-                                                              neighbours of the layers above it
-==============  ============================================  ==========================================
+==================  ========================================  ==========================================
+Site                Value                                     Prior r, or likelihood
+==================  ========================================  ==========================================
+``aib_<l>_hop<t>``  Z_A: how often each candidate is drawn,   k uniform draws for each node and head, or
+                    in each head; every layer has these       Bernoulli(α) for each candidate and head
+``xib_<l>_hop<t>``  Z_X: for l in S_X, each node's code in    a learnt mixture of diagonal Gaussians for
+                    each head of the branch of hop t          each site, shared by its nodes and heads
+``y``               each node's class, observed where         Categorical, from the last code and the
+                    labelled                                  neighbours of the layers above it
+==================  ========================================  ==========================================
 
-With a single hop the names lack ``_hopt``. The loss is
+With a single hop the names lack ``_hop<t>``. The codes and ``y`` lie in the plate ``nodes``. The neighbours
+lie outside it, since nodes have unequal numbers of candidates: a site holds all of them in one flat list.
+With Z for all the draws and n labelled nodes, the loss is
 
-.. math:: -\frac{1}{n} \sum_{v \text{ labelled}} E_q \log p(y_v \mid Z) + \beta_A AIB + \beta_X XIB,
+.. math:: -\frac{1}{n} \sum_{v \text{ labelled}} E_q \log p(y_v \mid Z) + \beta_A AIB + \beta_X XIB.
 
-for n labelled nodes. ``guides/gib_paper.py`` defines q, and the two rates AIB and XIB.
+``guides/gib_paper.py`` defines q and the two rates. The prior of a code departs from the authors' code in two
+ways: it is the paper's multivariate mixture, not one mixture for each dimension, and it has no weight decay.
 """
 
 import math
@@ -46,6 +51,8 @@ class PaperModel(Program):
     It reads the features only if S_X is empty.
 
     Args:
+        plan: What the model and the guide agree on: how a graph is prepared, how neighbours are drawn, the
+            layers S_A and S_X, and the names of the sites.
         layers: All L layers. Those above the last code are the decoder, and their weights belong here.
         priors: The prior of each code site, by the site's name.
         readout: A linear map to the logits if the last layer ends in a code, and otherwise the identity.

@@ -16,8 +16,8 @@ def unit_rows(x: Rows) -> Rows:
     """Weigh sparse columns by rarity or standardise dense ones, and give each row length 1."""
     if isinstance(x, np.ndarray):
         x = x.astype(np.float64)
-        spread = x.std(0)
-        return normalize((x - x.mean(0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
+        std = x.std(0)
+        return normalize((x - x.mean(0)) / np.where(std > 0, std, 1)).astype(np.float32)
     rarity = np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
     return sparse.csr_array(normalize(x @ sparse.diags_array(rarity)), dtype=np.float32)
 

@@ -142,12 +142,12 @@ def distinct(edges: np.ndarray, weights: Tensor | None, nodes: int) -> tuple[np.
 
 
 def adjacency(edges: np.ndarray, nodes: int) -> sparse.csr_array:
-    """Return the 0/1 matrix whose row v marks the sources of v's edges, without self-loops or repeats."""
+    """Return the 0/1 matrix whose row v has a 1 for the sources of v's edges, without self-loops or repeats."""
     source, target = edges[:, edges[0] != edges[1]]
-    return marks(sparse.coo_array((np.ones(len(source), np.float32), (target, source)), (nodes, nodes)))
+    return nonzero_pattern(sparse.coo_array((np.ones(len(source), np.float32), (target, source)), (nodes, nodes)))
 
 
-def marks(matrix: Any) -> sparse.csr_array:
+def nonzero_pattern(matrix: Any) -> sparse.csr_array:
     """Return 1 wherever ``matrix`` is positive, with sorted columns."""
     return sparse.csr_array(sparse.csr_array(matrix) > 0, dtype=np.float32).sorted_indices()
 
@@ -190,7 +190,7 @@ def positions(links: sparse.csr_array, batch: np.ndarray) -> np.ndarray:
     order = np.argsort(batch, kind="stable")
     places = (np.arange(len(batch)) - np.searchsorted(batch[order], batch[order]))[np.argsort(order)]
     codes = np.random.default_rng(0).standard_normal((places.max() + 1, POSITION_WIDTH), np.float32)[places]
-    mean = normalize(marks(links + links.T + sparse.eye_array(links.shape[0])), "l1")
+    mean = normalize(nonzero_pattern(links + links.T + sparse.eye_array(links.shape[0])), "l1")
     for _ in range(4):
         codes = mean @ codes
     return normalize(codes)

@@ -39,7 +39,7 @@ from pyro_ib.methods.gib_paper import PaperGIB
 from pyro_ib.methods.graph_baselines import compared_with_plain_networks
 from pyro_ib.methods.graph_pair import AtMeans, GraphPair
 from pyro_ib.methods.shift_guard import Averages, Discounted, ShiftGuard
-from pyro_ib.models.gib import GIBModel, Steps
+from pyro_ib.models.gib import GIBModel, Steps, departure_decay
 from pyro_ib.models.likelihoods import GaussianLikelihood, chosen_likelihood
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
@@ -262,9 +262,8 @@ class GIB(GraphPair):
     def _discount(self, graph: WeightedGraph) -> Discount | None:
         if graph.summary is not None:
             return graph.summary.discount
-        if (
-            self.shift_guard is None or graph.origin is not None
-        ):  # A minibatch of the fitted graph needs none.
+        part_of_fitted_graph = graph.origin is not None
+        if self.shift_guard is None or part_of_fitted_graph:
             return None
         return self.shift_guard(Averages.of(graph, self.guide))
 
@@ -322,8 +321,7 @@ class GIB(GraphPair):
             {"params": maps, "weight_decay": ENCODER_DECAY},
         ]
         if model.departure is not None:
-            # The more features a label has, the more easily a node's own step would memorise it.
-            decay = len(guide.shared[0].linear.weight) / max(int(self.labelled(graph.whole)), 1)
+            decay = departure_decay(len(guide.shared[0].linear.weight), int(self.labelled(graph.whole)))
             groups.append({"params": list(model.departure.parameters()), "weight_decay": decay})
         grouped = {each for group in groups for each in group["params"]}
         return [

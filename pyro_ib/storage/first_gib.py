@@ -254,9 +254,9 @@ class Evidence:
         for index, rows in enumerate(views if links.nnz else ()):
             values = _cosines(rows, target, source)
             centre = np.average(values, weights=weights)
-            spread = np.sqrt(np.average((values - centre) ** 2, weights=weights)) + 1e-3
-            informative = np.clip(centre / spread / 0.7, 0, 1) ** 2
-            self.centres[index], self.gains[index] = centre, informative / spread
+            std = np.sqrt(np.average((values - centre) ** 2, weights=weights)) + 1e-3
+            informative = np.clip(centre / std / 0.7, 0, 1) ** 2
+            self.centres[index], self.gains[index] = centre, informative / std
             self.dissimilarity += (
                 informative * np.clip(0.85 - values.mean() / max(centre, 1e-6), 0, 0.2) / 0.4
             )
@@ -289,24 +289,24 @@ def _entries(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) ->
 
 def _in_triangles(links: sparse.csr_array, hub_degree: int) -> sparse.csr_array:
     """Mark the edges whose ends share a neighbour that is no hub, whichever way its edges point."""
-    both = reading.marks(links + links.T)
+    both = reading.nonzero_pattern(links + links.T)
     onward, step = without_hubs(both, hub_degree), 4096
     blocks = [(both[i : i + step] @ onward) * links[i : i + step] for i in range(0, links.shape[0], step)]
-    return reading.marks(sparse.vstack(blocks))
+    return reading.nonzero_pattern(sparse.vstack(blocks))
 
 
 def _unit_rows(x: Rows) -> Rows:
     """Weigh sparse columns by rarity or standardise dense ones, and give each row length 1."""
     if isinstance(x, np.ndarray):
         x = x.astype(np.float64)
-        spread = x.std(0)
-        return normalize((x - x.mean(0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
+        std = x.std(0)
+        return normalize((x - x.mean(0)) / np.where(std > 0, std, 1)).astype(np.float32)
     rarity = np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
     return sparse.csr_array(normalize(x @ sparse.diags_array(rarity)), dtype=np.float32)
 
 
 def _nearest(rows: Rows, counts: list[int]) -> list[sparse.csr_array]:
-    """Return, for each count, the matrix whose row v marks at most that many nodes nearest to v.
+    """Return, for each count, the matrix whose row v has a 1 for at most that many nodes nearest to v.
 
     Nodes that tie for the last place are all left out, as are those with no similarity at all.
     """

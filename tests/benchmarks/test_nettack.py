@@ -12,5 +12,5 @@ def test_the_benchmarks_scores_of_flips_are_those_of_brute_force():
     for other in range(1, 9):
         flipped = links.copy()
         flipped[0, other] = flipped[other, 0] = 1 - links[0, other]
-        spread = normalised(sparse.csr_array(flipped))
-        np.testing.assert_allclose(found[other], (spread @ spread @ messages)[0])
+        adjacency = normalised(sparse.csr_array(flipped))
+        np.testing.assert_allclose(found[other], (adjacency @ adjacency @ messages)[0])

@@ -51,7 +51,7 @@ def test_a_batchs_rates_are_per_node(name):
             for nodes in torch.arange(60).split(20)
         ]
     for rate, value in whole.rates.items():
-        # The authors average coins over edges, of which batches have unequal numbers.
+        # The authors average Bernoulli KLs over edges, of which batches have unequal numbers.
         assert sum(part.rates[rate].item() for part in parts) / 3 == pytest.approx(
             value.item(), rel=0.05 if name == "paper-bernoulli" else 1e-4
         )

@@ -60,8 +60,8 @@ def test_the_gate_starts_neutral_and_learns_from_the_labels(hidden):
     blind = ib.GIB(200, 5)
     with pytest.warns(UserWarning, match="no better than always giving the majority class"):
         fit(blind, changed(data, y=torch.where(torch.rand(1000) < 0.5, 0, data.y[torch.randperm(1000)])))
-    learnt, chance = (roc_auc_score(data.planted, -each.edge_probabilities(data)) for each in (pair, blind))
-    assert learnt > 0.8 > 0.7 > chance
+    learnt, shuffled = (roc_auc_score(data.planted, -each.edge_probabilities(data)) for each in (pair, blind))
+    assert learnt > 0.8 > 0.7 > shuffled
 
 
 def test_the_posterior_reads_the_state_and_the_draws_before_it(hidden):
@@ -169,8 +169,8 @@ def test_the_relevance_on_training_nodes_is_marked_and_nodes_have_no_groups():
 
 def test_probabilities_are_calibrated_on_validation_nodes(hidden):
     pair, data = hidden
-    chance, guess = pair.predict(data)[data.test_mask].max(1)
-    assert chance.mean().item() == pytest.approx(
+    confidence, guess = pair.predict(data)[data.test_mask].max(1)
+    assert confidence.mean().item() == pytest.approx(
         (guess == data.y[data.test_mask]).float().mean().item(), abs=0.03
     )
     raw = copy.deepcopy(pair)
