@@ -12,7 +12,9 @@ MOST_PATHS = 50_000_000
 
 def without_hubs(links: sparse.csr_array, hub_degree: int) -> sparse.csr_array:
     """Return ``links`` with the row of each hub emptied, so that a path may end at a hub but not go on."""
-    return nonzero_pattern(sparse.diags_array((np.diff(links.indptr) <= hub_degree).astype(np.float32)) @ links)
+    return nonzero_pattern(
+        sparse.diags_array((np.diff(links.indptr) <= hub_degree).astype(np.float32)) @ links
+    )
 
 
 def hop_sets(links: sparse.csr_array, hops: int, hub_degree: int) -> list[sparse.csr_array]:

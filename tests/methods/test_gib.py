@@ -287,7 +287,7 @@ def test_regression_and_several_labels(kind, batch_size, tmp_path):
     fit(pair, data, batch_size=batch_size, epochs=batch_size and 50)
     assert ((pair.predict(data) - y).square().mean(0) < 0.1 * y.var(0)).all()
     assert pair.bounds(data, data.val_mask, draws=4).relevance.value > 0.2
-    assert ib.to_arviz(pair, data, 2)["posterior_predictive"]["y"].shape[2:] == y.shape
+    assert ib.to_arviz(pair, data, 2)["predictions"]["y"].shape[2:] == y.shape
     assert "calibration" in ib.diagnose(pair, data).table.index
     ib.save(pair, tmp_path)
     assert torch.equal(ib.load(tmp_path).predict(data), pair.predict(data))

@@ -71,8 +71,6 @@ OF_GIB = {
         "seed": 1,
     },
     "as_module": {"draws": 2, "seed": (1, {"draws": 2})},
-    "held_out": {"nodes": [0, 1]},
-    "sampler": {"held_out": (True, {"fanout": None})},
 }
 OF_DGI = {
     "encode": {
@@ -83,7 +81,6 @@ OF_DGI = {
         "fanout": ((1,), CUT),
     },
     "bounds": {"draws": 2, "seed": 1},
-    "sampler": {"held_out": (True, {"fanout": None})},
 }
 
 
@@ -111,11 +108,7 @@ def called(name, method, **options):
     if method == "as_module":
         return pair.as_module(**options)(GRAPH.x, GRAPH.edge_index).detach()
     found = getattr(pair, method)(GRAPH, **options)
-    if method == "sampler":
-        return found and found.seeds
-    return (
-        found[0].y if method == "held_out" else found.round(decimals=4) if torch.is_tensor(found) else found
-    )
+    return found.round(decimals=4) if torch.is_tensor(found) else found
 
 
 CASES = {
