@@ -142,7 +142,7 @@ def distinct(edges: np.ndarray, weights: Tensor | None, nodes: int) -> tuple[np.
 
 
 def adjacency(edges: np.ndarray, nodes: int) -> sparse.csr_array:
-    """Return the 0/1 matrix whose row v has a 1 for the sources of v's edges, without self-loops or repeats."""
+    """Return the 0/1 matrix whose row v holds the sources of v's edges, without self-loops or repeats."""
     source, target = edges[:, edges[0] != edges[1]]
     return nonzero_pattern(
         sparse.coo_array((np.ones(len(source), np.float32), (target, source)), (nodes, nodes))

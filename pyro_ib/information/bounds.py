@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, Self
 
-import torch
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
@@ -161,33 +160,3 @@ def frequency_surprise(y: Tensor) -> Tensor:
     """Return -log p(y) for each item, with p the frequencies among them."""
     _, kind, counts = y.unique(dim=0 if y.ndim > 1 else None, return_inverse=True, return_counts=True)
     return -(as_float64(counts[kind]) / len(y)).log()
-
-
-def gaussian_surprise(y: Tensor) -> Tensor:
-    """Return -log p(y) for each item, with p the Gaussian of their mean and covariance."""
-    centred = (as_float64(y) - as_float64(y).mean(0)).reshape(len(y), -1)
-    covariance = centred.T @ centred / len(y)
-    distance = (centred @ torch.linalg.pinv(covariance) * centred).sum(-1)
-    return 0.5 * (distance + torch.logdet(2 * math.pi * covariance))
-
-
-def relevance(
-    log_likelihood: Tensor,
-    surprise: Tensor,
-    errs_low: bool,
-    entropy: float | None,
-    unit: str = "nats per row",
-    quantity: str = "I(Z;Y)",
-) -> Figure:
-    """Return H(Y) + E log p(y | z), which no decoder can push above I(Z;Y).
-
-    Args:
-        log_likelihood: E log p(y | z) for each item.
-        surprise: -log p(y) for each item, whose mean stands for H(Y) unless ``entropy`` is given.
-        errs_low: Whether that mean errs low, as it does for discrete targets.
-    """
-    if entropy is not None:
-        surprise = torch.full_like(surprise, entropy)
-    value, error = mean_and_error(surprise + log_likelihood)
-    kind: Kind = "lower bound" if errs_low or entropy is not None else "estimate"
-    return Figure(quantity, value, kind, error, surprise.mean().item() if errs_low else None, unit)
