@@ -31,7 +31,7 @@ ALLOWED = 12
 SHAPES = {
     "rows": [(10_000, 10), (100_000, 10)],
     "columns": [(500, 300), (500, 3000)],
-    "wide": [(500, 20_000)],
+    "wide": [(250, 20_000)],
 }
 """The rows and columns of each part's tables. The last is at the limit on columns."""
 SPARSE_SHAPE = 50_000, 20_000

@@ -22,6 +22,9 @@ from pyro_ib.utils.inputs import Inputs, rows_in, select
 CODED, SCORED, TAILED = 1000, 10_000, 100
 """The most items that the checks of the code, of predictions and of k-hat look at."""
 DRAWS, TAIL_DRAWS = 32, 1000
+TAIL_NUMBERS = 2**24
+"""The most numbers drawn for k-hat. A wide code gets fewer rows, and a very wide one no k-hat."""
+FEWEST_TAILED = 8
 EMPTY_CODE = ("active dimensions", "information kept")
 """The checks that fail when the code says nothing."""
 
@@ -164,7 +167,10 @@ def _khat(pair: Pair, held_out: Measured) -> pd.Series | None:
     rows_interact = held_out.weighted or structure.has_globals or structure.tied or pair.parts
     if rows_interact or held_out.rate is None or not rows_in(held_out.inputs):
         return None
+    most = min(TAILED, TAIL_NUMBERS // (TAIL_DRAWS * structure.drawn_for_a_row))
+    if most < FEWEST_TAILED:
+        return None
     labelled = held_out.labelled.nonzero()[:, 0]
-    rows = torch.randperm(len(labelled), device="cpu")[:TAILED].sort().values
+    rows = torch.randperm(len(labelled), device="cpu")[:most].sort().values
     weights = log_weights(pair, select(held_out.inputs, labelled[rows]), TAIL_DRAWS)
     return pd.Series(predictive.pareto_k(weights).numpy(), rows.numpy(), name="k-hat")

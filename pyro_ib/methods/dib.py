@@ -16,7 +16,7 @@ from pyro_ib.guides.dib import DIBGuide
 from pyro_ib.inference.beta import Anneal
 from pyro_ib.inference.fit import fit
 from pyro_ib.information.bounds import MARGIN, Bounds, Figure, mean_and_error
-from pyro_ib.information.brackets import COMPARED, bracketed, contrasts
+from pyro_ib.information.brackets import CODES, COMPARED, bracketed, contrasts
 from pyro_ib.methods.rows import REGRESSION_VALIDATION, RowPair
 from pyro_ib.models.dib import DIBModel
 from pyro_ib.models.likelihoods import chosen_likelihood
@@ -48,6 +48,8 @@ MEASURED_ROWS, PATH_ROWS, DISTORTION_ROWS = 20_000, 512, 4096
 """The most rows behind ``feature_information``, behind a point's information, and behind its distortion."""
 MOST_CELLS = 2**24
 """The size of the largest tensor that a measurement makes, where it can choose."""
+MOST_CODES = 100 * CODES
+"""The draws that ``feature_information`` shares out among the columns. Each row gets at least one."""
 PREFIX = "information_"
 
 Groups = Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
@@ -145,7 +147,8 @@ class DistributedIB(RowPair):
         """
         most = min(max(MOST_CELLS // self.guide.shape[0], COMPARED), MEASURED_ROWS)
         rows = spaced(self.inputs_for(x)[0], most)
-        table = [_information(loc, scale, seed) for loc, scale in self._posterior_by_group(rows)]
+        codes = min(math.ceil(MOST_CODES / len(self.groups)), CODES)
+        table = [_information(loc, scale, seed, codes) for loc, scale in self._posterior_by_group(rows)]
         return pd.DataFrame(table, pd.Index(self.names, name="feature"))
 
     def told_apart(self, x: Any, feature: str | int, values: int = 32, labels: Any = None) -> pd.DataFrame:
@@ -332,7 +335,7 @@ def _lower_bound(loc: Tensor, scale: Tensor) -> float:
     return max(lower.mean().item(), 0.0)
 
 
-def _information(loc: Tensor, scale: Tensor, seed: int) -> dict[str, float | None]:
+def _information(loc: Tensor, scale: Tensor, seed: int, codes: int) -> dict[str, float | None]:
     """Return one code's row of ``feature_information``."""
     rate, error = mean_and_error(_rates(loc, scale))
     if rate < NEGLIGIBLE_RATE:
@@ -343,7 +346,8 @@ def _information(loc: Tensor, scale: Tensor, seed: int) -> dict[str, float | Non
             "rate": rate,
             "ceiling": math.log(compared),
         }
-    bounds = bracketed(Bounds(Figure("I(X_j;Z_j)", rate, "upper bound", error), None), loc, scale, seed)
+    by_rate = Bounds(Figure("I(X_j;Z_j)", rate, "upper bound", error), None)
+    bounds = bracketed(by_rate, loc, scale, seed, codes=codes)
     assert bounds.bracket is not None
     assert bounds.rate_lower is not None
     lower, upper = bounds.bracket

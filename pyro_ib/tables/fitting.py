@@ -21,6 +21,8 @@ SMALL = 10_000
 """With fewer training rows than this, the validation rows are too precious to leave out of the last fit."""
 LIGHT_BETA = 0.005
 DRAWS = 64
+DIB_BATCH_CELLS, LEAST_BATCH = 2**20, 32
+"""Each feature has a network of its own, so a wide table gets smaller batches, which bound the memory."""
 TablePair = VIB | DistributedIB
 Run = Callable[..., pd.DataFrame]
 Arrays = tuple[Any, ...]
@@ -56,6 +58,9 @@ def table_settings(pair: TablePair, rows: int) -> dict[str, Any]:
 
     A larger batch has less noise, so it takes longer steps, fewer of them and fewer draws.
     """
+    if isinstance(pair, DistributedIB):
+        most = max(DIB_BATCH_CELLS // pair.arguments["in_features"], LEAST_BATCH)
+        return {"batch_size": most} if most < (pair.recipe.batch_size or rows) else {}
     if not _plain(pair):
         return {}
     batch_size = min(max(rows // 64, 64), 512)

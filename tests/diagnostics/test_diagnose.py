@@ -151,3 +151,10 @@ def test_sampling_errors_count_groups_and_blocks():
         )
 
     assert min(error(groups=group), error(ordered=True)) > 3 * error()
+
+
+@pytest.mark.parametrize(("latent", "rows"), [(1000, 16), (3000, None)])
+def test_a_wide_code_gets_k_hat_for_fewer_rows(latent, rows):
+    x, y = (part[20:40] for part in NEW)
+    khat = ib.diagnose(ib.VIB(x.shape[1], 3, latent=latent, hidden=()), (x, y)).khat
+    assert rows == (None if khat is None else len(khat))

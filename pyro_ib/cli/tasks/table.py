@@ -1,5 +1,6 @@
 """What the methods share that predict one column of a table from the others."""
 
+import math
 from collections.abc import Iterator
 from typing import ClassVar, TypeVar
 
@@ -22,6 +23,8 @@ from pyro_ib.tables.features import MOST_ENTRIES
 from pyro_ib.tables.spelling import shown
 
 LEVEL = 0.9
+SHOWN_CELLS = 2_000_000
+"""The posterior and the pictures hold fewer rows of a wide table, whose code may be as wide."""
 TableJobT = TypeVar("TableJobT", bound=TableJob)
 
 
@@ -61,7 +64,10 @@ class TableTask(Task[TableJobT, PairT]):
         self.set_aside(source)
         self._read_target()
         self.parts = divide(job, self.y, self.item, sources=[source], compare=True)
-        self.shown_rows = self.parts.shown()
+        shown_rows = self.parts.shown()
+        self.shown_rows = shown_rows[
+            :: math.ceil(len(shown_rows) * len(source.inputs.columns) / SHOWN_CELLS) or 1
+        ]
 
         # The rows are laid out part by part, so that no part is a copy.
         parts = [*self.parts.named().values(), self.shown_rows]

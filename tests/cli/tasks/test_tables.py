@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import pyro_ib as ib
+from pyro_ib.cli.tasks.dib import DIBTask
+from pyro_ib.cli.tasks.dib_options import DIBJob
 from tests.cases import blobs, metrics, run, shop
 
 
@@ -69,3 +71,14 @@ def test_a_table_too_small_to_probe_is_fitted_and_says_so():
     said = run("fit vib shop.csv --target kind --forget gift --epochs 1 --beta 0 --out out")
     assert "whether 'gift' is forgotten is not measured" in said
     assert "group_linear" not in metrics()
+
+
+def test_a_wide_table_gets_smaller_batches_and_fewer_rows_in_its_posterior(monkeypatch):
+    shop().to_csv("shop.csv", index=False)
+    monkeypatch.setattr("pyro_ib.cli.tasks.table.SHOWN_CELLS", 48)
+    monkeypatch.setattr("pyro_ib.tables.fitting.DIB_BATCH_CELLS", 1)
+    task = DIBTask(
+        DIBJob(command="fit", method="dib", table=Path("shop.csv"), target="kind", out=Path("run"))
+    )
+    assert (len(task.parts.test), len(task.shown_rows)) == (16, 8)
+    assert task.settings == {"batch_size": 32}
