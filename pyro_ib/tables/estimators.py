@@ -31,6 +31,8 @@ from pyro_ib.utils.rng import seeded
 from pyro_ib.utils.target_checks import refuse_wild_targets
 
 LEAST_HELD_OUT = 10
+LEAST_FOR_INTERVALS = 30
+"""From so many rows a regression holds some out, since its errors on training rows are too small."""
 LATENT = 16
 METHODS = ("vib", "ceb", "dib")
 SHARED_ARGUMENTS = """Args:
@@ -43,7 +45,8 @@ SHARED_ARGUMENTS = """Args:
             ``forget`` and ``"dib"`` set theirs. If this and ``max_rate`` are left out, and ``beta`` is too or
             is 0, a table of under 10,000 rows is then fitted again on all its rows, except under those two.
         validation: The share of rows that are held out to choose the epoch and to set the width of a
-            regression's intervals. If that is under 10 rows, none is held out, and intervals are too narrow.
+            regression's intervals. If that is under 10 rows, none is held out, except that a regression on 30
+            rows or more holds out 10. Without held-out rows there are no intervals.
         device: Where to train, such as ``"cpu"`` or ``"cuda"``.
         random_state: A seed or a NumPy ``RandomState``, which decides the held-out rows and the fit.
         method: ``"vib"`` for a ``VIB``, ``"ceb"`` for a ``CEB``, which needs classes, or ``"dib"`` for a
@@ -225,7 +228,8 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             pair = self._built(data, classes, len(train))
             free = len(held_out) > 0 and self.epochs is None and not self.beta
             scored = validation if len(held_out) else training
-            pair, self.history_, self._scores = tabular.fitted(pair, training, scored, run, free)
+            pair, self.history_, scores = tabular.fitted(pair, training, scored, run, free)
+        self._scores = scores if len(held_out) else None
         # In float32, a row's result would depend in its last digits on the rows around it.
         self.pair_ = pair.cpu().double()
         self._n_features_out = self.pair_.encode(data[0][:1]).shape[1]
@@ -258,12 +262,13 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self, table: Table, y: np.ndarray, classes: int | None, groups: Any, ordered: bool | None, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows to train on, and those to validate on, if there would be enough of them."""
-        if self.validation * len(y) < LEAST_HELD_OUT:
+        needs_intervals = not classes and self.validation > 0 and len(y) >= LEAST_FOR_INTERVALS
+        if self.validation * len(y) < LEAST_HELD_OUT and not needs_intervals:
             self.split_ = f"No rows were held out, since there would be fewer than {LEAST_HELD_OUT}."
             return np.arange(len(y)), np.arange(0)
         split = split_rows(
             (frames.for_splitting(table), y),
-            self.validation,
+            max(self.validation, LEAST_HELD_OUT / len(y)),
             groups=groups,
             ordered=ordered,
             classes=y if classes else None,
@@ -471,7 +476,12 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
             The lower and the upper ends, [rows, 2].
         """
         x = self.prepare(X)
-        return tabular.intervals(self.pair_, x, self._scores or [], level)
+        if self._scores is None:
+            raise ValueError(
+                "intervals are sized by the errors on held-out rows, and none was held out; "
+                f"fit to {LEAST_FOR_INTERVALS} rows or more, with validation above 0"
+            )
+        return tabular.intervals(self.pair_, x, self._scores, level)
 
 
 def _weights(given: Any, rows: int) -> np.ndarray | None:

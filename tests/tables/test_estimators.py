@@ -97,6 +97,15 @@ def test_groups_stay_on_one_side_and_ordered_rows_are_held_out_from_the_end(kind
     assert held_out(ordered=True).tolist() == list(range(80, 100))
 
 
+def test_a_small_tables_intervals_are_sized_on_held_out_rows_or_refused():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(1050, 20)), rng.normal(size=1050)
+    low, high = ib.VIBRegressor(random_state=0).fit(x[:50], y[:50]).predict_interval(x[50:]).T
+    assert np.mean((low < y[50:]) & (y[50:] < high)) > 0.75
+    with one_line_error("none was held out"):
+        ib.VIBRegressor(epochs=1).fit(x[:20], y[:20]).predict_interval(x)
+
+
 def test_balanced_classes_count_the_rows_weights(fits):
     (x, y), weights = blobs(60), np.arange(60.0) % 3 + np.arange(60) / 60 + 1
     ib.VIBClassifier(epochs=1, class_weight="balanced").fit(x.numpy(), y.numpy(), weights)
