@@ -84,8 +84,7 @@ def split_rows(
     training, held_out, tested = (
         torch.from_numpy(sides[name]) for name in ("training", "validation", "test")
     )
-    reason = _reason(units, gap, declared=bool(ordered), grouped=groups is not None)
-    return Split(training, held_out, tested, units, reason)
+    return Split(training, held_out, tested, units, _reason(units, gap, declared=bool(ordered)))
 
 
 def _at_random(
@@ -156,7 +155,7 @@ def _too_few(units: Units, shares: dict[str, float]) -> str:
     return f"{asked} needs more {what} than {count}, since each stays on one side"
 
 
-def _reason(units: Units, gap: int, declared: bool, grouped: bool) -> str:
+def _reason(units: Units, gap: int, declared: bool) -> str:
     rows, count = len(units.together), units.together.max() + 1
     if units.kind == "rows":
         return (
@@ -166,7 +165,6 @@ def _reason(units: Units, gap: int, declared: bool, grouped: bool) -> str:
         return f"Rows were held out at random with their copies, since only {count:,} of {rows:,} differ."
     if units.kind == "groups":
         return f"Whole groups were held out at random, out of {count:,}, since a group's rows may be alike."
-    what = "groups" if grouped else "rows"
     where = " of each class" if units.runs is not None else ""
     why = "they are in time order" if declared else "rows depend on their neighbours"
-    return f"The last {what}{where} were held out, after a gap of {gap:,}, since {why}."
+    return f"The last rows{where} were held out, after a gap of {gap:,}, since {why}."
