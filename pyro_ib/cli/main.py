@@ -21,6 +21,10 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that fit
 
 
 class Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """Put ``fit`` and ``sweep`` first, as a user needs them."""
+        return sorted(super().list_commands(ctx), key=lambda name: name not in ("fit", "sweep"))
+
     def main(self, *arguments: Any, **options: Any) -> Any:
         """A stream that has no β, such as a redirected one on Windows, gets an escape in its place."""
         for stream in (sys.stdout, sys.stderr):
@@ -83,7 +87,10 @@ def _add_use(command: str, about: str) -> None:
     parameters = merged(parameters_of(job_class(method).use, command) for method in JOBS)
     defaults = {parameter.name: parameter.default for parameter in parameters}
 
-    @app.command(command, help=f"{about}\n\n{example(f'{command} run new.csv --out answers.csv')}")
+    inputs = ("new.csv", "--nodes papers.csv --edges citations.csv")
+    examples = example(*(f"{command} run {each} --out answers.csv" for each in inputs))
+
+    @app.command(command, help=f"{about}\n\n{examples}")
     @taking(parameters)
     def use(folder: Folder, **values: Any) -> None:
         given = {name: value for name, value in values.items() if value != defaults[name]}
@@ -93,10 +100,10 @@ def _add_use(command: str, about: str) -> None:
             applying.run(command, folder, given)
 
 
-_add_training("fit", "Fit a bottleneck to your files, score it on held-out rows, and write a report.")
-_add_training("sweep", "Fit at several β, and keep the most compressed model that does as well as the best.")
+_add_training("fit", "Fit a bottleneck to your files. It is scored on held-out rows, and gets a report.")
+_add_training("sweep", "Fit at several β. The most compressed model that does as well as the best is kept.")
 _add_use(
-    "predict", "Predict the target of new rows, with probabilities or 90% intervals, and flag novel rows."
+    "predict", "Predict the target of new rows. Each gets probabilities or a 90% interval, and its novelty."
 )
 _add_use("embed", "Write the code of each row or node.")
 
@@ -119,7 +126,7 @@ app.command(epilog=explain.EXAMPLES)(explain.explain)
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("pyro-ib-demo"),
 ) -> None:
-    """Fit a small bottleneck to handwritten digits; save the model, its posterior and a picture."""
+    """Fit a small bottleneck to handwritten digits. The model, its posterior and a picture are saved."""
     from pyro_ib.cli.demo import run
 
     with plain_errors():

@@ -21,7 +21,10 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-Target = Annotated[str | None, column_option("The labels: a name, or a position from 0 (-1 is the last).")]
+Target = Annotated[
+    str | None, column_option("The column to predict: its name, or its position from 0 (-1 is the last).")
+]
+ScoringTarget = Annotated[str | None, column_option("Classes that score the codes, and are not trained on.")]
 TaskWithLabelSets = Annotated[
     Literal["classification", "regression", "multilabel"] | None,
     Option(help="By default it is inferred. multilabel reads cells such as 'a;b'."),

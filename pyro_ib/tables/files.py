@@ -54,7 +54,7 @@ class Cells:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        pieces = {name: [part.pieces[name][0] for part in parts] for name in parts[0].columns}
+        pieces = {name: [run for part in parts for run in part.pieces[name]] for name in parts[0].columns}
         lines = parts[0].lines.append([part.lines for part in parts[1:]])
         return cls(pieces, lines, np.concatenate([part.blank for part in parts]))
 
@@ -276,8 +276,14 @@ def _under_a_header(
             yield rows.take(~rows.starting_with(dialect.comment)) if dialect.comment else rows
 
     def read(columns: Sequence[str]) -> Iterator[Cells]:
+        packed: list[Cells] = []
         for rows in data_rows(wanted(), header, dialect, path.name, note):
-            yield Cells.of_text(columns, rows)
+            packed.append(Cells.of_text(columns, rows))
+            if sum(map(len, packed)) >= readers.PIECE_ROWS / 2:
+                yield Cells.joined(packed)
+                packed = []
+        if packed:
+            yield Cells.joined(packed)
 
     with closing(wanted()) as top:
         header = find_header(next(top), dialect, names, path.name, note)

@@ -10,7 +10,7 @@ from pyro_ib.tables.columns import Column
 from pyro_ib.tables.encoders import ValueEncoder
 from pyro_ib.tables.features import Features, Frame
 from pyro_ib.tables.files import Names
-from pyro_ib.tables.style import CONVENTIONS, Evidence, Style
+from pyro_ib.tables.style import Evidence, Style
 
 LEAST_UNKNOWN_SHARE = 0.1
 """A cell may be blank or new with this probability, even if none was in the fit."""
@@ -40,14 +40,25 @@ class NewRows:
     def matrix(self, frame: Frame) -> np.ndarray:
         """Return float32 [rows, features] for the next rows."""
         self.features.refuse_large(len(frame))
-        columns = {name: Column(frame[found], self.given, self.rows) for name, found in self.names.items()}
-        self._settle(columns)
-        matrix = np.zeros((len(frame), self.features.width), np.float32)
-        for name, span in self.features.spans.items():
-            unknown = self.features.columns[name].encode(
-                columns.pop(name), matrix[:, span], self._chosen.get(name)
-            )
+        matrix, spans = np.zeros((len(frame), self.features.width), np.float32), self.features.spans
+
+        def column_of(name: str) -> Column:
+            return Column(frame[self.names[name]], self.given, self.rows)
+
+        def encode(name: str, column: Column, convention: str | None) -> None:
+            unknown = self.features.columns[name].encode(column, matrix[:, spans[name]], convention)
             self._unknown[name] += int(unknown.sum())
+
+        # One column is held at a time. Those with a cell that reads both ways wait for the others' evidence.
+        was_read_in_doubt = set(self._in_doubt())
+        for name in spans:
+            column = column_of(name)
+            evidence = self._weigh(name, column)
+            if not evidence.doubtful:
+                encode(name, column, evidence.only())
+        self._settle(was_read_in_doubt)
+        for name in self._in_doubt():
+            encode(name, column_of(name), self._chosen[name])
         self.rows += len(frame)
         return matrix
 
@@ -62,15 +73,17 @@ class NewRows:
                 found[name] = f"column {name!r} {what} in all {self.rows:,} rows of {self.source}"
         return found
 
-    def _settle(self, columns: dict[str, Column]) -> None:
-        """Choose each column's convention, on the evidence of all the rows so far."""
-        was_read_in_doubt = {name for name, each in self._evidence.items() if each.doubtful}
-        for name, column in columns.items():
-            form = self.features.columns[name].format
-            if form.kind in CONVENTIONS:
-                found = column.evidence(form)
-                self._evidence[name] = self._evidence.get(name, found).together_with(found)
+    def _in_doubt(self) -> list[str]:
+        return [name for name, each in self._evidence.items() if each.doubtful]
 
+    def _weigh(self, name: str, column: Column) -> Evidence:
+        """Add these rows to what is known of a column's convention."""
+        found = column.evidence(self.features.columns[name].format)
+        self._evidence[name] = self._evidence.get(name, found).together_with(found)
+        return self._evidence[name]
+
+    def _settle(self, was_read_in_doubt: set[str]) -> None:
+        """Choose each column's convention, on the evidence of all the rows so far."""
         agreed = self.given.agreed_by(self._evidence.values())
         contradicted = {
             each.kind

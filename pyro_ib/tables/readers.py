@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     import duckdb
 
 PIECE_ROWS = 2048
-"""How many rows are read at a time. DuckDB hands over the same number."""
+"""How many rows are handed on at a time. DuckDB hands over the same number."""
+PIECE_CELLS = 2**21
+"""The most cells of a text file that are held as separate strings, which take 60 bytes each."""
 TOP_LINES = 60
 SEPARATORS = "\t;,|"
 """Those that the sniffer may find. Of several that fit, it takes the first."""
@@ -159,7 +161,7 @@ def text_rows(path: Path, dialect: Dialect, separator: str) -> Iterator[Rows]:
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 engine="python",
-                chunksize=PIECE_ROWS,
+                chunksize=min(PIECE_ROWS, max(PIECE_CELLS // room, TOP_LINES)),
             ):
                 absent = frame.isna().to_numpy()
                 cells = np.where(absent, "", frame.to_numpy())

@@ -16,6 +16,7 @@ from pyro_ib.cli.options import Inspection
 from pyro_ib.cli.table_options import LaterReading
 from pyro_ib.tables import files, readers
 from pyro_ib.tables.columns import Column
+from pyro_ib.tables.dialect import Dialect
 from pyro_ib.tables.features import Features
 from pyro_ib.tables.style import Style
 from pyro_ib.tables.targets import read_target
@@ -253,6 +254,14 @@ def test_a_date_means_what_it_meant_at_the_fit_however_far_the_other_rows(monkey
         later(found, "a,b\n" + "01/02/2024,0\n" * 5 + "03/25/2024,1\n")
     with one_line_error(r"data row 6 has 'soon' \(line 7\)"):
         later(found, "a,b\n" + "01/02/2024,0\n" * 5 + "soon,1\n")
+
+
+def test_a_wide_file_is_read_in_small_pieces_and_handed_on_in_large_ones(monkeypatch):
+    monkeypatch.setattr(readers, "PIECE_CELLS", 1)
+    path = saved(CLEAN + BODY * 9)
+    assert max(map(len, readers.text_rows(path, Dialect(), ","))) == readers.TOP_LINES
+    (piece,) = files.open_table(path).pieces()
+    assert list(piece["y"]) == [row[2] for row in ROWS] * 10
 
 
 def test_a_later_table_of_one_row_may_have_a_title():

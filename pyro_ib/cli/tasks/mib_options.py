@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pyro_ib.cli.options import EMBED_ONLY, Job, TableUse
-from pyro_ib.cli.table_options import column_option
+from pyro_ib.cli.table_options import ScoringTarget, column_option
 
 
 @dataclass(kw_only=True)
@@ -19,14 +19,12 @@ class ViewUse(TableUse):
 
 @dataclass(kw_only=True)
 class MIBJob(Job):
-    """Multi-view IB: embed what two or more tables share.
-
-    A --target of classes only scores the result.
-    """
+    """Multi-view IB: embed what two or more tables share."""
 
     view1: Annotated[Path, Argument(help="A table.")]
     view2: Annotated[Path, Argument(help="Another table of the same items, row for row.")]
     more: Annotated[list[Path] | None, Argument(metavar="[VIEW3]...", help="Further views.")] = None
+    target: ScoringTarget = None
     id: Annotated[str | None, column_option("The items' names, by which the views' rows are paired.")] = None
 
     task_class = "pyro_ib.cli.tasks.mib:MIBTask"

@@ -42,7 +42,7 @@ class SubgraphJob(Job):
     task_class = "pyro_ib.cli.tasks.subgraph:SubgraphTask"
     use = SubgraphUse
     example = "molecules.csv --smiles smiles --target solubility"
-    unused = ("drop", "categorical", "dates")
+    unused = ("drop", "categorical", "numeric", "dates")
     takes_label_sets = True
 
     def __post_init__(self) -> None:
