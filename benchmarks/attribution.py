@@ -261,7 +261,7 @@ def _ranks(values: Tensor) -> Tensor:
 
 
 def planted(seed: int) -> Scores:
-    """Return the share of the bits on the 2 columns of 20, and on the 6 by 6 pixels of 24 by 24, that decide."""
+    """Return the share of the bits on the deciding inputs: 2 columns of 20, or 6 by 6 pixels of 24 by 24."""
     torch.manual_seed(seed)
     rows = torch.randn(1064, 20)
     perceptron = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 2))
@@ -304,8 +304,8 @@ def by_hand(photos: Photos, number: int) -> Tensor:
     with layer.register_forward_hook(lambda module, inputs, output: found.append(output)):
         photos.logits(x)
     standard = (found[0] - mean) / scale
-    logits = torch.full_like(standard, 5.0, requires_grad=True)
-    bell = (-torch.arange(-2.0, 3.0, device=x.device).square() / 2).softmax(0)
+    logits = torch.full_like(standard, 3.0, requires_grad=True)
+    bell = (-torch.arange(-2.0, 3.0, device=x.device).square() / (2 * explainer.guide.blur**2)).softmax(0)
     kernel = (bell[:, None] * bell).expand(len(mean), 1, 5, 5)
     optimiser = torch.optim.Adam([logits], 1.0)
     for _ in range(explainer.steps):

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from pyro_ib.core.program import Program
 from pyro_ib.nn.explained import ExplainedBatch
 
-INITIAL_LOGIT = 5.0
+INITIAL_LOGIT = 3.0
 """Masks start almost open, where the network's gradients are those of the real input."""
 LEAST_NOISE = 1e-6
 """A floor for 1 - λ, which keeps the KL finite."""

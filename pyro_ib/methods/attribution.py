@@ -74,7 +74,7 @@ class AttributionIB(Pair):
             alone, first, or as ``logits``.
         layer: The submodule, or its name, whose output is masked. ``""`` is the input, which is the default
             for a table. Where blocks are named as in Hugging Face, torchvision or timm, the default is the
-            last block with a cell for every 16 by 16 pixels, or the block two thirds of the way up a vision
+            last block with a cell for every 16 by 16 pixels, or the block five sixths of the way up a vision
             transformer, or the one halfway up a text model.
         reference: Usual inputs, in the form that ``attribute`` takes, which give the layer's statistics. A
             few dozen images or texts are enough. It may also be another explainer's ``prior``.
@@ -83,7 +83,7 @@ class AttributionIB(Pair):
         beta: The price of a nat. By default it is log(classes) / units, or 1 / units without classes. The
             layer's units count as at least 16, and a text as 16 tokens.
         steps: Adam's steps for each mask.
-        draws: The draws of noise in a step; by default 1 for images, 2 for texts and 32 for tables.
+        draws: The draws of noise in a step; by default 1 for images, 2 for texts and 8 for tables.
         blur: The standard deviation by which an image's mask is smoothed, in cells of the layer's grid.
         batch_size: How many inputs go through the network at a time, each ``draws`` times.
         seed: Decides the noise. The global random stream is left alone.
@@ -116,7 +116,7 @@ class AttributionIB(Pair):
         beta: float | None = None,
         steps: int = 20,
         draws: int | None = None,
-        blur: float = 1.0,
+        blur: float = 1.25,
         batch_size: int = 8,
         seed: int = 0,
     ) -> None:
@@ -136,7 +136,7 @@ class AttributionIB(Pair):
         if loss is None:
             loss = CLASSES if len(prior.output_scale) > 1 else REGRESSION
         if draws is None:
-            draws = {GridLayout: 1, TokenLayout: 2, ColumnLayout: 32}[type(prior.layout)]
+            draws = {GridLayout: 1, TokenLayout: 2, ColumnLayout: 8}[type(prior.layout)]
 
         guide = AttributionGuide(
             prior.forward, isinstance(prior.layout, GridLayout), checks.number("blur", blur)

@@ -14,7 +14,7 @@ BLOCK = re.compile(r"(^|\.)(layer\d|(stages|features|trunk_output|blocks?|layers
 """What Hugging Face, torchvision and timm call the blocks of a network."""
 PIXELS_PER_CELL = 16 * 16
 FEWEST_CELLS = 4 * 4
-IMAGE_DEPTH = 2 / 3
+IMAGE_DEPTH = 5 / 6
 TEXT_DEPTH = 1 / 2
 MOST_LISTED = 40
 

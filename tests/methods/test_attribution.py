@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import pyro_ib as ib
-from pyro_ib.methods.attribution import AttributionIB
+from pyro_ib import AttributionIB
 from pyro_ib.utils.rng import seeded
 
 CPU = torch.device("cpu")
@@ -162,7 +162,7 @@ def test_it_is_the_papers_loop():
     with torch.no_grad():
         features = network[:3](x).permute(0, 2, 3, 1)
     mean, scale, features = features.mean((0, 1, 2)), features.std((0, 1, 2), correction=0), features[:2]
-    logits = torch.full_like(features, 5.0, requires_grad=True)
+    logits = torch.full_like(features, 3.0, requires_grad=True)
     optimiser = torch.optim.Adam([logits], 1.0)
 
     def divergence():

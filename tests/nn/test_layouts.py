@@ -81,7 +81,7 @@ STAGES = {"hidden_sizes": [8] * 4, "depths": [1] * 4}
             {"embed_dim": 4, "depths": [1] * 4, "num_heads": [1] * 4, "window_size": 2, "image_size": 64},
             1,
         ),
-        ("vit", SMALL | {"image_size": 64}, 1),
+        ("vit", SMALL | {"image_size": 64}, 2),
         ("bert", SMALL | {"vocab_size": 30}, 1),
         ("roberta", SMALL | {"vocab_size": 30}, 1),
         ("distilbert", SMALL | {"vocab_size": 30}, 1),
