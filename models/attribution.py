@@ -1,13 +1,18 @@
-r"""The model of attribution: a frozen network, whose layer is replaced by a latent.
+r"""The model of attribution (Schulz et al., 2020): a frozen network, whose layer is replaced by a latent.
 
 .. math:: z \sim r(z) = N(m, s^2), \qquad y \sim p(y \mid f(z))
 
 Here f is the network above the layer, and m and s are the layer's statistics on reference inputs. With the
 guide's q, each input's mask minimises
 
-.. math:: -E_q \log p(y \mid f(z)) + \beta \, KL(q(z \mid x) \,\|\, r(z)),
+.. math:: -E_q \log p(y \mid f(z)) + \beta \, KL(q(z \mid x) \,\|\, r(z)).
 
-and the KL at each position is its attribution. Nothing in the model is trained.
+The KL is a sum over the layer's k units, which are positions by channels. Its sum over the channels at one
+position is that position's attribution. Nothing in the model is trained.
+
+It departs from the paper in three ways. The statistics are each channel's and not each unit's, so a few dozen
+reference inputs are enough. The floor of s is relative to the other channels. And the default β is
+log(classes) / k, or 2 / k for a table, in place of 10 / k.
 """
 
 from collections.abc import Callable, Iterable

@@ -30,8 +30,12 @@ from pyro_ib.utils.threads import alone
 LEARNING_RATE = 1.0
 FEWEST_UNITS = 16
 """A smaller layer is priced as one of this size, or it would keep nothing."""
+TABLE_PRICE = 2.0
+"""What a nat in every column costs. At a lower price, columns that barely matter keep a tenth of the bits."""
 TEXT_LENGTH = 16
 """Every text is priced as one of this many tokens, so that its padding plays no part."""
+NOISE_VALUES, MOST_DRAWS = 64, 8
+"""How many values of noise a step wants at each position, from its channels and its draws together."""
 TOKEN_BLOCK = 32
 """The noise of a text is drawn for this many tokens at a time."""
 
@@ -80,10 +84,11 @@ class AttributionIB(Pair):
             few dozen images or texts are enough. It may also be another explainer's ``prior``.
         loss: ``"cross_entropy"``, the default for several outputs; ``"squared_error"``, the default for one;
             or a function ``loss(output, target)`` that returns a value for each row.
-        beta: The price of a nat. By default it is log(classes) / units, or 1 / units without classes. The
-            layer's units count as at least 16, and a text as 16 tokens.
+        beta: The price of a nat. By default it is log(classes) / units, 1 / units without classes, and
+            2 / columns for a table. Units and columns count as at least 16, and a text as 16 tokens.
         steps: Adam's steps for each mask.
-        draws: The draws of noise in a step; by default 1 for images, 2 for texts and 8 for tables.
+        draws: The draws of noise in a step; by default 1, or 2 for texts. A table, or a layer of fewer than
+            64 channels, gets up to 8.
         blur: The standard deviation by which an image's mask is smoothed, in cells of the layer's grid.
         batch_size: How many inputs go through the network at a time, each ``draws`` times.
         seed: Decides the noise. The global random stream is left alone.
@@ -136,7 +141,7 @@ class AttributionIB(Pair):
         if loss is None:
             loss = CLASSES if len(prior.output_scale) > 1 else REGRESSION
         if draws is None:
-            draws = {GridLayout: 1, TokenLayout: 2, ColumnLayout: 8}[type(prior.layout)]
+            draws = _default_draws(prior)
 
         guide = AttributionGuide(
             prior.forward, isinstance(prior.layout, GridLayout), checks.number("blur", blur)
@@ -277,8 +282,11 @@ class AttributionIB(Pair):
         _, positions, channels = batch.features.shape
         if isinstance(batch.layout, TokenLayout):
             positions = TEXT_LENGTH
+        units = max(positions * channels, FEWEST_UNITS)
+        if isinstance(batch.layout, ColumnLayout):
+            return TABLE_PRICE / units
         loss_of_guessing = math.log(batch.output.shape[-1]) if self.model.loss == CLASSES else 1.0
-        return loss_of_guessing / max(positions * channels, FEWEST_UNITS)
+        return loss_of_guessing / units
 
     def _nats(self, batch: ExplainedBatch) -> Tensor:
         """Return the KL at each position, laid out on the input."""
@@ -351,6 +359,13 @@ class _SameNoise(Messenger):
         noise = torch.cat([features.new_empty(*draws, TOKEN_BLOCK, channels).normal_() for _ in starts], -2)
         ranks = (real.cumsum(1) - 1).clamp(min=0)
         return noise[..., ranks, :] * real[..., None]
+
+
+def _default_draws(prior: ReferencePrior) -> int:
+    """Few channels do not average the noise away, and a noisy gradient opens masks at random."""
+    channels = prior.loc.shape[-1]
+    fewest = 2 if isinstance(prior.layout, TokenLayout) else 1
+    return max(fewest, min(NOISE_VALUES // channels, MOST_DRAWS))
 
 
 def _layer_and_prior(

@@ -157,7 +157,7 @@ def test_a_regression_does_not_depend_on_its_units():
 
 def test_it_is_the_papers_loop():
     network, x, y = convolutional().double().eval(), images().double(), torch.tensor([0, 2])
-    found = AttributionIB(network, "middle", x, steps=5, beta=0.01, blur=0).explain(x[:2], y)
+    found = AttributionIB(network, "middle", x, steps=5, draws=1, beta=0.01, blur=0).explain(x[:2], y)
 
     with torch.no_grad():
         features = network[:3](x).permute(0, 2, 3, 1)
@@ -253,7 +253,7 @@ def test_an_option_changes_the_map(option):
 @pytest.mark.covers("AttributionIB:batch_size")
 def test_a_map_does_not_depend_on_its_batch():
     network, x = convolutional().double(), images().double()
-    explainer = AttributionIB(network, "middle", x, batch_size=4)
+    explainer = AttributionIB(network, "middle", x, draws=1, batch_size=4)
     sizes = set()
     network.head.register_forward_hook(lambda module, inputs, output: sizes.add(len(output)))
     together = explainer.attribute(x)
