@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -52,9 +51,10 @@ def plot_photo(nats: Any, photo: Any, ax: Axes | None = None) -> Axes:
         raise ValueError(f"a photo of shape {list(pixels.shape)} does not fit a map of {list(bits.shape)}")
 
     ax = axes(ax)
-    colours = _colours(bits, "inferno")
+    scale = _scale(bits)
+    colours = ScalarMappable(scale, "inferno")
     ax.imshow(grey, cmap="gray")
-    ax.imshow(bits, cmap=colours.cmap, norm=colours.norm, alpha=0.6)
+    ax.imshow(bits, cmap=colours.cmap, norm=scale, alpha=0.6)
     ax.figure.colorbar(colours, ax=ax, label="bits per pixel")
     _finish(ax, bits)
     return ax
@@ -84,11 +84,12 @@ def plot_sentence(nats: Any, tokens: Sequence[str], ax: Axes | None = None) -> A
     if ax is None:
         ax = plt.subplots(figsize=sentence_size(tokens), layout="constrained")[1]
 
-    colours = _colours(bits, "Oranges")
+    scale = _scale(bits)
+    colours = ScalarMappable(scale, "Oranges")
     points_across = 0.9 * 72 * ax.bbox.width / ax.figure.dpi
     size = points_across / (LINE_LENGTH * CHARACTER_WIDTH)
     for (label, value), (column, line, width) in zip(shown, places, strict=True):
-        shade = colours.norm(value)
+        shade = float(scale(value))
         ax.add_patch(
             Rectangle((column, line + 0.1), width - 0.2, 0.8, color=colours.cmap(shade), linewidth=0)
         )
@@ -127,8 +128,8 @@ def _array(name: str, values: Any) -> np.ndarray:
     return checks.tensor(name, values).detach().cpu().double().numpy()
 
 
-def _colours(bits: np.ndarray, name: str) -> ScalarMappable:
-    return ScalarMappable(Normalize(0, bits.max(initial=0) or 1), colormaps[name])
+def _scale(bits: np.ndarray) -> Normalize:
+    return Normalize(0, bits.max(initial=0) or 1)
 
 
 def _finish(ax: Axes, bits: np.ndarray) -> None:
