@@ -33,6 +33,8 @@ LARGEST_BOXES = 0.33
 REMOVED_TILES = (1 / 6, 1 / 2, 5 / 6)
 REMOVED_WORDS = 0.2
 REFERENCES = 32
+TUNING_PHOTOS = 32
+BATCH = 8
 Scores = dict[str, float | None]
 
 
@@ -41,6 +43,7 @@ class Benchmark:
 
     loader: Any
     methods: dict[str, Callable[[int], Tensor]]
+    records: list[dict[str, Any]]
     reference: Any
 
     def __init__(self, arguments: argparse.Namespace) -> None:
@@ -49,17 +52,20 @@ class Benchmark:
         self.dtype = getattr(torch, arguments.dtype)
         network = self.loader.from_pretrained(self.name, attn_implementation="eager")
         self.network = network.to(arguments.device, self.dtype).eval().requires_grad_(False)
+        self.maps: dict[tuple[nn.Module, float | None, int], Tensor] = {}
 
     @cached_property
     def explainer(self) -> ib.AttributionIB:
         return ib.AttributionIB(self.network, reference=self.reference, seed=self.arguments.seeds[0])
 
     def bottleneck(self, number: int, network: nn.Module | None = None, beta: float | None = None) -> Tensor:
-        usual = self.explainer
-        explainer = ib.AttributionIB(
-            network or self.network, usual.layer, usual.prior, beta=beta, seed=usual.seed
-        )
-        return explainer.attribute(*self.case(number))[0]
+        """Return an input's map, which is fitted along with those of its batch."""
+        network, first = network or self.network, number - number % BATCH
+        if (network, beta, first) not in self.maps:
+            usual = self.explainer
+            explainer = ib.AttributionIB(network, usual.layer, usual.prior, beta=beta, seed=usual.seed)
+            self.maps[network, beta, first] = explainer.attribute(*self.cases(first, BATCH))
+        return self.maps[network, beta, first][number - first]
 
     @cached_property
     def randomised(self) -> nn.Module:
@@ -84,8 +90,8 @@ class Benchmark:
             return {"rank correlation": spearmanr(original[explained], changed[explained]).statistic}
         return self.scores(number, self.methods[method](number).detach().float())
 
-    def case(self, number: int) -> tuple[Any, int]:
-        """Return a batch of one input, and the class to explain."""
+    def cases(self, first: int, count: int = 1) -> tuple[Any, list[int]]:
+        """Return a batch of inputs, and the classes to explain."""
         raise NotImplementedError
 
     def scores(self, number: int, relevance: Tensor) -> Scores:
@@ -103,7 +109,7 @@ class Photos(Benchmark):
         self.archive = zipfile.ZipFile(arguments.data / "photos/images.zip")
         self.processor = transformers.AutoImageProcessor.from_pretrained(self.name)
         records = json.loads((arguments.data / "photos/labels.json").read_text())
-        self.records = [each for each in records if each["area"] <= LARGEST_BOXES][:-32]
+        self.records = [each for each in records if each["area"] <= LARGEST_BOXES][:-TUNING_PHOTOS]
         others = [each for each in records if each["area"] > LARGEST_BOXES]
         self.reference = torch.cat([self.pixels(each) for each in others[:REFERENCES]])
         self.methods = {
@@ -120,14 +126,15 @@ class Photos(Benchmark):
         x = self.processor(image, do_resize=False, return_tensors="pt")["pixel_values"]
         return x.to(self.arguments.device, self.dtype, memory_format=torch.channels_last)
 
-    def case(self, number: int) -> tuple[Tensor, int]:
-        return self.pixels(self.records[number]), self.records[number]["label"]
+    def cases(self, first: int, count: int = 1) -> tuple[Tensor, list[int]]:
+        records = self.records[first : first + count]
+        return torch.cat([self.pixels(each) for each in records]), [each["label"] for each in records]
 
     def logits(self, x: Tensor) -> Tensor:
         return self.network(x.to(self.dtype, memory_format=torch.channels_last)).logits.float()
 
     def grad_cam(self, number: int) -> Tensor:
-        x, label = self.case(number)
+        x, (label,) = self.cases(number)
         x.requires_grad_()
         if self.arguments.model == "resnet":
             method = attr.LayerGradCam(self.logits, self.network.resnet.encoder.stages[-1])
@@ -141,14 +148,14 @@ class Photos(Benchmark):
         return F.interpolate(cells.float(), (SIDE, SIDE), mode="bilinear")[0, 0]
 
     def integrated_gradients(self, number: int) -> Tensor:
-        x, label = self.case(number)
+        x, (label,) = self.cases(number)
         found = attr.IntegratedGradients(self.logits).attribute(
             x.float(), target=label, internal_batch_size=5
         )
         return found[0].abs().sum(0)
 
     def occlusion(self, number: int) -> Tensor:
-        x, label = self.case(number)
+        x, (label,) = self.cases(number)
         window = (3, 32, 32)
         return attr.Occlusion(self.logits).attribute(
             x.float(), window, window, target=label, perturbations_per_eval=7
@@ -165,7 +172,7 @@ class Photos(Benchmark):
             inside[top:bottom, left:right] = True
         top_pixels = _ranks(relevance.cpu().flatten()) >= SIDE**2 - inside.sum()
 
-        x, label = self.case(number)
+        x, (label,) = self.cases(number)
         tiles = F.avg_pool2d(relevance[None], TILE)[0].cpu()
         ranks = (_ranks(tiles.flatten()) / tiles.numel()).view_as(tiles)
         ranks = ranks.repeat_interleave(TILE, 0).repeat_interleave(TILE, 1).to(x.device)
@@ -207,18 +214,18 @@ class Sentences(Benchmark):
     def probabilities(self, ids: Tensor) -> Tensor:
         return self.network(ids).logits.float().softmax(1)
 
-    def case(self, number: int) -> tuple[transformers.BatchEncoding, int]:
-        inputs = self.encoded([self.records[number]["words"]])
-        return inputs, int(self.probabilities(inputs["input_ids"]).argmax())
+    def cases(self, first: int, count: int = 1) -> tuple[transformers.BatchEncoding, list[int]]:
+        inputs = self.encoded([each["words"] for each in self.records[first : first + count]])
+        return inputs, self.network(**inputs).logits.argmax(1).tolist()
 
     def by_word(self, number: int, by_token: Tensor) -> Tensor:
         """Sum over the pieces of each word."""
         words = self.records[number]["words"]
         owners = torch.tensor(self.encoded([words]).word_ids()[1:-1])
-        return torch.zeros(len(words)).index_add(0, owners, by_token[1:-1].float().cpu())
+        return torch.zeros(len(words)).index_add(0, owners, by_token[1 : 1 + len(owners)].float().cpu())
 
     def integrated_gradients(self, number: int) -> Tensor:
-        inputs, label = self.case(number)
+        inputs, (label,) = self.cases(number)
         blank = inputs["input_ids"].clone()
         blank[:, 1:-1] = self.tokenizer.pad_token_id
         embedded, baseline = (
@@ -230,7 +237,7 @@ class Sentences(Benchmark):
         return self.by_word(number, method.attribute(embedded, baseline, label)[0].sum(-1))
 
     def occlusion(self, number: int) -> Tensor:
-        inputs, label = self.case(number)
+        inputs, (label,) = self.cases(number)
         method = attr.Occlusion(lambda ids: self.network(ids.long()).logits.float().log_softmax(1))
         found = method.attribute(
             inputs["input_ids"].float(),
@@ -244,7 +251,7 @@ class Sentences(Benchmark):
     def scores(self, number: int, relevance: Tensor) -> Scores:
         words, masks = self.records[number]["words"], self.records[number]["masks"]
         marked = np.mean(masks, 0) >= 0.5
-        inputs, label = self.case(number)
+        inputs, (label,) = self.cases(number)
         kept = _ranks(relevance) < len(words) - max(1, round(REMOVED_WORDS * len(words)))
         shortened = self.encoded([[word for word, stays in zip(words, kept, strict=True) if stays]])
         before, after = (self.probabilities(each["input_ids"])[0, label] for each in (inputs, shortened))
@@ -296,26 +303,23 @@ def _train(network: nn.Module, x: Tensor, y: Tensor) -> None:
 
 
 def by_hand(photos: Photos, number: int) -> Tensor:
-    """The same steps in plain torch, with a hook on the layer."""
-    explainer, (x, label) = photos.explainer, photos.case(number)
-    layer = photos.network.get_submodule(explainer.layer)
+    """The same steps in plain torch, written for this ResNet, whose lower stages run once."""
+    explainer, (x, (label,)) = photos.explainer, photos.cases(number)
+    resnet = photos.network.resnet
+    below = nn.Sequential(resnet.embedder, *resnet.encoder.stages[:-1])
+    above = nn.Sequential(resnet.encoder.stages[-1], resnet.pooler, photos.network.classifier)
     mean, scale = (each[0, :, None, None] for each in (explainer.prior.loc, explainer.prior.scale))
-    found = []
-    with layer.register_forward_hook(lambda module, inputs, output: found.append(output)):
-        photos.logits(x)
-    standard = (found[0] - mean) / scale
+    standard = (below(x) - mean) / scale
     logits = torch.full_like(standard, 3.0, requires_grad=True)
     bell = (-torch.arange(-2.0, 3.0, device=x.device).square() / (2 * explainer.guide.blur**2)).softmax(0)
     kernel = (bell[:, None] * bell).expand(len(mean), 1, 5, 5)
     optimiser = torch.optim.Adam([logits], 1.0)
     for _ in range(explainer.steps):
-        mask = F.conv2d(F.pad(logits.sigmoid(), [2] * 4, "replicate"), kernel, groups=len(mean)).clamp(
-            max=1 - 1e-6
-        )
+        padded = F.pad(logits.sigmoid(), [2] * 4, "replicate")
+        mask = F.conv2d(padded, kernel, groups=len(mean)).clamp(max=1 - 1e-6)
         divergence = 0.5 * ((mask * standard).square() + (1 - mask).square() - 1) - (1 - mask).log()
         z = mean + scale * (mask * standard + (1 - mask) * torch.randn_like(mask))
-        with layer.register_forward_hook(lambda module, inputs, output, z=z: z.to(output.dtype)):
-            loss = -photos.logits(x).log_softmax(1)[0, label] + np.log(1000) * divergence.mean()
+        loss = -above(z.to(x.dtype)).float().log_softmax(1)[0, label] + np.log(1000) * divergence.mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -325,7 +329,7 @@ def by_hand(photos: Photos, number: int) -> Tensor:
 def seconds(photos: Photos, count: int) -> pd.DataFrame:
     """Time each method on ``count`` photos, after one that warms it up."""
     methods = {
-        "bottleneck": photos.bottleneck,
+        "bottleneck": lambda number: photos.explainer.attribute(*photos.cases(number)),
         "the same loop by hand": partial(by_hand, photos),
         "integrated gradients, 50 steps": photos.integrated_gradients,
     }
@@ -335,7 +339,9 @@ def seconds(photos: Photos, count: int) -> pd.DataFrame:
             start = time.perf_counter()
             method(number).cpu()
             times[name].append(time.perf_counter() - start)
-    return pd.DataFrame(times)[1:].agg(_mean).to_frame("seconds a photo")
+    table = pd.DataFrame(times)[1:]
+    ratios = table.div(table["bottleneck"], axis=0)
+    return pd.DataFrame({"seconds a photo": table.agg(_mean), "over the bottleneck's": ratios.agg(_mean)})
 
 
 def _mean(values: pd.Series) -> str:
