@@ -165,7 +165,7 @@ def _write(task: Task, result: Result) -> None:
     rates = None
     with writing("posterior.nc") as path:
         posterior = _posterior(task, result.pair)
-        rates = posterior["constant_data"].get("rate") if "constant_data" in posterior else None
+        rates = _rates_in(posterior)
         folder.write_posterior(path, posterior)
     findings: tuple[Finding, ...] = ()
     with writing("report.html") as path:
@@ -186,6 +186,11 @@ def _write(task: Task, result: Result) -> None:
         raise OSError(f"the model is saved in {out}, but not {', '.join(lost)}; --resume tries again")
     shutil.rmtree(out / folder.CHECKPOINTS)
     say(f"Written to {out}; open report.html there.")
+
+
+def _rates_in(posterior: xarray.DataTree) -> xarray.DataArray | None:
+    found = posterior["constant_data"].get("rate") if "constant_data" in posterior else None
+    return found if isinstance(found, xarray.DataArray) else None
 
 
 def _findings(task: Task, pair: Pair) -> tuple[Finding, ...]:

@@ -12,6 +12,7 @@ from pyro_ib.core.pair import Pair
 from pyro_ib.distributions.codes import moments, shared_draws
 from pyro_ib.guides.encoders import RowGuide, Rows
 from pyro_ib.utils import labels
+from pyro_ib.utils.indexes import require_one_order
 from pyro_ib.utils.inputs import Inputs, rows_in, select
 
 LABEL_KEYS = ("y", "label", "labels")
@@ -112,6 +113,7 @@ def arrays_in(data: Any, names: tuple[str, ...], method: str) -> list[Any]:
     arrays = list(data) if isinstance(data, tuple | list) else [data]
     if not 1 <= len(arrays) <= len(names):
         raise ValueError(f"{method} takes its data as ({', '.join(names)}), not {len(arrays)} arrays")
+    require_one_order(arrays, names)
     return arrays + [None] * (len(names) - len(arrays))
 
 

@@ -332,4 +332,4 @@ def _typed_kind(cells: pd.Series) -> str | None:
 
 
 def _parses(readings: Readings) -> np.ndarray:
-    return ~np.isnan(list(readings.values())).all(0)
+    return np.logical_or.reduce([~np.isnan(values) for values in readings.values()])

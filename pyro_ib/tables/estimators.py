@@ -27,6 +27,7 @@ from pyro_ib.tables.fitting import Arrays, TablePair
 from pyro_ib.tables.frames import FrameColumns, Matrix, SparseColumns, Table
 from pyro_ib.tables.targets import read_groups
 from pyro_ib.utils import checks
+from pyro_ib.utils.indexes import require_one_order
 from pyro_ib.utils.rng import seeded
 from pyro_ib.utils.target_checks import refuse_wild_targets
 
@@ -212,7 +213,9 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         training, validation = (tuple(each[rows] for each in data) for rows in (train, held_out))
 
         def run(pair: TablePair, name: str, whole: bool, **changes: Any) -> pd.DataFrame:
-            settings = tabular.table_settings(pair, len(train)) | self._given_settings() | changes
+            settings: dict[str, Any] = (
+                tabular.table_settings(pair, len(train)) | self._given_settings() | changes
+            )
             if weights is not None:
                 settings["sample_weight"] = weights if whole else weights[train]
             if len(held_out) and not whole:
@@ -363,6 +366,7 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
         Returns:
             The estimator itself.
         """
+        require_one_order((X, y), ("X", "y"))
         y = validate_data(self, y=y)
         check_classification_targets(y)
         self.classes_, y = np.unique(y, return_inverse=True)
@@ -443,6 +447,7 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
         Returns:
             The estimator itself.
         """
+        require_one_order((X, y), ("X", "y"))
         y = validate_data(self, y=y, y_numeric=True).astype(float)
         weights = _weights(sample_weight, len(y))
         counted = y if weights is None else np.where(weights > 0, y, np.nan)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ DRAWS = 64
 DIB_BATCH_CELLS, LEAST_BATCH = 2**20, 32
 """Each feature has a network of its own, so a wide table gets smaller batches, which bound the memory."""
 TablePair = VIB | DistributedIB
+PairT = TypeVar("PairT", bound=TablePair)
 Run = Callable[..., pd.DataFrame]
 Arrays = tuple[Any, ...]
 """Features, dense or sparse, then the targets, then any groups to forget."""
@@ -80,15 +81,15 @@ def _plain(pair: TablePair) -> bool:
     return isinstance(pair, VIB) and not pair.arguments.get("num_groups")
 
 
-class Fitted(NamedTuple):
+class Fitted(NamedTuple, Generic[PairT]):
     """``history`` and a regression's ``scores``, which size intervals, come from the validated fit."""
 
-    pair: TablePair
+    pair: PairT
     history: pd.DataFrame
     scores: list[float] | None
 
 
-def fitted(pair: TablePair, train: Arrays, held_out: Arrays, run: Run, free: bool) -> Fitted:
+def fitted(pair: PairT, train: Arrays, held_out: Arrays, run: Run, free: bool) -> Fitted[PairT]:
     """Fit a table. A small one is fitted twice: to choose the settings on ``held_out``, and then whole.
 
     Args:
@@ -102,7 +103,7 @@ def fitted(pair: TablePair, train: Arrays, held_out: Arrays, run: Run, free: boo
         return Fitted(pair, history, None if classifies else residual_scores(pair, x, y))
 
     trial = _classification_trial(pair, run) if classifies else _regression_trial(pair, rows, x, y, run)
-    whole = type(pair)(**trial.pair.arguments)
+    whole = cast(PairT, type(pair)(**trial.pair.arguments))
     run(whole, "whole", True, **trial.settings)
     if trial.pair.novelty_reference is not None:
         whole.remember(train, held_out)

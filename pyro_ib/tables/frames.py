@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,8 @@ from pyro_ib.tables.new_rows import NewRows
 from pyro_ib.tables.spelling import shown
 from pyro_ib.tables.style import Style
 
-Table = pd.DataFrame | sparse.csr_array
-Matrix = np.ndarray | sparse.csr_array
+Table: TypeAlias = pd.DataFrame | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 class FrameColumns:

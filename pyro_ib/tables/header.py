@@ -57,6 +57,8 @@ def find_header(top: Rows, dialect: Dialect, names: Collection[str], file: str, 
     first, below = top.row(start), top.take(slice(start + 1, None))
     below = below.take(below.lengths >= width - 1)
     below = below.take(~_comments(below, width))
+    if is_named and first[0] == "#" and len(first) == width + 1:
+        first = first[1:]  # As np.savetxt writes a header.
     if len(first) == width - 1 > 1 and below.cells[:, width - 1].any() and dialect.header is not False:
         if len(set(below.cells[:, 0])) < len(below) or not all(map(is_word, first)):
             raise _ragged(file, top, start, width)
@@ -155,7 +157,7 @@ def _is_a_scale(first: list[str], below: np.ndarray) -> bool:
 
 def _further_header_rows(rows: np.ndarray, header: list[str]) -> int:
     """Count the first rows of words that never come again, where the others are values or repeat."""
-    counts = [Counter(column) for column in rows.T]
+    counts: list[Counter[str]] = [Counter(column) for column in rows.T]
     leading = 0
     for row in rows[:TITLE_ROWS]:
         words = [(cell, count) for cell, count in zip(row, counts, strict=True) if not is_blank(cell)]
@@ -238,7 +240,7 @@ def _without_footer(rows: Rows, width: int, dialect: Dialect, file: str) -> Rows
             raise ValueError(f"--skip-footer can skip at most {len(filled):,} rows of {file}")
         rows, filled = rows.take(slice(filled[-dialect.skip_footer])), filled[: -dialect.skip_footer]
     if dialect.skip_footer is None and len(filled) and (footer := _footer(rows, filled, width)):
-        first = filled[-footer]
+        first = int(filled[-footer])
         raise ValueError(
             f"{file} ends with a footer or a row of totals, {shown(next(filter(None, rows.row(first))))} at "
             f"line {rows.lines[first]}; --skip-footer {footer} skips it, and --skip-footer 0 keeps it"

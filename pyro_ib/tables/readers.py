@@ -118,15 +118,14 @@ def top_lines(path: Path, dialect: Dialect) -> list[str]:
 
 
 def separator_of(path: Path, dialect: Dialect, names: Sequence[str] = ()) -> str:
-    """Return the user's separator, or the extension's, or the one that ``csv.Sniffer`` finds.
+    """Return the user's separator, or the one that ``csv.Sniffer`` finds, or else the extension's.
 
     That is pandas' own sniffer, but pandas would show it the first line, which may be a title. It is shown
     the line that has one of ``names`` as a cell, or else the lower half of the top lines. DuckDB's sniffer
     is of no use: it parts ``1,5;2,5`` at the commas, and takes a row that starts with #N/A for a comment.
     """
-    usual = USUAL_SEPARATORS.get(extension(path), " ")
-    if dialect.separator or usual == "\t":
-        return dialect.separator or usual
+    if dialect.separator:
+        return dialect.separator
     lines = top_lines(path, dialect)
     sample = [line for line in lines if _has_cell(line, names)][:1] or lines[len(lines) // 2 :]
     sniffer = csv.Sniffer()
@@ -135,7 +134,7 @@ def separator_of(path: Path, dialect: Dialect, names: Sequence[str] = ()) -> str
     try:
         return sniffer.sniff(QUOTED.sub("x", "".join(sample)), candidates).delimiter
     except csv.Error:  # Its way to say that it found none.
-        return usual
+        return USUAL_SEPARATORS.get(extension(path), " ")
 
 
 def _has_cell(line: str, names: Sequence[str]) -> bool:
@@ -209,7 +208,7 @@ def read_sheet(path: Path, dialect: Dialect) -> Sheet:
     """Read the sheet that the user chose, or else the first."""
     names, values = _sheet_cells(path, dialect, data_only=True)
     _, typed = _sheet_cells(path, dialect, data_only=False)
-    cells = np.full(np.maximum(values.shape, typed.shape), "", object)
+    cells = np.full(np.maximum(values.shape, typed.shape).tolist(), "", object)
     cells[: values.shape[0], : values.shape[1]] = values
     if not cells.size:
         raise ValueError(f"{path} is empty: it has no rows of data")

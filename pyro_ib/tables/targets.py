@@ -34,6 +34,7 @@ def read_target(
     kind = "category" if task == "classification" else column.kind()
     if kind == "date":
         raise ValueError(f"the target {column.name!r} holds dates; give a number, or --task classification")
+    classes: list[str] | None
     if kind == "category" and task != "regression":
         if task is None:
             _refuse_measurements(column)

@@ -1,6 +1,7 @@
 """pandas labels: arrays that carry them are matched by label, and not by position."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
@@ -27,3 +28,18 @@ def by_index(parts: Sequence[Any], names: Sequence[str]) -> list[Any]:
             )
         aligned[place] = parts[place].reindex(wanted)
     return aligned
+
+
+def require_one_order(parts: Sequence[Any], names: Sequence[str]) -> None:
+    """Raise if two Series or DataFrames have the same row labels in different orders.
+
+    Labels or positions may then be meant to pair the rows. Under unrelated labels, positions are.
+    """
+    named = zip(names, parts, strict=False)
+    indexes = [(name, part.index) for name, part in named if isinstance(part, pd.Series | pd.DataFrame)]
+    for (name, index), (other, found) in pairwise(indexes):
+        if len(index) == len(found) and not index.equals(found) and set(index) == set(found):
+            raise ValueError(
+                f"the indexes of {name} and {other} list the same rows in different orders; pass "
+                f"{other}.loc[{name}.index] to pair them by label, or {other}.to_numpy() to go by position"
+            )

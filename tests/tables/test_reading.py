@@ -60,6 +60,7 @@ FORMS = {
     "aligned with spaces": (" " + CLEAN.replace(",", "   ").replace("\n", " \n "), {"name": "t.txt"}, ""),
     "separators after the rows": ("a,b,y\n" + BODY.replace("\n", ",\n"), {}, ""),
     "a comment in spaces": ("# made up\n" + CLEAN.replace(",", " "), {"name": "t.txt"}, "title"),
+    "commas under the wrong extension": (CLEAN, {"name": "t.tsv"}, ""),
     "two colons": (CLEAN.replace(",", "::"), {"separator": "::"}, ""),
     "units": ("a,b,y\nkg,,EUR\n" + BODY, {"header_rows": 2}, ""),
     "two files joined": (CLEAN.replace("\n3.5", "\na,b,y\n3.5", 1), {}, "repeats of the header: 1"),
@@ -134,6 +135,12 @@ def test_a_header_may_be_numbers(options):
     found = source(f"2019,2020,2021\n{BODY}", **options)
     assert (len(found), found.target) == (30, "2021")
     assert len(source(BODY, target="-1")) == 30
+
+
+def test_numpys_header_names_the_columns():
+    np.savetxt("t.txt", np.array(ROWS, float), header="a b y")
+    found = source(None, "t.txt", target="y")
+    assert (len(found), found.table.columns) == (30, ["a", "b", "y"])
 
 
 def test_a_cell_may_start_with_a_hash():

@@ -1,7 +1,7 @@
 """What the commands ask of a method: a ``Task`` for ``fit`` and ``sweep``, an ``Applier`` for the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -205,7 +205,7 @@ def code_table(codes: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(codes).add_prefix("z")
 
 
-def with_ids(table: pd.DataFrame, ids: Sequence[str] | None) -> pd.DataFrame:
+def with_ids(table: pd.DataFrame, ids: Collection[str] | None) -> pd.DataFrame:
     """Add the user's ids, if there are any: after the prediction, or else first."""
     if ids is not None:
         table.insert(1 if "prediction" in table else 0, "id", np.asarray(ids, object))

@@ -15,11 +15,11 @@ from pyro_ib.cli.options import TableJob, TableUse
 from pyro_ib.cli.page import Section
 from pyro_ib.cli.scores import Scores, class_scores, logistic, number_scores, ridge, thinned
 from pyro_ib.cli.splitting import divide, labelled
-from pyro_ib.cli.tasks.base import Applier, Fit, PairT, Result, Saved, Task, with_ids
-from pyro_ib.core.pair import Pair
+from pyro_ib.cli.tasks.base import Applier, Fit, Result, Saved, Task, with_ids
 from pyro_ib.information.bounds import Bounds
 from pyro_ib.tables import fitting as tabular
 from pyro_ib.tables.features import MOST_ENTRIES
+from pyro_ib.tables.fitting import PairT, TablePair
 from pyro_ib.tables.spelling import shown
 
 LEVEL = 0.9
@@ -28,8 +28,8 @@ SHOWN_CELLS = 2_000_000
 TableJobT = TypeVar("TableJobT", bound=TableJob)
 
 
-class TableApplier(Applier[TableUse, Pair]):
-    def __init__(self, pair: Pair, saved: Saved) -> None:
+class TableApplier(Applier[TableUse, TablePair]):
+    def __init__(self, pair: TablePair, saved: Saved) -> None:
         super().__init__(pair, saved)
         self.layout = Layout(**saved["tables"][0])
         self.interval_scores: list[float] | None = saved["interval_scores"]
@@ -65,9 +65,8 @@ class TableTask(Task[TableJobT, PairT]):
         self._read_target()
         self.parts = divide(job, self.y, self.item, sources=[source], compare=True)
         shown_rows = self.parts.shown()
-        self.shown_rows = shown_rows[
-            :: math.ceil(len(shown_rows) * len(source.inputs.columns) / SHOWN_CELLS) or 1
-        ]
+        cells = len(shown_rows) * len(source.inputs.columns)
+        self.shown_rows = shown_rows[:: max(math.ceil(cells / SHOWN_CELLS), 1)]
 
         # The rows are laid out part by part, so that no part is a copy.
         parts = [*self.parts.named().values(), self.shown_rows]
@@ -80,7 +79,7 @@ class TableTask(Task[TableJobT, PairT]):
 
         self.settings = tabular.table_settings(self.build(), len(self.parts.train))
         self.baseline_name = "logistic regression" if self.classes else "ridge regression"
-        self._residuals: dict[Pair, list[float] | None] = {}
+        self._residuals: dict[TablePair, list[float] | None] = {}
         kind = f"classification into {len(self.classes)} classes" if self.classes else "regression"
         hint = "" if self.only_classes else " (--task overrides this)"
         self.summary = (
