@@ -58,5 +58,6 @@ class ForgetfulGuide(RowGuide):
                 means = posterior.mean
                 group = checks.groups(group, len(means), self.num_groups).to(means.device)
                 penalty = self.forgetting * dependence(means, group, self.num_groups)
-                pyro.factor("group", penalty, has_rsample=True)
+                with pyro.validation_enabled(False):  # Its check would force a GPU sync.
+                    pyro.factor("group", penalty, has_rsample=True)
             return pyro.sample("z", posterior)

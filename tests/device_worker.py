@@ -69,6 +69,8 @@ def calls(name, pair, inputs):
     )
     rows, on_graph = rows and bool(inputs), name.startswith(("gib", "dgi"))
     coded = bool(inputs) and name != "dgi"
+    if rows or name in ("mib", "subgraph"):
+        yield "sweep", lambda: ib.sweep(pair, data, [0.1], seeds=1, epochs=1, device=DEVICE, progress=False)
     if name == "own-encoder":
         yield (
             "SVI as built",
@@ -76,8 +78,6 @@ def calls(name, pair, inputs):
                 *moved(inputs, DEVICE)
             ),
         )
-    if rows or name in ("mib", "subgraph"):
-        yield "sweep", lambda: ib.sweep(pair, data, [0.1], seeds=1, epochs=1, device=DEVICE, progress=False)
     extra = {"validation": 0.3} if rows or name in ("mib", "subgraph") else {}
     yield "fit", lambda: fit(pair, data, epochs=2, device=DEVICE, **extra)
     yield "fit, data on the device", lambda: fit(pair, moved(data, DEVICE), epochs=1)

@@ -603,7 +603,7 @@ CHANGES = [
     ("plots.plot_neighborhood", refusal(on(ib.plots.plot_neighborhood, "GIB", GRAPH, 0)), {"layer": 99}),
     *[
         row
-        for kind, more in ((VAIL, {"state_only": True, "absorbing": True}), (VAIRL, {}))
+        for kind, more in ((VAIL, {"state_only": True}), (VAIRL, {}))
         for name in [f"imitation.{kind.__name__}"]
         for row in (
             (

@@ -82,7 +82,10 @@ def fits(monkeypatch):
 
 
 @pytest.mark.covers(
-    *(f"{kind}.fit:{name}" for kind in ("VIBClassifier", "VIBRegressor") for name in ("groups", "ordered"))
+    "VIBClassifier.fit:groups",
+    "VIBClassifier.fit:ordered",
+    "VIBRegressor.fit:groups",
+    "VIBRegressor.fit:ordered",
 )
 @pytest.mark.parametrize("kind", [ib.VIBClassifier, ib.VIBRegressor])
 def test_groups_stay_on_one_side_and_ordered_rows_are_held_out_from_the_end(kind, fits):
