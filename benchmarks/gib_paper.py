@@ -16,6 +16,11 @@ from benchmarks.gib_robustness import accuracy, trained
 from benchmarks.nettack import Nettack
 
 BUDGET = 4
+FOR_NOISE = {
+    "paper Cat": ({"neighbors": "categorical", "temperature": 0.1, "draws": 2}, 0.01),
+    "paper Bern": ({"neighbors": "bernoulli", "temperature": 0.05}, 0.001),
+}
+"""The authors' options and final β of XIB for feature noise on Cora. Those for Nettack are the defaults."""
 
 
 def setting(arguments: Namespace, seed: int) -> tuple[Any, list[int]]:
@@ -52,7 +57,14 @@ def poisoned(arguments: Namespace, model: str, place: int) -> dict[str, float]:
 def noisy(arguments: Namespace, model: str, seed: int) -> dict[str, float]:
     """Train on clean rows that sum to 1, and test on 5 draws of noise at each size."""
     data = graphs.load(arguments.data, "Cora")
-    fitted = trained(model, data, seed)
+    if model in FOR_NOISE:
+        chosen, xib = FOR_NOISE[model]
+        torch.manual_seed(seed)
+        fitted = ib.GIB.paper(data.num_features, int(data.y.max()) + 1, **chosen)
+        beta = fitted.recipe.beta | {"xib": ib.Anneal(0.0, xib, during=(0.25, 0.5), shape="cubic")}
+        ib.fit(fitted, data, beta=beta, seed=seed, progress=False)
+    else:
+        fitted = trained(model, data, seed)
     return {
         f"noise {size}": fmean(
             accuracy(fitted, graphs.with_feature_noise(data, size, draw)) for draw in range(5)

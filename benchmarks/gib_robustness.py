@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
+from torch.utils.data import DataLoader, Dataset
 from torch_geometric.data import Data
 
 import pyro_ib as ib
@@ -20,6 +21,8 @@ OURS = {
     "GIB-Bern": (ib.GIB, "bernoulli", None),
     "hidden gate, β = 0": (partial(ib.GIB, gate_hidden=8), "bernoulli", 0.0),
     "hidden gate": (partial(ib.GIB, gate_hidden=8), "bernoulli", None),
+    "perturbed": (ib.GIB, "bernoulli", None),
+    "GIB, no guard": (partial(ib.GIB, shift_guard=False), "bernoulli", None),
     "GIB-Cat": (ib.GIB, "categorical", None),
     "paper Bern": (ib.GIB.paper, "bernoulli", None),
     "paper Cat": (ib.GIB.paper, "categorical", None),
@@ -27,13 +30,27 @@ OURS = {
 MODELS = ["MLP", "GCN", "GraphSAGE", "GIB, β = 0", "GIB-Bern"]
 CLEAN = [*graphs.PLANETOID, "Facebook", "Twitch PTBR", "Twitch ES", "Chameleon", "unlike"]
 CLEAN += [*graphs.HETEROPHILOUS, "Airports"]
-PLANTED = ["cora meta 0.25", "citeseer meta 0.25", "cora nettack 5", "PubMed rewired", "few features"]
+PLANTED = ["cora meta 0.25", "citeseer meta 0.25", "cora nettack 5", "few features"]
 GRAPHS = [*CLEAN, *PLANTED]
 CHANGES = {
     **{f"feature noise {size}": partial(graphs.with_feature_noise, size=size) for size in (0.5, 1.0)},
     **{f"{share:.0%} random edges": partial(graphs.with_random_edges, share=share) for share in (1.0,)},
     "scrambled edges": graphs.with_scrambled_edges,
 }
+
+
+class Perturbed(Dataset):
+    """One graph an epoch: a draw from eight copies of a graph, with up to 100% more edges at random."""
+
+    def __init__(self, data: Data) -> None:
+        shares = 2 * [0, 0.25, 0.5, 1]
+        self.copies = [graphs.with_random_edges(data, share, seed) for seed, share in enumerate(shares)]
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: int) -> Data:
+        return self.copies[torch.randint(len(self.copies), ())]
 
 
 def trained(model: str, data: Data, seed: int, **settings: Any) -> Any:
@@ -44,6 +61,9 @@ def trained(model: str, data: Data, seed: int, **settings: Any) -> Any:
         return BASELINES[model](data.num_features, classes or 1).fit(data)
     build, neighbors, beta = OURS[model]
     pair = build(data.num_features, classes, neighbors)
+    if model == "perturbed":
+        settings = {"validation": data, "epochs": pair.recipe.epochs, **settings}
+        data = DataLoader(Perturbed(data), batch_size=None)
     ib.fit(pair, data, **{"beta": beta, "seed": seed, "progress": False, **settings})
     return pair
 

@@ -27,7 +27,7 @@ HETEROPHILOUS = {"Minesweeper": "minesweeper", "Actor": "actor", "Chameleon, fil
 
 @cache
 def load(folder: Path, name: str) -> Data:
-    """Return a graph by name. Attacked ones are like ``cora meta 0.25`` and ``PubMed rewired``."""
+    """Return a graph by name. Attacked ones are like ``cora meta 0.25``."""
     if name in ("unlike", "few features"):
         return unlike_neighbours() if name == "unlike" else few_telling_features()
     if name in MUSAE:
@@ -36,8 +36,6 @@ def load(folder: Path, name: str) -> Data:
         return heterophilous(folder / "heterophilous" / f"{HETEROPHILOUS[name]}.npz")
     if name == "Airports":
         return airports(folder / "airports")
-    if name.endswith(" rewired"):
-        return with_edges_across_classes(load(folder, name.removesuffix(" rewired")))
     if name not in PLANETOID:
         return attacked(folder / "attacked" / "prognn", *name.split())
     with tempfile.TemporaryDirectory() as scratch:  # Planetoid writes beside its raw files.
@@ -142,16 +140,6 @@ def split(nodes: int, train: float, validation: float) -> dict[str, torch.Tensor
 
 def with_shuffled_labels(data: Data) -> Data:
     return changed(data, y=data.y[torch.randperm(data.num_nodes, generator=torch.Generator().manual_seed(0))])
-
-
-def with_edges_across_classes(data: Data) -> Data:
-    """Double the edges with ones from each class to the next: an attack that knows every label."""
-    stream, classes = torch.Generator().manual_seed(0), int(data.y.max()) + 1
-    ends = torch.randint(data.num_nodes, (2, 2 * classes * data.num_edges), generator=stream)
-    ends = ends[:, (data.y[ends[0]] + 1) % classes == data.y[ends[1]]][:, : data.num_edges // 2]
-    flags = torch.arange(data.num_edges + ends.shape[1]) >= data.num_edges
-    edge_index, planted = to_undirected(torch.cat([data.edge_index, ends], 1), flags.long(), reduce="min")
-    return changed(data, edge_index=edge_index, planted=planted.bool())
 
 
 def with_feature_noise(data: Data, size: float, seed: int) -> Data:

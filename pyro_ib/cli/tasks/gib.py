@@ -57,7 +57,7 @@ class GIBTask(GraphTask[GIBJob, GIB]):
 
     def tables(self, pair: GIB) -> dict[str, pd.DataFrame]:
         predictions = prediction_table(pair.predict(self.data).cpu().numpy(), self.classes, self.multilabel)
-        unlabelled = with_ids(predictions, self.ids)[~labelled(self.y)]
+        unlabelled = with_ids(predictions, list(self.ids))[~labelled(self.y)]
         return super().tables(pair) | {"predictions": unlabelled, "doubted_edges": self._doubted_edges(pair)}
 
     def _doubted_edges(self, pair: GIB) -> pd.DataFrame:
