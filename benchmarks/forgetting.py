@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib import pyplot as plt
 from sklearn.model_selection import train_test_split
 
 import pyro_ib as ib
@@ -69,7 +68,6 @@ def main() -> None:
     parser = options(__doc__, seeds=5)
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=list(SETS))
     parser.add_argument("--weights", type=float, nargs="+", default=[0, *WEIGHTS], help="0 stands for β = 0")
-    parser.add_argument("--picture", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     table = pd.DataFrame(
@@ -86,20 +84,6 @@ def main() -> None:
     cells = groups.agg(summary)
     cells.index = [f"{name}, {f'{weight:g}' if weight else 'β = 0'}" for name, weight in cells.index]
     print_table(f"Accuracy and the probes' balanced accuracy (%), seeds {arguments.seeds}", cells)
-    if arguments.picture:
-        figure, axes = plt.subplots(
-            1, len(arguments.sets), figsize=(12, 3), layout="constrained", squeeze=False
-        )
-        for ax, name in zip(axes[0], arguments.sets, strict=True):
-            means = groups.mean().loc[name]
-            above = means[["linear", "trees"]].max(axis=1) - means["chance"]
-            ax.plot(above, means["accuracy"], color="0.7")
-            for weight, place in zip(means.index, zip(above, means["accuracy"], strict=True), strict=True):
-                ax.plot(*place, "o", label=f"forgetting={weight:g}" if weight else "β = 0")
-            ax.set(title=name, xlabel="the better probe, points over chance", ylabel="accuracy (%)")
-            ax.margins(0.2)
-        figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right upper")
-        figure.savefig(arguments.picture, dpi=90)
 
 
 if __name__ == "__main__":

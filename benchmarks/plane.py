@@ -16,6 +16,7 @@ import pyro_ib as ib
 from benchmarks.common import options, print_table, remembered, summary
 
 WIDTHS, BINS = (12, 10, 7, 5, 4, 3), (0.07, 0.007)
+LAST_HIDDEN = "9"
 UNITS = {"tanh": nn.Tanh, "ReLU": nn.ReLU}
 
 
@@ -49,10 +50,25 @@ def record(arguments: Namespace, unit: str, seed: int) -> dict[str, list]:
     return pd.concat([plane.table.assign(width=width) for width, plane in planes.items()]).to_dict("list")
 
 
+def draw(layer: pd.DataFrame, path: Path) -> None:
+    """Plot what one layer keeps of the input and of the label, as training goes on."""
+    figure, panels = plt.subplots(2, 2, figsize=(8, 4.6), sharex=True, sharey="row", layout="constrained")
+    for (top, bottom), (unit, runs) in zip(panels.T, layer.groupby("unit_kind", sort=False), strict=True):
+        for width, run in runs[runs["epoch"] > 0].groupby("width", sort=False):
+            top.plot(run["epoch"], run["rate"], label=f"bins of {width}")
+            bottom.plot(run["epoch"], run["relevance"])
+        top.set(title=unit, ylim=(0, 12.5))
+        bottom.set(xlabel="epoch", xscale="log", ylim=(0, 1.05))
+    panels[0, 0].set_ylabel("I(X;T) (bits)")
+    panels[1, 0].set_ylabel("I(T;Y) (bits)")
+    panels[0, 0].legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
 def main() -> None:
     parser = options(__doc__, seeds=3)
     parser.add_argument("--epochs", type=int, default=3000)
-    parser.add_argument("--picture", type=Path, default=Path("docs/plane.png"))
+    parser.add_argument("--picture", type=Path, default=Path("docs/pictures/plane.png"))
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     warnings.filterwarnings("ignore", ".*near its ceiling")
@@ -68,21 +84,18 @@ def main() -> None:
         )
         for k in keys
     )
-    figure, panels = plt.subplots(2, 2, figsize=(9, 6.4), sharex=True, sharey=True, layout="constrained")
+    last = runs[runs["layer"] == LAST_HIDDEN]
     rows = {}
-    for ax, ((unit, width), case) in zip(
-        panels.flat, runs.groupby(["unit_kind", "width"], sort=False), strict=True
-    ):
-        title, last = f"{unit}, bins of {width}", case[case["layer"] == "9"].groupby("seed")
-        ib.plots.plot_plane(case[case["seed"] == arguments.seeds[0]], ax=ax).set_title(title)
+    for (unit, width), case in last.groupby(["unit_kind", "width"], sort=False):
+        by_seed = case.groupby("seed")
         figures = {
-            "highest I(X;T)": last["rate"].max(),
-            "final I(X;T)": last["rate"].last(),
-            "final I(T;Y)": last["relevance"].last(),
+            "highest I(X;T)": by_seed["rate"].max(),
+            "final I(X;T)": by_seed["rate"].last(),
+            "final I(T;Y)": by_seed["relevance"].last(),
         }
-        rows[title] = {name: summary(values, 2) for name, values in figures.items()}
+        rows[f"{unit}, bins of {width}"] = {name: summary(values, 2) for name, values in figures.items()}
     print_table(f"The last hidden layer, in bits, seeds {arguments.seeds}", pd.DataFrame(rows).T)
-    figure.savefig(arguments.picture, dpi=80)
+    draw(last[last["seed"] == arguments.seeds[0]], arguments.picture)
 
 
 if __name__ == "__main__":
