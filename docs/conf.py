@@ -13,6 +13,7 @@ from pathlib import Path
 from docutils import nodes
 from docutils.utils.math import MathError
 from docutils.utils.math.latex2mathml import tex2mathml
+from sphinx import addnodes
 from sphinx.util import logging
 from torch import nn
 
@@ -22,6 +23,7 @@ DOCS = Path(__file__).parent
 # docutils sets the subscript of an accented letter beneath it, unless a group ends in something else.
 ACCENTED = re.compile(r"(\\(?:hat|tilde|bar)(?: \\?\w+?|\{[^{}]*\}))_")
 SPACED_LOG = '<mo lspace="0.17em" rspace="0.17em">log</mo>'
+PUBLIC_NAME = re.compile(r"(?:ib\.)?([\w.]+)(?:\(|$)")
 ANSWERS = {"encode", "posterior", "bounds", "rates", "novelty", "novelty_threshold", "remember"}
 
 project, author, release = "pyro-ib", "The pyro-ib developers", pyro_ib.__version__
@@ -29,7 +31,7 @@ copyright = f"2026, {author}"
 strip_signature_backslash = True
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 root_doc = "docs/index"
-include_patterns = ["docs/**", "notebooks/*.ipynb", "CONTRIBUTING.md"]
+include_patterns = ["docs/**", "notebooks/*.ipynb", "CHANGELOG.md", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "build", "tests"]
 
 myst_enable_extensions = ["dollarmath"]
@@ -156,6 +158,19 @@ def add_contents(app, page, source):
             source[0] += _contents(f"api/{path}" for path in paths)
 
 
+def link_public_names(app, tree):
+    """Link a name in the text, such as ``ib.fit``, to its page of the reference."""
+    if app.env.docname.startswith("docs/api"):
+        return
+    for literal in list(tree.findall(nodes.literal)):
+        found = PUBLIC_NAME.match(literal.astext())
+        if found and not isinstance(literal.parent, nodes.title | nodes.reference | nodes.inline):
+            target = f"pyro_ib.{found[1]}"
+            link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=target)
+            literal.replace_self(link)
+            link += literal
+
+
 def write_mathml(writer, node):
     """Browsers draw MathML by themselves, so the site needs no script from the network."""
     block = isinstance(node, nodes.math_block)
@@ -179,5 +194,6 @@ def setup(app):
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_contents)
+    app.connect("doctree-read", link_public_names)
     app.connect("env-get-outdated", lambda *_: ["docs/api"])
     app.connect("build-finished", write_front_door)

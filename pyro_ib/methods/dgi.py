@@ -168,7 +168,9 @@ class DGI(Pair):
                 this share from its own patch and the rest from its neighbourhood. Before and after, rows are
                 centred on their mean over ``data`` and scaled to length 1.
             whiten: Last of all, shrink the directions in which linked nodes differ, so that a classifier
-                with few labels leans on the others. Rows are centred and scaled as with ``restart``.
+                with few labels leans on the others. They are multiplied by (S + 0.3 I)^(-1/2), where S is
+                the scatter between linked nodes, with a largest eigenvalue of 1. Rows are centred and scaled
+                as with ``restart``.
             batch_size: Encode this many nodes at a time, as ``fit`` does, and return the result on the CPU.
             fanout: With ``batch_size``, the neighbours to draw at each step outwards, as in ``fit``.
 

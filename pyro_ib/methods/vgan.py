@@ -125,7 +125,8 @@ class VGAN(Discriminator):
     ) -> "VGAN":
         """Return a VGAN with the authors' residual networks and their recipe for CIFAR-10, made for a GPU.
 
-        Its images have pixels in [−1, 1]. ``fit`` runs 1,000 epochs, and flips real images at random.
+        Its images have pixels in [−1, 1]. ``fit`` runs 1,000 epochs in batches of 64, at a constant learning
+        rate of 0.0001. Real images are flipped at random, and get uniform noise of 1/128.
 
         Args:
             in_features: ``(channels, side, side)``, where the side is 8, 16, 32 or a higher power of 2.

@@ -81,11 +81,3 @@ def test_each_notebook_is_stored_with_its_outputs_on_real_data(path):
     assert counts == list(range(1, len(counts) + 1))
     assert "stand-in" not in store.printed(notebook)
     assert path.stat().st_size < 500_000
-
-
-def test_the_readmes_code_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
-        exec(block, names)
-    assert (names["probabilities"].argmax(-1).numpy() == names["y_test"]).mean() > 0.95

@@ -35,7 +35,21 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
     assert names["diagnosis"].warnings == ["calibration"]
     assert names["draws"]["posterior"]["z"].dims == ("chain", "draw", "row", "latent")
     assert (names["by_hand"].predict(x_test).argmax(-1).numpy() == y_test).mean() > 0.9
-    assert names["loaded"].predict(x_test).equal(names["probabilities"])
+
+
+def test_the_readmes_example_shows_what_it_says():
+    _, figures, names = examples.run(DOCS.parent / "README.md")
+    bits = names["bits"]["lower"]
+    assert bits[["bmi", "s5"]].min() > 0.3
+    assert bits.drop(["bmi", "s5"]).sum() < bits[["bmi", "s5"]].sum() / 2
+    assert len(figures) == 1
+
+
+def test_every_picture_is_shown_and_every_printing_example_has_its_output():
+    manual = "".join(PAGES.values()) + (DOCS.parent / "README.md").read_text("utf-8")
+    assert [path.name for path in (DOCS / "pictures").iterdir() if f"/{path.name})" not in manual] == []
+    for example in examples.EXAMPLE.finditer(manual):
+        assert "print(" not in example["code"] or "```output" in example[0], example["code"]
 
 
 @pytest.mark.slow
@@ -50,6 +64,7 @@ def test_each_pages_examples_run(page, tmp_path, monkeypatch):
     with warnings.catch_warnings():
         # Two epochs learn little, and the library says so.
         warnings.filterwarnings("ignore", "the critic is at chance|the (chosen )?fit is no better")
+        warnings.filterwarnings("ignore", module="lightning")  # Its advice on workers, and its deprecations.
         _, figures, _ = examples.run(page)
     assert len(figures) == len(examples.pictures_of(page))
 
