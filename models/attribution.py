@@ -15,6 +15,7 @@ reference inputs are enough. The floor of s is relative to the other channels. A
 log(classes) / k, or 2 / k for a table, in place of 10 / k.
 """
 
+import math
 from collections.abc import Callable, Iterable
 
 import pyro
@@ -143,10 +144,10 @@ def _are_probabilities(output: Tensor) -> bool:
     return output.shape[-1] > 1 and bool(sums_to_one & (output >= 0).all())
 
 
-def _loss_of_each_row(loss: Loss, output: Tensor, target: Tensor, shape: torch.Size) -> Tensor:
+def _loss_of_each_row(loss: Loss, output: Tensor, target: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Call a user's loss with the draws laid along the rows, and return its values in ``shape``."""
     output = output.flatten(0, len(shape) - 1)
-    values = loss(output, torch.cat([target] * shape[:-1].numel()))
+    values = loss(output, torch.cat([target] * math.prod(shape[:-1])))
     if not isinstance(values, Tensor) or values.shape[:1] != (len(output),):
         raise ValueError("loss must return a value for each row, as torch's losses do with reduction='none'")
     return values.reshape(*shape, -1).sum(-1)

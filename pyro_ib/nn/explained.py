@@ -1,5 +1,7 @@
 """A batch of inputs that has been through a user's network, as attribution's model and guide take it."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ class ExplainedBatch:
 
     def output_given(self, z: Tensor) -> Tensor:
         """Run the layers above on ``z``, [..., rows, positions, channels]. Return [..., rows, outputs]."""
-        draws = z.shape[:-3].numel()
+        draws = math.prod(z.shape[:-3])
         if draws not in self._recordings:
             copies = mapped(lambda part: torch.cat([part] * draws), self.inputs)
             self._recordings[draws] = self.split.record(copies)

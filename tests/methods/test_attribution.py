@@ -12,6 +12,7 @@ import pandas as pd
 import pyro
 import pytest
 import torch
+from pyro.infer.inspect import get_model_relations
 from torch import nn
 from torch.nn import functional as F
 
@@ -354,6 +355,21 @@ def test_stock_svi_moves_the_masks_alone():
     assert loss == pytest.approx(expected)
     assert state_of(network)[:3] == before[0]
     assert not explainer.guide.logits.equal(before[1])
+
+
+@pytest.mark.parametrize("kind", ["image", "text", "regression", "own loss"])
+def test_stock_pyro_draws_the_model_and_predicts(kind):
+    network, layer, x, loss = {
+        "image": lambda: (convolutional(), "middle", images(), None),
+        "text": lambda: (Reader(), None, texts(), None),
+        "regression": lambda: (nn.Linear(3, 1), None, torch.randn(6, 3), None),
+        "own loss": lambda: (nn.Linear(3, 2), None, torch.randn(6, 3), nn.L1Loss(reduction="none")),
+    }[kind]()
+    explainer = AttributionIB(network, layer, x, loss=loss, steps=1)
+    arguments = explainer.prepare(x)
+    assert get_model_relations(explainer.model, arguments)["sample_sample"] == {"z": [], "y": ["z"]}
+    predictive = pyro.infer.Predictive(explainer.model, guide=explainer.guide, num_samples=2)
+    assert predictive(*arguments)["z"].shape[0] == 2
 
 
 def test_arviz_gets_the_draws_of_the_same_masks():
