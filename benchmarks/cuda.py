@@ -134,7 +134,7 @@ def require_training(table: pd.DataFrame) -> None:
 
 
 def waits(device: str) -> pd.DataFrame:
-    """Count how often the host waits for the card in an epoch. More batches should add none."""
+    """Count how often the host waits for the GPU in an epoch. More batches should add none."""
 
     def counted(name: str, batch_size: int) -> int:
         (pair, data), marks = copy.deepcopy(cases()[name]), []
@@ -154,7 +154,7 @@ def waits(device: str) -> pd.DataFrame:
 def require_no_waits(table: pd.DataFrame) -> None:
     """Raise if an epoch of many batches waits more often than one of few."""
     if (growing := table.iloc[:, 1] > table.iloc[:, 0]).any():
-        raise AssertionError(f"these wait for the card within an epoch:\n{table[growing]}")
+        raise AssertionError(f"these wait for the GPU within an epoch:\n{table[growing]}")
 
 
 def main() -> None:
@@ -162,16 +162,16 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=9.5, help="compiling stops when these are over")
     parser.set_defaults(device="cuda")
     arguments, start = parser.parse_args(), time.monotonic()
-    device, on_card = arguments.device, arguments.device.startswith("cuda")
-    if on_card and not torch.cuda.is_available():
+    device, on_gpu = arguments.device, arguments.device.startswith("cuda")
+    if on_gpu and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    card = torch.cuda.get_device_name(device) if on_card else device
-    print_table(f"Agreement, {card}", agreement(device))
+    name = torch.cuda.get_device_name(device) if on_gpu else device
+    print_table(f"Agreement, {name}", agreement(device))
     print_table("Fall in distortion", (falls := modes(device)).round(3))
     require_training(falls)
-    if on_card:
-        print_table("Waits for the card in an epoch", waited := waits(device))
+    if on_gpu:
+        print_table("Waits for the GPU in an epoch", waited := waits(device))
 
     like_cora = graphs.generated(2708, 10_556, 1433)
     like_cora.x = (like_cora.x > 2.3).float()
@@ -185,12 +185,12 @@ def main() -> None:
         for name, case in timed.items()
         if "compiled" not in name or name == "VIB, compiled / by hand"
     }
-    speed.report(kept, f"One step, {card}")
+    speed.report(kept, f"One step, {name}")
 
     falls["compiled"] = compiled(device, 60 * arguments.minutes - (time.monotonic() - start))
     print_table("Fall in distortion, compiled; a blank did not run", falls[["plain", "compiled"]].round(3))
     require_training(falls)
-    if on_card:  # Last, so that a failure does not cost the timings.
+    if on_gpu:  # Last, so that a failure does not cost the timings.
         require_no_waits(waited)
 
 

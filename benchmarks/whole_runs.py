@@ -1,4 +1,4 @@
-"""Whole runs by the clock: the command on a real table, and a sweep on several cores."""
+"""Whole runs by the clock: the command on a real table, a sweep on several cores, and the end of a fit."""
 
 import json
 import os
@@ -47,7 +47,28 @@ def sweep(arguments: Namespace) -> None:
     print_table(f"A sweep of {len(runs[0])} fits on digits", table.round(6))
 
 
-PARTS = {"command": command, "sweep": sweep}
+def after_last_epoch(pair: ib.Pair, data: object, **settings: float) -> dict[str, float]:
+    ends: list[float] = []
+    start = time.perf_counter()
+    ib.fit(
+        pair, data, seed=0, progress=False, callback=lambda _: ends.append(time.perf_counter()), **settings
+    )
+    end = time.perf_counter()
+    return {"seconds": end - start, "share after the last epoch": (end - ends[-1]) / (end - start)}
+
+
+def ending(arguments: Namespace) -> None:
+    x, y = load_digits(return_X_y=True)
+    ib.fit(ib.VIB(64, 10), (x, y), epochs=1, progress=False)  # Late imports are paid once in a process.
+    rows = {
+        "VIB": after_last_epoch(ib.VIB(64, 10), (x, y)),
+        "VIB, validation=0.2": after_last_epoch(ib.VIB(64, 10), (x, y), validation=0.2),
+        "MIB": after_last_epoch(ib.MIB(32, 32), (x[:, :32], x[:, 32:])),
+    }
+    print_table("Default fits on digits", pd.DataFrame(rows).T.round(3))
+
+
+PARTS = {"command": command, "sweep": sweep, "ending": ending}
 
 
 def main() -> None:
