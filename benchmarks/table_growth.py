@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 import shlex
+import sys
 import tempfile
 import time
 from argparse import Namespace
@@ -116,7 +117,9 @@ def costs(rows: int, columns: int, method: str, arguments: Namespace) -> pd.Data
         in_new_process(write, Path(name), rows, columns, arguments.seeds[0])
         for command in (f"fit {method} {fitting} --epochs 1 --out run", f"{using} --out answers.csv"):
             work = partial(run_command, f"{command} --device {arguments.device}", Path(name))
-            found[f"{command.split()[0]} {method}"] = in_new_process(measured, work, arguments.threads)
+            label = f"{command.split()[0]} {method}"
+            found[label] = in_new_process(measured, work, arguments.threads)
+            print(f"{label}, {rows:,} × {columns:,}: {found[label]}", file=sys.stderr, flush=True)
     return pd.DataFrame(found).T
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -103,7 +103,7 @@ def fitted(pair: PairT, train: Arrays, held_out: Arrays, run: Run, free: bool) -
         return Fitted(pair, history, None if classifies else residual_scores(pair, x, y))
 
     trial = _classification_trial(pair, run) if classifies else _regression_trial(pair, rows, x, y, run)
-    whole = cast(PairT, type(pair)(**trial.pair.arguments))
+    whole = type(pair)(**trial.pair.arguments)
     run(whole, "whole", True, **trial.settings)
     if trial.pair.novelty_reference is not None:
         whole.remember(train, held_out)

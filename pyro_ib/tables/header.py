@@ -226,7 +226,7 @@ def _repeats(rows: Rows, header: Header) -> np.ndarray:
     """Return which rows are the header again, as in files that were joined end to end."""
     found = np.zeros(len(rows), bool)
     if header.written and len(header.written) > 1:
-        for place in np.flatnonzero(rows.cells[:, 1] == header.written[1]):
+        for place in np.flatnonzero(rows.cells[:, 1] == header.written[1]).tolist():
             cells = rows.row(place)[: len(header.written)]
             found[place] = [cells[0].lstrip("\ufeff"), *cells[1:]] == header.written
     return found

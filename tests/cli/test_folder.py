@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
+import pyro_ib as ib
 from tests.cases import FIXTURES, run, shop
 
 FIT = "fit vib shop.csv --target kind --epochs 1 --beta 0"
@@ -54,6 +56,9 @@ def test_an_old_run_is_finished_already_or_refused_by_name_and_left_alone(releas
     Path("out/metrics.json").unlink()
     shutil.copytree(FIXTURES / release / "checkpoints" / "vib", "out/checkpoints/fit")
     before = contents("out")
-    run(command, fails="begun by pyro-ib 0.1.0.*its model is saved")
+    run(command, fails="begun by pyro-ib 0.1.0.*starts afresh; ib.load..out/checkpoints/fit.*model is saved")
+    reached = ib.load("out/checkpoints/fit")
+    assert len(reached.history) == 2
+    assert reached.predict(torch.zeros(1, reached.arguments["in_features"])).sum() == pytest.approx(1)
     assert contents("out") == before
     run("predict out shop.csv --out p.csv")

@@ -17,8 +17,15 @@ def upgraded_preprocessing(saved: dict[str, Any]) -> dict[str, Any]:
 
 def refuse_resuming(folder: Path) -> None:
     """Raise for a run that was killed, whose checkpoints were trained on other rows and other features."""
-    saved = "its model is saved, and predict and embed take it; " if (folder / "model.json").exists() else ""
+    ways_on = ["another --out starts afresh"]
+    if checkpoints := sorted(folder.glob("checkpoints/**/checkpoint.safetensors")):
+        newest = max(checkpoints, key=lambda path: path.stat().st_mtime).parent
+        ways_on.append(
+            f"ib.load({newest.as_posix()!r}) opens its last checkpoint as a model, with its history"
+        )
+    if (folder / "model.json").exists():
+        ways_on.append("its model is saved, and predict and embed take it")
     raise ValueError(
         f"the run in {folder} was begun by pyro-ib 0.1.0, which split the rows and made the features in "
-        f"another way, so it is left as it is; {saved}finish it with that release, or choose another --out"
+        f"another way, so it is left as it is; {'; '.join(ways_on)}"
     )
