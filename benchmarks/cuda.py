@@ -166,8 +166,8 @@ def main() -> None:
     if on_gpu and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    name = torch.cuda.get_device_name(device) if on_gpu else device
-    print_table(f"Agreement, {name}", agreement(device))
+    hardware = torch.cuda.get_device_name(device) if on_gpu else device
+    print_table(f"Agreement, {hardware}", agreement(device))
     print_table("Fall in distortion", (falls := modes(device)).round(3))
     require_training(falls)
     if on_gpu:
@@ -185,7 +185,7 @@ def main() -> None:
         for name, case in timed.items()
         if "compiled" not in name or name == "VIB, compiled / by hand"
     }
-    speed.report(kept, f"One step, {name}")
+    speed.report(kept, f"One step, {hardware}")
 
     falls["compiled"] = compiled(device, 60 * arguments.minutes - (time.monotonic() - start))
     print_table("Fall in distortion, compiled; a blank did not run", falls[["plain", "compiled"]].round(3))
