@@ -1,7 +1,7 @@
 """The manual as a site: ``sphinx-build -W --keep-going -c docs . build/docs``, or ``make docs``.
 
 The source folder is the repository, so a relative link to a notebook or a script works both here and on a
-git host. The pages hold no Sphinx markup: the contents come from the tables in ``index.md``, and the API
+git host. The pages hold no Sphinx markup: the contents come from the links in ``index.md``, and the API
 reference from the package.
 """
 
@@ -145,7 +145,7 @@ def _contents(pages, caption=""):
 def add_contents(app, page, source):
     if page == root_doc:
         for section in source[0].split("\n## ")[1:]:
-            if pages := re.findall(r"^\| \[.+?\]\(([^)#]+)\)", section, re.MULTILINE):
+            if pages := re.findall(r"^[|-] \[.+?\]\(([^)#]+)\)", section, re.MULTILINE):
                 source[0] += _contents(pages, section.partition("\n")[0])
     elif page == "docs/benchmarks":
         source[0] += _contents(["benchmarks/*"])
