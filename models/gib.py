@@ -23,9 +23,9 @@ With P for the mean over a node and the neighbours that the last layer drew, and
     h &= \sum_k \pi_k s_k + g \, f_W(s_0, \ldots, s_K, \text{degree})
 
 The convex mixture π is calibrated on validation nodes, as is the gain g, which is 1 in training. The
-departure f starts at 0. Its weights W have a Gaussian prior around 0 with a precision of 100 F / n, for F
-features, which ``fit`` applies as weight decay. So with few labels the decoder smooths, and with many it has
-its own weights for each step. Without that prior, the loss is
+departure f starts at 0. Its weights W have a Gaussian prior around 0, which ``fit`` applies as the weight
+decay of ``departure_decay``. So with few labels the decoder smooths, and with many it has its own weights for
+each step. Without that prior, the loss is
 
 .. math:: -\frac{1}{n} \sum_{v \text{ labelled}} E_q \log p(y_v \mid h_v) + \beta_A AIB + \beta_X XIB,
 
@@ -54,11 +54,11 @@ LEAST_SCALE = 0.5
 def departure_decay(features: int, labelled: int) -> float:
     """Return the weight decay that the departure's prior comes to, in a loss that is a mean over the labels.
 
-    The more features there are for each label, the more easily a node's own step would memorise it.
+    The more features there are for each label, the more easily a node's own step would memorise it. Even a
+    small departure then leaves the gate less to learn from, so the decay rises steeply as labels get scarce.
     """
-    labelled = max(labelled, 1)
-    precision = 100 * features / labelled
-    return precision / labelled
+    scarcity = 100 * features / max(labelled, 1) ** 2
+    return scarcity * (1 + 10 * scarcity)
 
 
 class BroadMixture(MixturePrior):

@@ -132,8 +132,9 @@ def test_the_decoder_contrasts_a_node_with_its_neighbours_and_diagnose_says_when
 
 
 def test_with_few_labels_for_each_feature_the_prior_holds_the_departure():
-    wide = validated(x=torch.cat([communities().x, torch.randn(60, 600)], 1))
-    few, many = (fitted(data, epochs=15).model.departure.weight.abs().mean() for data in (wide, validated()))
+    narrow = validated(300)
+    wide = changed(narrow, x=torch.cat([narrow.x, torch.randn(300, 600)], 1))
+    few, many = (fitted(data, epochs=15).model.departure.weight.abs().mean() for data in (wide, narrow))
     assert few < many / 5
 
 
