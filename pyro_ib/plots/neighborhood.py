@@ -9,6 +9,8 @@ from matplotlib.lines import Line2D
 from pyro_ib.plots.style import axes
 
 MOST_SHOWN = 30
+LABEL_OFFSET = 20
+"""The points from a candidate to its label."""
 STYLES: dict[str, Any] = {"edge": "-", "similar": "--", "far": ":"}
 MEANINGS = {"edge": "edge", "similar": "similar features", "far": "further hop"}
 
@@ -38,8 +40,9 @@ def plot_neighborhood(
         >>> del data.x  # The club's members have no features but their numbers.
         >>> pair = ib.GIB(in_features=0, num_classes=4)
         >>> history = ib.fit(pair, data, epochs=15, progress=False)
-        >>> ib.plots.plot_neighborhood(pair, data, node=2).get_title()
-        'The probability that node 2 draws each of its 10 candidates'
+        >>> print(ib.plots.plot_neighborhood(pair, data, node=2).get_title())
+        The probability that node 2 draws
+        each of its 10 candidates
     """
     table = pair.neighborhood(data, node, layer).query("kind != 'self'")
     count, half = len(table), MOST_SHOWN // 2
@@ -57,7 +60,8 @@ def plot_neighborhood(
             color=str(0.8 - 0.7 * probability),
             linewidth=0.6 + 3 * probability,
         )
-        ax.text(1.27 * x, 1.27 * y, f"{row.source}\n{probability:.2f}", ha="center", va="center", fontsize=8)
+        label, outwards = f"{row.source}\n{probability:.2f}", (LABEL_OFFSET * x, LABEL_OFFSET * y)
+        ax.annotate(label, (x, y), outwards, textcoords="offset points", ha="center", va="center", fontsize=8)
     shown = classes[[node, *table["source"]]]
     colours = {label: f"C{index}" for index, label in enumerate(np.unique(shown))}
     sizes = [420] + [160] * len(table)
@@ -70,14 +74,14 @@ def plot_neighborhood(
     keys += [
         Line2D([], [], color=c, marker="o", linestyle="", label=f"predicted {k}") for k, c in colours.items()
     ]
-    ax.legend(handles=keys, frameon=False, loc="center right", fontsize=9)
+    ax.legend(handles=keys, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=9)
     which = (
         f"each of its {count} candidates"
         if count == len(table)
         else f"{len(table)} of its {count} candidates"
     )
     ax.set(
-        title=f"The probability that node {node} draws {which}", xlim=(-1.5, 2.8), ylim=(-1.5, 1.5), aspect=1
+        title=f"The probability that node {node} draws\n{which}", xlim=(-1.5, 1.5), ylim=(-1.4, 1.4), aspect=1
     )
     ax.set_axis_off()
     return ax
