@@ -525,7 +525,7 @@ class Pair(Buildable):
 
     @property
     def trained(self) -> bool:
-        """Whether ``fit`` has trained the pair, or a loop of your own has trained one of its ``Program``s."""
+        """Whether ``fit`` has trained the pair, or a loop of your own has trained its model or its guide."""
         return self._trained or any(program.trained for program in self._programs())
 
     @trained.setter
