@@ -23,7 +23,8 @@ DOCS = Path(__file__).parent
 # docutils sets the subscript of an accented letter beneath it, unless a group ends in something else.
 ACCENTED = re.compile(r"(\\(?:hat|tilde|bar)(?: \\?\w+?|\{[^{}]*\}))_")
 SPACED_LOG = '<mo lspace="0.17em" rspace="0.17em">log</mo>'
-PUBLIC_NAME = re.compile(r"(?:ib\.)?([\w.]+)(?:\(|$)")
+# A plain word such as ``fit`` may be a command or an argument, so it counts only after ``ib.``.
+PUBLIC_NAME = re.compile(r"(?:ib\.|(?![a-z]+(?:\(|$)))([\w.]+)(?:\(|$)")
 ANSWERS = {"encode", "posterior", "bounds", "rates", "novelty", "novelty_threshold", "remember"}
 
 project, author, release = "pyro-ib", "The pyro-ib developers", pyro_ib.__version__

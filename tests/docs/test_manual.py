@@ -1,6 +1,7 @@
 """The manual's code, run as a reader would run it."""
 
 import math
+import re
 import warnings
 from pathlib import Path
 
@@ -43,6 +44,14 @@ def test_the_readmes_example_shows_what_it_says():
     assert bits[["bmi", "s5"]].min() > 0.3
     assert bits.drop(["bmi", "s5"]).sum() < bits[["bmi", "s5"]].sum() / 2
     assert len(figures) == 1
+
+
+def test_the_readmes_figures_are_those_of_the_benchmarks():
+    table = (DOCS.parent / "README.md").read_text("utf-8").split("## Figures")[1].split("\n## ")[0]
+    measured = "".join(text for page, text in PAGES.items() if page.parent.name == "benchmarks")
+    figures = re.findall(r"\d+\.\d+(?: ± \d+\.\d+)?", table)
+    assert figures
+    assert [figure for figure in figures if f" {figure} " not in measured] == []
 
 
 def test_every_picture_is_shown_and_every_printing_example_has_its_output():
