@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from pyro_ib.nn.layouts import GridLayout, Layout, layout_of
 from pyro_ib.nn.split import INPUT, NetworkInputs, SplitNetwork, main_input
 
-BLOCK = re.compile(r"(^|\.)(layer\d|(stages|features|trunk_output|blocks?|layers?|h)\.\w*\d)$")
+BLOCK = re.compile(
+    r"(^|\.)((layer|stage)\d|(inception|Mixed_)\d\w|(stages|features|trunk_output|blocks?|layers?|h)\.\w*\d)$"
+)
 """What Hugging Face, torchvision and timm call the blocks of a network."""
 PIXELS_PER_CELL = 16 * 16
 FEWEST_CELLS = 4 * 4

@@ -52,6 +52,9 @@ def test_the_blur_is_gaussian_over_the_grid_alone():
     ("names", "expected"),
     [
         (["conv1", "layer1", "layer2", "layer3", "layer4"], "layer3"),
+        (["conv1", "stage2", "stage3", "stage4", "conv5"], "stage3"),
+        (["conv1", "inception3a", "inception4e", "inception5a"], "inception4e"),
+        (["Conv2d_1a_3x3", "Mixed_5b", "Mixed_6e", "Mixed_7a"], "Mixed_6e"),
         ([f"features.{n}" for n in range(5)], "features.3"),
         (["stem", *(f"trunk_output.block{n}" for n in range(1, 5))], "trunk_output.block3"),
     ],
