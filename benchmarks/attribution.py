@@ -268,7 +268,7 @@ def _ranks(values: Tensor) -> Tensor:
 
 
 def planted(seed: int) -> Scores:
-    """Return the share of the bits on the deciding inputs: 2 columns of 20, or 6 by 6 pixels of 24 by 24."""
+    """Return the share of the bits on the columns, the pixels and the token that decide."""
     torch.manual_seed(seed)
     rows = torch.randn(1064, 20)
     perceptron = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 2))
@@ -283,6 +283,11 @@ def planted(seed: int) -> Scores:
     convolutional = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(8, 3))
     _train(convolutional, images[64:], classes[64:])
 
+    tokens, moods = torch.randint(2, 30, (1064, 12)), torch.randint(2, (1064,))
+    tokens[range(1064), torch.randint(12, (1064,))] = moods
+    reader = nn.Sequential(nn.Embedding(30, 16), nn.Flatten(), nn.Linear(12 * 16, 2))
+    _train(reader, tokens[64:], moods[64:])
+
     shares: Scores = {}
     for suffix, beta in (("", None), (", β = 0", 0.0)):
         nats = ib.AttributionIB(perceptron, None, rows[64:], beta=beta, batch_size=64).attribute(rows[:64])
@@ -291,6 +296,8 @@ def planted(seed: int) -> Scores:
             images[:64]
         )
         shares[f"pixels{suffix}"] = (nats[patches[:64]].sum() / nats.sum()).item()
+        nats = ib.AttributionIB(reader, "0", tokens[64:], beta=beta, batch_size=64).attribute(tokens[:64])
+        shares[f"tokens{suffix}"] = (nats[tokens[:64] < 2].sum() / nats.sum()).item()
     return shares
 
 

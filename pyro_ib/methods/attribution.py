@@ -32,8 +32,9 @@ FEWEST_UNITS = 16
 """A smaller layer is priced as one of this size, or it would keep nothing."""
 TABLE_PRICE = 2.0
 """What a nat in every column costs. At a lower price, columns that barely matter keep a tenth of the bits."""
-TEXT_LENGTH = 16
-"""Every text is priced as one of this many tokens, so that its padding plays no part."""
+CHANNELS_PER_TOKEN, FEWEST_TOKENS = 5, 8
+"""A text is priced by its layer's width and not its own length, so that its padding plays no part. A wide
+layer repeats itself, and at a narrow one's price it would keep one word and rank the others by chance."""
 NOISE_VALUES, MOST_DRAWS = 64, 8
 """How many values of noise a step wants at each position, from its channels and its draws together."""
 TOKEN_BLOCK = 32
@@ -85,7 +86,8 @@ class AttributionIB(Pair):
         loss: ``"cross_entropy"``, the default for several outputs; ``"squared_error"``, the default for one;
             or a function ``loss(output, target)`` that returns a value for each row.
         beta: The price of a nat. By default it is log(classes) / units, 1 / units without classes, and
-            2 / columns for a table. Units and columns count as at least 16, and a text as 16 tokens.
+            2 / columns for a table. Units and columns count as at least 16. A text counts as a token for
+            every 5 channels, and at least 8.
         steps: Adam's steps for each mask.
         draws: The draws of noise in a step; by default 1, or 2 for texts. A table, or a layer of fewer than
             64 channels, gets up to 8.
@@ -281,7 +283,7 @@ class AttributionIB(Pair):
             return self.chosen_beta
         _, positions, channels = batch.features.shape
         if isinstance(batch.layout, TokenLayout):
-            positions = TEXT_LENGTH
+            positions = max(channels // CHANNELS_PER_TOKEN, FEWEST_TOKENS)
         units = max(positions * channels, FEWEST_UNITS)
         if isinstance(batch.layout, ColumnLayout):
             return TABLE_PRICE / units

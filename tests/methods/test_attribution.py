@@ -121,6 +121,7 @@ def test_the_bits_lie_on_the_deciding_token():
     ids[range(200), torch.randint(1, 6, (200,))] = GOOD + y
     nats = AttributionIB(trained(Bag(), ids, y), "embedding", ids).attribute(ids[:8])
     assert (nats.argmax(1) == ((ids[:8] == GOOD) | (ids[:8] == BAD)).long().argmax(1)).all()
+    assert nats.amax(1).sum() > 0.95 * nats.sum()
     assert (nats[ids[:8] <= START] == 0).all()
 
 
