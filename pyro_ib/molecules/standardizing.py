@@ -66,12 +66,13 @@ def standardized(given: Chem.Mol) -> Molecule:
     }
     with rdBase.BlockLogs():
         for change, step in steps.items():
-            step(structure)
-            before, smiles = smiles, Chem.MolToSmiles(structure)
-            if smiles != before:
+            changed = Chem.Mol(structure)
+            step(changed)
+            changed_smiles = Chem.MolToSmiles(changed)
+            if changed_smiles != smiles and _is_valid(changed):
+                structure, smiles = changed, changed_smiles
                 changes.append(change)
         if changes:
-            Chem.SanitizeMol(structure)
             Chem.AssignStereochemistry(structure, cleanIt=True, force=True)
     return Molecule(given, structure, tuple(changes))
 
@@ -84,6 +85,11 @@ def _numbered(given: Chem.Mol) -> Chem.Mol:
         atom.SetIntProp(GIVEN_NUMBER, number)
         atom.SetAtomMapNum(0)
     return structure
+
+
+def _is_valid(structure: Chem.Mol) -> bool:
+    """Sanitise a structure. Neutralising an ion such as [SbH6+3] can leave it an impossible valence."""
+    return Chem.SanitizeMol(structure, catchErrors=True) == Chem.SanitizeFlags.SANITIZE_NONE
 
 
 def _redraw_groups(structure: Chem.Mol) -> None:
