@@ -13,6 +13,7 @@ from pyro_ib.utils import checks
 RAISING = np.array([0.94, 0.54, 0.24])
 LOWERING = np.array([0.31, 0.58, 0.85])
 SIZE = (280, 200)
+BITMAP_SCALE = 2
 
 
 def draw(graph: Data, values: Any, limit: float | None = None) -> str:
@@ -24,7 +25,7 @@ def draw(graph: Data, values: Any, limit: float | None = None) -> str:
         limit: The size that gets the full colour; by default the largest. Give one to compare drawings.
 
     Returns:
-        SVG text. In a notebook, pass it to ``IPython.display.SVG``.
+        SVG text, for a file or a web page. ``plots.plot_molecule`` draws the same with matplotlib.
 
     Example:
         >>> import pyro_ib as ib
@@ -32,6 +33,12 @@ def draw(graph: Data, values: Any, limit: float | None = None) -> str:
         >>> "<svg" in ib.molecules.draw(graph, [0.5, 0.1, -1.0])
         True
     """
+    structure, shades, _ = shaded(graph, values, limit)
+    return picture(structure, shades)
+
+
+def shaded(graph: Data, values: Any, limit: float | None) -> tuple[Chem.Mol, dict[int, float], float]:
+    """Return a graph's structure as it was given, each atom's value over the limit, and the limit."""
     molecule = read_molecule(getattr(graph, "smiles", None), standardize=False)
     if molecule is None:
         raise ValueError("graph must be one of the graphs that from_smiles returned")
@@ -41,17 +48,35 @@ def draw(graph: Data, values: Any, limit: float | None = None) -> str:
             f"values must be {graph.num_nodes} finite numbers, one for each node; they have shape "
             f"{list(numbers.shape)}"
         )
-    limit = np.abs(numbers).max() or 1.0 if limit is None else checks.number("limit", limit, positive=True)
-    return picture(molecule.given, dict(zip(graph.atom.tolist(), (numbers / limit).tolist(), strict=True)))
+    if limit is None:
+        limit = float(np.abs(numbers).max()) or 1.0
+    limit = checks.number("limit", limit, positive=True)
+    return molecule.given, dict(zip(graph.atom.tolist(), (numbers / limit).tolist(), strict=True)), limit
 
 
 def picture(structure: Chem.Mol, shades: Mapping[int, float]) -> str:
     """Return an SVG drawing, in which atoms are shaded from blue at -1 through white to orange at 1."""
     from rdkit.Chem.Draw import rdMolDraw2D  # It needs system libraries that the rest of RDKit does not.
 
+    return _drawn(rdMolDraw2D.MolDraw2DSVG(*SIZE), structure, shades)
+
+
+def bitmap(structure: Chem.Mol, shades: Mapping[int, float]) -> bytes:
+    """Return the same drawing as a PNG."""
+    from rdkit.Chem.Draw import rdMolDraw2D
+
+    drawer = rdMolDraw2D.MolDraw2DCairo(*(BITMAP_SCALE * side for side in SIZE))
+    options: Any = drawer.drawOptions()
+    options.bondLineWidth *= BITMAP_SCALE
+    options.maxFontSize *= BITMAP_SCALE
+    return _drawn(drawer, structure, shades)
+
+
+def _drawn(drawer: Any, structure: Chem.Mol, shades: Mapping[int, float]) -> Any:
+    from rdkit.Chem.Draw import rdMolDraw2D
+
     colours = {atom: _colour(shade) for atom, shade in shades.items()}
-    drawer = rdMolDraw2D.MolDraw2DSVG(*SIZE)
-    options: Any = drawer.drawOptions()  # RDKit's stubs give its fields the wrong types.
+    options = drawer.drawOptions()
     options.useBWAtomPalette()
     options.atomHighlightsAreCircles = True
     options.highlightRadius = 0.45

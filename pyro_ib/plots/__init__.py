@@ -9,7 +9,7 @@ from pyro_ib.plots.history import plot_history
 from pyro_ib.plots.neighborhood import plot_neighborhood
 from pyro_ib.plots.plane import animate_plane, plot_plane
 from pyro_ib.plots.reliability import plot_reliability
-from pyro_ib.plots.subgraph import plot_subgraph
+from pyro_ib.plots.subgraph import plot_molecule, plot_subgraph
 
 __all__ = [
     "animate_plane",
@@ -18,6 +18,7 @@ __all__ = [
     "plot_curve",
     "plot_dimensions",
     "plot_history",
+    "plot_molecule",
     "plot_neighborhood",
     "plot_path",
     "plot_photo",

@@ -1,5 +1,6 @@
-"""One graph, with the probability that each part of it is kept, or with each node's contribution."""
+"""One graph or molecule, with the probability that each part is kept, or with each node's contribution."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, Normalize
+from matplotlib.image import imread
 from scipy import optimize, sparse
 
 from pyro_ib.methods.subgraph import SubgraphIB
@@ -104,6 +106,36 @@ def plot_subgraph(
     ax.set_aspect(1, adjustable="datalim")
     ax.margins(0.08)
     ax.set_axis_off()
+    return ax
+
+
+def plot_molecule(graph: Any, values: Any, ax: Axes | None = None, *, limit: float | None = None) -> Axes:
+    """Draw a molecule with each atom orange where its value is positive, and blue where it is negative.
+
+    Args:
+        graph: One of the graphs that ``molecules.from_smiles`` returned.
+        values: A number for each of its nodes, such as its ``contributions``.
+        ax: The matplotlib axes to draw on; by default those of a new figure, which also gets a colour bar.
+        limit: The size that gets the full colour; by default the largest. Give one to compare drawings.
+
+    Returns:
+        The axes that were drawn on. Their ``images[0]`` can be given to ``Figure.colorbar``.
+
+    Example:
+        >>> import pyro_ib as ib
+        >>> (graph,) = ib.molecules.from_smiles(["CCO"])
+        >>> ib.plots.plot_molecule(graph, [0.5, 0.1, -1.0]).images[0].get_clim()
+        (-1.0, 1.0)
+    """
+    from pyro_ib.molecules.drawing import bitmap, shaded  # RDKit is optional.
+
+    structure, shades, limit = shaded(graph, values, limit)
+    is_alone = ax is None
+    ax = axes(ax)
+    image = ax.imshow(imread(io.BytesIO(bitmap(structure, shades))), SIGNED_COLOURS, Normalize(-limit, limit))
+    ax.set_axis_off()
+    if is_alone:
+        ax.figure.colorbar(image, ax=ax, shrink=0.6)
     return ax
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from rdkit import Chem
 from torch_geometric.data import Batch
 
@@ -81,6 +82,11 @@ def test_an_acid_its_anion_and_its_salts_are_one_molecule(pair):
     assert len({graph.standard_smiles for graph in from_smiles(forms, standardize=False)}) == 5
 
 
+def test_a_step_that_would_leave_an_impossible_valence_is_left_out():
+    (graph,) = from_smiles(["[SbH6+3]"])
+    assert (graph.standard_smiles, graph.changes) == ("[SbH6+3]", "")
+
+
 @pytest.mark.covers("molecules.from_smiles:y")
 def test_targets_may_be_classes_rows_blanks_or_bounds():
     assert [graph.y.item() for graph in from_smiles(["C", "N"], [True, False])] == [1, 0]
@@ -108,6 +114,18 @@ def test_a_drawing_has_a_colour_for_each_sign():
     assert orange[:2] > orange[4:]
     assert blue[:2] < blue[4:]
     assert colours(limit=8)[0][1][4:] > orange[4:]
+
+
+@pytest.mark.covers("plots.plot_molecule:ax", "plots.plot_molecule:limit")
+def test_a_plot_has_the_colours_that_its_bar_gives_to_the_values():
+    (graph,) = from_smiles(["CO"])
+    given = Figure().subplots()
+    assert ib.plots.plot_molecule(graph, [2, -1], given, limit=4) is given
+    (image,) = given.images
+    assert image.get_clim() == (-4, 4)
+    pixels = image.get_array()[..., :3].reshape(-1, 3)
+    for value in (2, -1):
+        assert (np.abs(pixels - image.cmap(image.norm(value))[:3]).max(1) < 0.02).sum() > 100
 
 
 def test_an_sdf_record_keeps_its_fields_and_the_order_of_its_atoms(tmp_path):
