@@ -8,6 +8,9 @@ subgraph :math:`G_S` that the mask :math:`S` leaves. The parts :math:`i` are the
     z \sim N(\mu, \mathrm{diag}\,\sigma^2), \quad
     (\mu, \sigma) = \mathrm{encoder}(\mathrm{pool}_v\, h_v(G_S)).
 
+With the pooling ``"linear"``, :math:`\mu` also gains :math:`\sum_{v \in G_S} (W x_v + b)`, a term in the
+kept nodes' own features. The network then has only to correct it.
+
 The site ``kept`` has the rate ``subgraph``, and the site ``z`` has the rate ``code``.
 
 In evaluation mode the mask is 0 or 1. In training mode it is relaxed, and a fifth of the graphs, chosen at
@@ -28,16 +31,15 @@ from pyro_ib.distributions.subgraphs import BernoulliMask
 from pyro_ib.graphs.collecting import Collector
 from pyro_ib.graphs.collection import Graphs, Subgraph
 from pyro_ib.guides.encoders import GaussianEncoder
-from pyro_ib.nn.subgraph import GIN, Gate, NodeStates, OwnNetwork
+from pyro_ib.nn.subgraph import GIN, SUM_DIVISOR, Gate, LinearTerm, NodeStates, OwnNetwork
 
 INITIAL_TEMPERATURE = 1.0
 FINAL_TEMPERATURE = 0.3
 UNMASKED_SHARE = 0.2
 GATE_FROZEN_UNTIL = 0.15
 """A share of the run. Before the network can read a graph, the gate might drop the very part that decides."""
-SUM_DIVISOR = 10
 MEAN_FACTOR = 2
-"""These bring the sum and the mean of a small graph's states to about the size of their maximum."""
+"""Brings the mean of a graph's states to about the size of their maximum."""
 
 
 class SubgraphGuide(Program):
@@ -48,7 +50,7 @@ class SubgraphGuide(Program):
         masks_nodes: Whether the parts are nodes. Otherwise they are bonds, each of which is all the edges
             between two nodes. A node without edges counts as a bond, and so has a variable of its own.
             It is true for ``SubgraphIB(coins="nodes")``.
-        pooling: Some of ``"max"``, ``"sum"`` and ``"mean"``, which are laid side by side.
+        pooling: Some of ``"max"``, ``"sum"`` and ``"mean"``, which are laid side by side, and ``"linear"``.
     """
 
     def __init__(
@@ -67,12 +69,13 @@ class SubgraphGuide(Program):
         self.gate_is_frozen = False
 
         width = network.width
-        pooled_width = width * len(pooling)
+        pooled_width = width * len(pooling - {"linear"})
         self.network = network
         self.gate = Gate(width if masks_nodes else 2 * width, width)
         self.encoder = GaussianEncoder(
             nn.Sequential(nn.Linear(pooled_width, width), nn.ReLU()), width, latent
         )
+        self.linear = LinearTerm(collect.in_features or 1, latent) if "linear" in pooling else None
 
     def forward(self, data: Any) -> Tensor:
         graphs = self.collect(data, like=self.gate.first.weight)
@@ -104,10 +107,19 @@ class SubgraphGuide(Program):
     def code_posterior(self, graphs: Graphs, states: NodeStates, mask: Tensor) -> TorchDistribution:
         """Return q(z | G_S). If ``mask`` is [particles, 1, parts], the network runs once a particle."""
         subgraphs = [self.subgraph(graphs, each) for each in mask.reshape(-1, mask.shape[-1])]
-        pooled = [self.pooled(graphs, states, subgraph) for subgraph in subgraphs]
-        posterior = self.encoder(torch.cat(pooled))
+        posteriors = [self.code_given(graphs, states, subgraph) for subgraph in subgraphs]
         shape = (*mask.shape[:-2], len(graphs), -1)
-        return diagonal_normal(posterior.mean.reshape(shape), posterior.base_dist.scale.reshape(shape))
+        loc = torch.stack([each.mean for each in posteriors]).reshape(shape)
+        scale = torch.stack([each.base_dist.scale for each in posteriors]).reshape(shape)
+        return diagonal_normal(loc, scale)
+
+    def code_given(self, graphs: Graphs, states: NodeStates, subgraph: Subgraph) -> TorchDistribution:
+        """Return q(z | G_S) for one subgraph of each graph."""
+        posterior = self.encoder(self.pooled(graphs, states, subgraph))
+        if self.linear is None:
+            return posterior
+        loc = posterior.mean + graphs.nodes.sum(self.linear(graphs.x, subgraph.nodes))
+        return diagonal_normal(loc, posterior.base_dist.scale)
 
     def subgraph(self, graphs: Graphs, mask: Tensor) -> Subgraph:
         """Return G_S. An edge stays if both its nodes are kept, or a node if any of its bonds is."""

@@ -51,7 +51,7 @@ PAIRS = {
     "dib": (lambda: ib.DistributedIB(4, 3, [[0, 2]], hidden=(8,)), (X, Y)),
     "dib-regression": (lambda: ib.DistributedIB(4, hidden=(8,)), (X, X[:, 0])),
     "subgraph": (
-        lambda: ib.SubgraphIB(3, 2, 2, width=4, depth=1, latent=2, components=2),
+        lambda: ib.SubgraphIB(3, 2, 2, width=4, depth=1, pooling="max", latent=2, components=2),
         (marked_graphs(12, edge_features=True),),
     ),
     "subgraph-nodes": (

@@ -29,7 +29,7 @@ from pyro_ib.methods.subgraph_contributions import (
     code_shares,
     empty_code,
     expected_target,
-    start_baseline,
+    start_from_ridge,
     target_shares,
 )
 from pyro_ib.models.likelihoods import GaussianLikelihood, chosen_likelihood
@@ -80,7 +80,9 @@ class SubgraphIB(Pair):
         depth: Its number of layers, which is how many edges far it sees.
         pooling: How nodes are summed up into a graph. ``"max"`` asks whether a pattern is there, ``"sum"``
             how often, and ``"mean"`` how much of the graph it makes up. Join several by ``+``; ``"both"`` is
-            ``"max+sum"``. By default classes get ``"max"``, and numbers ``"sum+mean"``.
+            ``"max+sum"``. ``"+linear"`` adds a term in each kept node's own features, which for numbers
+            starts as a ridge regression. By default classes get ``"max+sum+mean"``, and numbers
+            ``"sum+mean+linear"``, or ``"sum+mean"`` with your own network.
         latent: The width of the code.
         components: The number of Gaussians in the code's mixture prior.
 
@@ -121,14 +123,10 @@ class SubgraphIB(Pair):
         components: int = 10,
     ) -> None:
         arguments = dict(locals())
-        pooling = pooling or ("sum+mean" if num_classes is None else "max")
+        pooling = pooling or _default_pooling(num_classes, own_network=network is not None)
         if coins not in ("edges", "nodes"):
             raise ValueError(f"coins must be 'edges' or 'nodes', not {coins!r}")
-        pools = frozenset(["max", "sum"] if pooling == "both" else str(pooling).split("+"))
-        if not pools <= {"max", "sum", "mean"}:
-            raise ValueError(
-                f"pooling must be 'max', 'sum', 'mean' or several joined by '+', not {pooling!r}"
-            )
+        pools = _pools(pooling)
         masks_nodes = coins == "nodes"
         alpha = checks.number("alpha", alpha, positive=True, below=1)
         latent = checks.count("latent", latent)
@@ -150,7 +148,7 @@ class SubgraphIB(Pair):
         model = SubgraphModel(collect, masks_nodes, alpha, MixturePrior(latent, components), likelihood)
         guide = SubgraphGuide(collect, body, masks_nodes, pools, latent)
         beta = {"subgraph": WarmUp(5e-3, 0.3), "code": WarmUp(1e-3, 0.3)}
-        recipe = Recipe(beta, 5e-3, epochs=(40, 150), steps=1200, batch_size=64, patience=1.0)
+        recipe = Recipe(beta, 5e-3, epochs=(15, 80), steps=2000, batch_size=64, patience=1.0)
         super().__init__(model, guide, recipe, vectorize=True, full_batch=False)
         self.record_arguments(arguments, pooling=pooling)
 
@@ -381,13 +379,15 @@ class SubgraphIB(Pair):
         return 0 if graphs.y is None else self.model.likelihood.labelled(graphs.y).sum()
 
     def adapt(self, graphs: Graphs) -> None:
+        likelihood, linear = self.model.likelihood, self.guide.linear
         self.guide.network.adapt(graphs)
+        if linear is not None:
+            linear.adapt(graphs)
         if graphs.y is None:
             return
-        likelihood = self.model.likelihood
         likelihood.adapt(graphs.y)
-        if isinstance(likelihood, GaussianLikelihood):
-            start_baseline(likelihood, graphs, graphs.y)
+        if linear is not None and isinstance(likelihood, GaussianLikelihood):
+            start_from_ridge(linear, likelihood, graphs, graphs.y)
 
     def anneal(self, progress: float) -> None:
         """Move the training schedule on. ``fit`` calls it before each step, and so should a loop of your own.
@@ -443,3 +443,21 @@ class SubgraphIB(Pair):
         yield Variable("constant_data", "edge_source", ("edge",), source)
         yield Variable("constant_data", "edge_target", ("edge",), target)
         yield Variable("constant_data", "node_graph", ("node",), graphs.nodes.graph + first_graph)
+
+
+def _default_pooling(num_classes: int | None, own_network: bool) -> str:
+    """A user's network may read its features as codes, of which a linear term would make no sense."""
+    if num_classes is not None:
+        return "max+sum+mean"
+    return "sum+mean" if own_network else "sum+mean+linear"
+
+
+def _pools(pooling: str) -> frozenset[str]:
+    pools = frozenset(["max", "sum"] if pooling == "both" else str(pooling).split("+"))
+    of_states = pools - {"linear"}
+    if not of_states or not of_states <= {"max", "sum", "mean"}:
+        raise ValueError(
+            "pooling must be 'max', 'sum', 'mean' or several joined by '+', perhaps with '+linear', "
+            f"not {pooling!r}"
+        )
+    return pools

@@ -15,32 +15,42 @@ from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
 from pyro_ib.graphs.collection import Graphs, Members
-from pyro_ib.guides.subgraph import MEAN_FACTOR, SUM_DIVISOR, SubgraphGuide
+from pyro_ib.guides.subgraph import MEAN_FACTOR, SubgraphGuide
 from pyro_ib.models.likelihoods import GaussianLikelihood, Likelihood, MultiLabelLikelihood
-from pyro_ib.nn.subgraph import NodeStates
+from pyro_ib.nn.subgraph import SUM_DIVISOR, LinearTerm, NodeStates
 
 RIDGE_PENALTY = 10.0
 FARTHEST_BASELINE = 3.0
 """In standard deviations of the target. Graphs of nearly one size say little about an empty one."""
 
 
-def start_baseline(likelihood: GaussianLikelihood, graphs: Graphs, y: Tensor) -> None:
-    """Start the likelihood's intercept at that of a ridge regression on the sums of the nodes' features.
+@torch.no_grad()
+def start_from_ridge(term: LinearTerm, likelihood: GaussianLikelihood, graphs: Graphs, y: Tensor) -> None:
+    """Start the linear term and the intercept at a ridge regression on the sums of the nodes' features.
 
-    The intercept hardly moves in training, and it decides what contributions mean. From the targets' mean,
-    every node would also carry a share of that mean's distance from an empty graph.
+    The targets do not settle how neighbours share their credit, so a fit keeps much of what it starts with.
+    This start is the same for every seed. From an intercept at the targets' mean, every node would also carry
+    a share of that mean's distance from an empty graph.
     """
-    x = graphs.x.detach().cpu().double()
-    in_unit_range = x / x.abs().amax(0).clamp(min=1e-30)
-    totals = graphs.to(x.device).nodes.sum(in_unit_range).numpy()
-    targets = likelihood.unit.affine(y.to(likelihood.unit.loc.device).reshape(len(y), -1)).cpu().numpy()
+    weight = likelihood.linear.weight
+    graphs = graphs.to(weight.device)
+    totals = graphs.nodes.sum(term.features(graphs.x)).cpu().double().numpy()
+    targets = likelihood.unit.affine(y.to(weight.device).reshape(len(y), -1)).cpu().numpy()
 
     intercepts = np.zeros(targets.shape[1])
+    slopes = np.zeros((targets.shape[1], totals.shape[1]))
     for column, values in enumerate(targets.T):
         if (known := ~np.isnan(values)).any():
-            intercepts[column] = Ridge(RIDGE_PENALTY).fit(totals[known], values[known]).intercept_
-    with torch.no_grad():
-        likelihood.linear.bias.copy_(torch.from_numpy(intercepts.clip(-FARTHEST_BASELINE, FARTHEST_BASELINE)))
+            x, values = totals[known], values[known]
+            intercept = Ridge(RIDGE_PENALTY).fit(x, values).intercept_
+            intercepts[column] = np.clip(intercept, -FARTHEST_BASELINE, FARTHEST_BASELINE)
+            slopes[column] = (
+                Ridge(RIDGE_PENALTY, fit_intercept=False).fit(x, values - intercepts[column]).coef_
+            )
+
+    in_code = np.linalg.pinv(weight.cpu().double().numpy()) @ slopes
+    term.weight.copy_(torch.from_numpy(SUM_DIVISOR * in_code))
+    likelihood.linear.bias.copy_(torch.from_numpy(intercepts))
 
 
 def empty_code(guide: SubgraphGuide) -> Tensor:
@@ -66,6 +76,8 @@ def code_shares(guide: SubgraphGuide, graphs: Graphs, states: NodeStates, mask: 
     input_shares = pooled_shares @ hidden.weight.T
     hidden_shares = input_shares * nodes.broadcast(_relu_slope(hidden.bias, nodes.sum(input_shares)))
     mean_shares = hidden_shares @ head.weight[: z.shape[-1]].T
+    if guide.linear is not None:
+        mean_shares = mean_shares + guide.linear(graphs.x, subgraph.nodes)
 
     noise = z - empty_code(guide) - nodes.sum(mean_shares)
     sharing = kept.where(nodes.broadcast(nodes.sum(kept)) > 0, 1)

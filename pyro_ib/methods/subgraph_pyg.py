@@ -75,7 +75,7 @@ class MaskedPredictor(nn.Module):
         isolated = ends.bincount(minlength=node_count) == 0
         nodes = positive_max(edges.repeat(2), ends, node_count) + isolated
         with evaluated(pair), pair.running():
-            code = guide.encoder(guide.pooled(graphs, guide.network(graphs), Subgraph(nodes, edges)))
+            code = guide.code_given(graphs, guide.network(graphs), Subgraph(nodes, edges))
             return expected_target(pair.model.likelihood, code.mean)
 
 

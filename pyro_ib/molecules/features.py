@@ -18,7 +18,11 @@ ATOM_FEATURES = (
     *(f"column {column}" for column in range(1, COLUMNS + 1)),
     *(f"degree {count}" for count in range(6)),
     *(f"{count} hydrogens on {owner}" for owner in ("carbon", "a heteroatom") for count in range(4)),
-    *(f"{count} heteroatom neighbours" for count in range(1, 4)),
+    *(
+        f"{count} heteroatoms on {owner}"
+        for owner in ("aliphatic carbon", "another atom")
+        for count in (1, 2, 3)
+    ),
     *("negative", "positive", "multiply charged", "radical", "isotope"),
     *("SP", "SP2", "SP3", "other hybridisation"),
     *("aromatic carbon", "aromatic heteroatom"),
@@ -80,7 +84,9 @@ def _surroundings(atom: Chem.Atom, heteroatom_neighbours: int) -> Iterator[str]:
     yield f"degree {min(atom.GetDegree(), 5)}"
     yield f"{min(atom.GetTotalNumHs(), 3)} hydrogens on {owner}"
     if heteroatom_neighbours:
-        yield f"{min(heteroatom_neighbours, 3)} heteroatom neighbours"
+        # An alcohol is not a phenol, nor an amine an aniline.
+        owner = "aliphatic carbon" if owner == "carbon" and not atom.GetIsAromatic() else "another atom"
+        yield f"{min(heteroatom_neighbours, 3)} heteroatoms on {owner}"
 
 
 def _state(atom: Chem.Atom) -> Iterator[str]:

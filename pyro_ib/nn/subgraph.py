@@ -13,6 +13,8 @@ from pyro_ib.utils.modules import evaluated
 
 REMOVED_BELOW = 0.1
 """A user's network does not see what a relaxed draw keeps less of than this."""
+SUM_DIVISOR = 10
+"""Brings a sum over the nodes of a small graph to about the size of their maximum."""
 INITIAL_LOGIT = 2.0
 """Nearly everything is kept at first, so that there is a prediction to be explained."""
 
@@ -89,9 +91,9 @@ class GIN(nn.Module):
 
     def adapt(self, graphs: Batch) -> None:
         """Read the features' scales off the training graphs. Those between -1 and 1 stay as they are."""
-        for unit, features in ((self.unit, graphs.x), (self.edge_unit, graphs.edge_attr)):
-            if unit is not None and features is not None and len(features) and not _in_unit_range(features):
-                unit.adapt(features)
+        _adapt(self.unit, graphs.x)
+        if self.edge_unit is not None and graphs.edge_attr is not None:
+            _adapt(self.edge_unit, graphs.edge_attr)
 
     def forward(self, graphs: Batch) -> NodeStates:
         return _GINStates(self, graphs)
@@ -226,6 +228,25 @@ class _OwnStates:
         return state.index_put((present_nodes,), nn.functional.softplus(output, 4)) * nodes[:, None]
 
 
+class LinearTerm(nn.Module):
+    """What each kept node adds to the code by its own features, whatever its neighbours. It starts at 0."""
+
+    def __init__(self, in_features: int, latent: int) -> None:
+        super().__init__()
+        self.unit = Standardize([in_features])
+        self.weight = nn.Parameter(torch.zeros(latent, in_features + 1))
+
+    def adapt(self, graphs: Batch) -> None:
+        _adapt(self.unit, graphs.x)
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return the scaled features and a column of ones, whose sum counts the nodes."""
+        return nn.functional.pad(self.unit(x), (0, 1), value=1.0)
+
+    def forward(self, x: Tensor, kept: Tensor) -> Tensor:
+        return nn.functional.linear(self.features(x), self.weight) * kept[:, None] / SUM_DIVISOR
+
+
 class Gate(nn.Module):
     """Gives each node or bond the log-odds of being kept, from how it differs from the rest of its graph."""
 
@@ -240,6 +261,11 @@ class Gate(nn.Module):
         variance = parts.mean(centred * centred)
         normalised = centred * parts.broadcast((variance + 1e-3).rsqrt())
         return self.second(normalised.relu()).squeeze(-1) + INITIAL_LOGIT
+
+
+def _adapt(unit: Standardize, features: Tensor) -> None:
+    if len(features) and not _in_unit_range(features):
+        unit.adapt(features)
 
 
 def _in_unit_range(features: Tensor) -> bool:

@@ -302,6 +302,21 @@ def test_the_error_of_a_bound_counts_groups_or_blocks(trained):
     assert by_block > 1.5 * by_graph
 
 
+def test_a_regression_starts_at_what_each_kind_of_node_adds():
+    effects, graphs = torch.tensor([0.5, -1.0, 2.0]), marked_graphs(300)
+    graphs = [graph.subgraph(torch.arange(2 + place % 3)) for place, graph in enumerate(graphs)]
+    for graph in graphs:
+        graph.x = torch.eye(3)[torch.randint(3, [graph.num_nodes])]
+        graph.y = 1 + (graph.x @ effects).sum()
+    pair = small(3, None)
+    pair.adapt(*pair.prepare(graphs))
+    likelihood = pair.model.likelihood
+    added = likelihood(pair.guide.linear(torch.eye(3), torch.ones(3))).mean
+    intercept = likelihood(torch.zeros(4)).mean
+    torch.testing.assert_close(added - intercept, effects, atol=0.2, rtol=0)
+    assert intercept.item() == pytest.approx(1, abs=0.3)
+
+
 def test_a_bound_costs_the_probability_of_its_side():
     pair, graphs = small(3, None).eval(), targeted(NEW[:4], torch.tensor([0.5, -1.0, 2.0, math.nan]))
     graphs[0].censored, graphs[1].censored = torch.tensor(-1), torch.tensor(1)
