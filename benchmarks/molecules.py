@@ -1,9 +1,12 @@
-"""``SubgraphIB`` on MoleculeNet under scaffold splits, beside β = 0 and a random forest.
+"""``SubgraphIB`` on MoleculeNet under scaffold splits, beside β = 0, a random forest and chemprop.
 
 "Crippen" is ESOL's molecules with Crippen's logP as the target. That is a known sum over the atoms, against
 which the contributions are ranked.
 """
 
+import os
+import subprocess
+import tempfile
 import time
 from argparse import Namespace
 from dataclasses import dataclass
@@ -37,6 +40,10 @@ TARGET_OPTIONS = {"BBBP": {"num_classes": 2}, "Tox21": {"num_classes": 12, "mult
 VALIDATION, TEST = 0.12, 0.2
 """The command's shares."""
 LEAST_RANKED_ATOMS = 4
+CHEMPROP_EPOCHS = 50
+"""Its default."""
+TIMED_EPOCHS = 10
+MODELS = ["SubgraphIB", "β = 0", "forest", "chemprop"]
 
 
 @dataclass
@@ -107,9 +114,33 @@ def contributions(pair: ib.SubgraphIB, graphs: list[Data]) -> list[np.ndarray]:
     return [each.numpy() for each in pair.contributions(graphs).cpu().split([g.num_nodes for g in graphs])]
 
 
+def chemprop(
+    arguments: Namespace, data: MoleculeSet, seed: int, epochs: int = CHEMPROP_EPOCHS
+) -> dict[str, float]:
+    """Run ``chemprop train`` with its defaults, on the same standardised molecules and the same split."""
+    table = pd.DataFrame({"smiles": [molecule.smiles for molecule in data.molecules], "y": data.y[:, 0]})
+    train, validation, test = data.split(seed)
+    for name, rows in {"train": train, "val": validation, "test": test}.items():
+        table.loc[rows, "split"] = name
+    environment = os.environ | {"OMP_NUM_THREADS": str(arguments.threads)}
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(Path(folder, "data.csv"), index=False)
+        command = [arguments.chemprop.resolve(), "train", "-i", "data.csv", "-o", "run"]
+        command += ["--target-columns", "y", "--splits-column", "split", "--pytorch-seed", str(seed)]
+        command += ["--accelerator", arguments.device, "--epochs", str(epochs)]
+        subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+        predicted = pd.read_csv(Path(folder, "run/model_0/test_predictions.csv"))
+        # Its imports and its reading of the SMILES come before the first of these files, and are not timed.
+        started = Path(folder, "run/splits.json").stat().st_mtime
+        ended = max(path.stat().st_mtime for path in Path(folder).rglob("metrics.csv"))
+    return {"fit (s)": ended - started} | data.score(test, predicted["y"].to_numpy())
+
+
 def measure(arguments: Namespace, name: str, model: str, seed: int) -> dict[str, float]:
     data = load(arguments.data, name)
     train, validation, test = data.split(seed)
+    if model == "chemprop":
+        return chemprop(arguments, data, seed)
     if model == "forest":
         x = data.descriptors
         return data.score(test, forest.means(x[train], data.y[train], x[test], name in TARGET_OPTIONS, seed))
@@ -139,12 +170,28 @@ def measure(arguments: Namespace, name: str, model: str, seed: int) -> dict[str,
     return row
 
 
+def print_times(arguments: Namespace) -> None:
+    """Time a whole fit on Lipophilicity beside a part of chemprop's, whose epochs all cost the same."""
+    seed = arguments.seeds[0]
+    ours = measure(arguments, "Lipophilicity", "SubgraphIB", seed)
+    theirs = chemprop(arguments, load(arguments.data, "Lipophilicity"), seed, TIMED_EPOCHS)["fit (s)"]
+    ratio = theirs * CHEMPROP_EPOCHS / TIMED_EPOCHS / ours["fit (s)"]
+    print(f"SubgraphIB: {ours['fit (s)']:.0f} s, for an RMSE of {ours['RMSE']:.3f}")
+    print(f"chemprop: {theirs:.0f} s for {TIMED_EPOCHS} epochs; its whole fit is {ratio:.1f} times as long")
+
+
 def main() -> None:
     parser = options(__doc__, seeds=3)
     parser.add_argument("--sets", nargs="+", default=list(FILES), choices=list(FILES))
-    parser.add_argument("--models", nargs="+", default=["SubgraphIB", "β = 0", "forest"])
+    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
+    parser.add_argument("--chemprop", type=Path, help="its command, in an environment of its own")
+    parser.add_argument("--times", action="store_true", help="only time a fit beside chemprop's")
     arguments = parser.parse_args()
+    if arguments.chemprop is None and (arguments.times or "chemprop" in arguments.models):
+        parser.error("give --chemprop, or --models without chemprop")
     torch.set_num_threads(arguments.threads)
+    if arguments.times:
+        return print_times(arguments)
     table = pd.DataFrame(
         remembered(
             arguments.results / "molecules",
@@ -154,6 +201,7 @@ def main() -> None:
         for model in arguments.models
         for name in arguments.sets
         for seed in arguments.seeds
+        if model != "chemprop" or name in ("ESOL", "Lipophilicity")
     )
     for column in table.columns[3:]:
         groups = table.dropna(subset=column).groupby(["set", "model"], sort=False)[column]
