@@ -25,7 +25,7 @@ def draw(graph: Data, values: Any, limit: float | None = None) -> str:
         limit: The size that gets the full colour; by default the largest. Give one to compare drawings.
 
     Returns:
-        SVG text, for a file or a web page. ``plots.plot_molecule`` draws the same with matplotlib.
+        SVG text, whose legend gives the limit. ``plots.plot_molecule`` draws the same with matplotlib.
 
     Example:
         >>> import pyro_ib as ib
@@ -33,8 +33,8 @@ def draw(graph: Data, values: Any, limit: float | None = None) -> str:
         >>> "<svg" in ib.molecules.draw(graph, [0.5, 0.1, -1.0])
         True
     """
-    structure, shades, _ = shaded(graph, values, limit)
-    return picture(structure, shades)
+    structure, shades, limit = shaded(graph, values, limit)
+    return picture(structure, shades, legend=f"full orange is +{limit:.2g}, full blue -{limit:.2g}")
 
 
 def shaded(graph: Data, values: Any, limit: float | None) -> tuple[Chem.Mol, dict[int, float], float]:
@@ -54,11 +54,11 @@ def shaded(graph: Data, values: Any, limit: float | None) -> tuple[Chem.Mol, dic
     return molecule.given, dict(zip(graph.atom.tolist(), (numbers / limit).tolist(), strict=True)), limit
 
 
-def picture(structure: Chem.Mol, shades: Mapping[int, float]) -> str:
+def picture(structure: Chem.Mol, shades: Mapping[int, float], legend: str = "") -> str:
     """Return an SVG drawing, in which atoms are shaded from blue at -1 through white to orange at 1."""
     from rdkit.Chem.Draw import rdMolDraw2D  # It needs system libraries that the rest of RDKit does not.
 
-    return _drawn(rdMolDraw2D.MolDraw2DSVG(*SIZE), structure, shades)
+    return _drawn(rdMolDraw2D.MolDraw2DSVG(*SIZE), structure, shades, legend)
 
 
 def bitmap(structure: Chem.Mol, shades: Mapping[int, float]) -> bytes:
@@ -72,7 +72,7 @@ def bitmap(structure: Chem.Mol, shades: Mapping[int, float]) -> bytes:
     return _drawn(drawer, structure, shades)
 
 
-def _drawn(drawer: Any, structure: Chem.Mol, shades: Mapping[int, float]) -> Any:
+def _drawn(drawer: Any, structure: Chem.Mol, shades: Mapping[int, float], legend: str = "") -> Any:
     from rdkit.Chem.Draw import rdMolDraw2D
 
     colours = {atom: _colour(shade) for atom, shade in shades.items()}
@@ -81,7 +81,12 @@ def _drawn(drawer: Any, structure: Chem.Mol, shades: Mapping[int, float]) -> Any
     options.atomHighlightsAreCircles = True
     options.highlightRadius = 0.45
     rdMolDraw2D.PrepareAndDrawMolecule(
-        drawer, structure, highlightAtoms=list(colours), highlightAtomColors=colours, highlightBonds=[]
+        drawer,
+        structure,
+        legend,
+        highlightAtoms=list(colours),
+        highlightAtomColors=colours,
+        highlightBonds=[],
     )
     drawer.FinishDrawing()
     return drawer.GetDrawingText()
