@@ -97,26 +97,29 @@ def calibration(claimed: Claims, beta: float) -> Finding:
     gaps = table["stated"] - table["observed"]
     error = float(shares @ gaps.abs())
 
-    noise = shares * (table["stated"] * (1 - table["stated"]) / table["count"]) ** 0.5 * _inflation(claimed)
+    noise = shares * (table["stated"] * (1 - table["stated"]) / table["count"]) ** 0.5 * inflation(claimed)
     by_luck = math.sqrt(2 / math.pi) * noise.sum()  # The mean size of Gaussian noise.
     # The levels of intervals are all judged on the same entries, so their errors move together.
     standard_error = noise.sum() if claimed.are_intervals else math.hypot(*noise)
     spread_by_luck = math.sqrt(1 - 2 / math.pi) * standard_error
 
+    subject = "The coverage of intervals is" if claimed.are_intervals else "Stated probabilities are"
     message = (
-        f"Stated probabilities are off by {100 * error:.1f} points on average; "
-        f"luck alone gives about {100 * by_luck:.1f}."
+        f"{subject} off by {100 * error:.1f} points on average; luck alone gives about {100 * by_luck:.1f}."
     )
     if error <= max(TOLERATED + standard_error, by_luck + MARGIN * spread_by_luck):
         return Finding("calibration", error, message)
     if shares @ gaps > 0:
-        advice = "It is overconfident: raise beta, or stop on validation data."
+        advice = (
+            "It is overconfident: train for longer if the validation loss was still falling, "
+            "or else raise beta or stop on validation data."
+        )
     else:
         advice = f"It is underconfident: {'lower beta, or ' if beta > 0 else ''}train for longer."
     return Finding("calibration", error, message, advice)
 
 
-def _inflation(claimed: Claims) -> float:
+def inflation(claimed: Claims) -> float:
     """Return the factor by which dependence between the entries raises a standard error."""
     residuals = (claimed.came_true.double() - claimed.stated).reshape(len(claimed.units), -1).mean(1)
     by_entry, by_unit = mean_and_error(residuals)[1], mean_and_error(residuals, claimed.units)[1]

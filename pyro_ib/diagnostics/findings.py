@@ -85,17 +85,20 @@ def chance(held_out: Measured, advice: str | None) -> Finding:
         is_better = informs()
     else:
         gain, error = held_out.mean_and_error(held_out.log_densities - held_out.chance_log_densities)
-        message = (
-            f"The log predictive density is {gain:.2f} ± {error:.2f} nats above that of ignoring the input."
-        )
+        distance = f"{abs(gain):.2f} ± {error:.2f} nats {'below' if gain < 0 else 'above'}"
+        message = f"The log predictive density is {distance} that of ignoring the input."
         if _is_clear(gain, error):
             is_better = held_out.y[0].numel() == 1 or informs()
         else:
             is_better = isinstance(held_out.distribution, Categorical | Bernoulli) and informs()
     if is_better:
         return Finding("chance", gain, message)
-    advice = (
-        advice or "Its code is not empty, so give more rows, or check that the features predict the target."
+    if informs():
+        advice = "Train for longer if the validation loss was still falling, or else give more rows."
+        return Finding("chance", gain, f"The code is informative, but predicts poorly. {message}", advice)
+    advice = advice or (
+        "Its code is not empty, so train for longer, give more rows, "
+        "or check that the features predict the target."
     )
     return Finding("chance", gain, f"The fit is no better than chance. {message}", advice)
 
@@ -200,12 +203,11 @@ def budget(rate: Figure, max_rate: float, beta: float) -> Finding:
 def tails(khat: pd.Series, beta: float) -> Finding:
     """Check the guide as a proposal for importance sampling."""
     share = float((khat > 0.7).mean())
+    if beta < 0.9:
+        return Finding("k-hat", share, "k-hat does not apply, since only at β = 1 is the guide a posterior.")
     message = (
         f"k-hat is above 0.7 on {share:.0%} of {len(khat)} rows, with q(z|x) as the proposal for the target "
         "p(z|y) ∝ r(z) p(y|z)."
     )
-    if beta < 0.9:
-        message += " Only at β = 1 is the encoder meant to be near that target."
-        return Finding("k-hat", share, message)
     advice = "Do not importance-sample with this guide; train for longer, or widen the encoder."
     return Finding("k-hat", share, message, advice if share > 0.5 else None)

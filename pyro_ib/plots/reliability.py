@@ -9,25 +9,30 @@ from scipy.stats import binomtest
 
 from pyro_ib.core.pair import Pair
 from pyro_ib.diagnostics import predictive
-from pyro_ib.diagnostics.calibration import claims, reliability
+from pyro_ib.diagnostics.calibration import claims, inflation, reliability
 from pyro_ib.plots.style import axes
 
 FEWEST = 20
 """A bin with fewer predictions is joined to the next."""
 
 
-def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
+def plot_reliability(
+    pair: Pair, data: Any, ax: Axes | None = None, *, groups: Any = None, ordered: bool | None = None
+) -> Axes:
     """Plot whether a fit's stated probabilities come true as often as they say.
 
     For classes it draws accuracy against confidence. For a regression it draws how many targets fall into
     central intervals of each level. A calibrated fit lies on the diagonal, and an overconfident one below it.
     Each point pools a tenth of the scale, or as many tenths as give it 20 predictions. Its bar is Wilson's
-    95% interval, which takes them for independent.
+    95% interval, widened where rows depend on each other.
 
     Args:
         pair: The fitted pair.
         data: Held-out ``(x, y)``, or a graph with a ``val_mask``.
         ax: The matplotlib axes to draw on; by default those of a new figure.
+        groups: A label for each row, such as its patient. The bars then count groups.
+        ordered: Whether the rows are in time order, so that the bars count blocks of them. By default it is
+            whether they depend on their neighbours.
 
     Returns:
         The axes that were drawn on.
@@ -42,7 +47,7 @@ def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
         >>> ib.plots.plot_reliability(pair, (x[200:], y[200:])).get_xlabel()
         'confidence'
     """
-    found = predictive.measured(pair, predictive.scored_inputs(pair, data), 1)
+    found = predictive.measured(pair, predictive.scored_inputs(pair, data), 1, groups=groups, ordered=ordered)
     if found is None:
         raise ValueError("a reliability plot needs targets: (x, y), or a graph with a val_mask")
     if (claimed := claims(pair, found)) is None:
@@ -51,10 +56,10 @@ def plot_reliability(pair: Pair, data: Any, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="calibrated")
     if claimed.are_intervals:
-        _draw_points(ax, table)
+        _draw_points(ax, table, inflation(claimed))
         ax.set(xlabel="level of the interval", ylabel="share of targets inside")
     else:
-        _draw_points(ax, _pooled(table))
+        _draw_points(ax, _pooled(table), inflation(claimed))
         ax.set(xlabel="confidence", ylabel="accuracy")
     ax.legend(frameon=False, loc="best")
     return ax
@@ -73,8 +78,9 @@ def _pooled(table: pd.DataFrame) -> pd.DataFrame:
     return sums.div(counts, axis=0).assign(count=counts)
 
 
-def _draw_points(ax: Axes, table: pd.DataFrame) -> None:
-    stated, observed, counts = table["stated"], table["observed"], table["count"]
+def _draw_points(ax: Axes, table: pd.DataFrame, widening: float) -> None:
+    stated, observed = table["stated"], table["observed"]
+    counts = np.ceil(table["count"] / widening**2).astype(int)
     tests = map(binomtest, (observed * counts).round().astype(int), counts)
     low, high = np.transpose([test.proportion_ci(method="wilson") for test in tests])
     ax.plot(stated, observed, "o", color="C0", label="observed, with 95% interval")

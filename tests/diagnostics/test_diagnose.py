@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 import pyro_ib as ib
 from pyro_ib.diagnostics.calibration import Claims, calibration
@@ -151,6 +152,18 @@ def test_sampling_errors_count_groups_and_blocks():
         )
 
     assert min(error(groups=group), error(ordered=True)) > 3 * error()
+
+
+@pytest.mark.covers("plot_reliability:groups", "plot_reliability:ordered")
+def test_the_bars_of_reliability_count_groups_and_blocks():
+    pair, group = SOUND["vib"]()[0], torch.arange(300) // 50
+    data = NEW[0], NEW[1].where(group > 0, (NEW[1] + 1) % 3)
+
+    def longest_bar(**options):
+        ax = ib.plots.plot_reliability(pair, data, Figure().subplots(), **options)
+        return max(high - low for (_, low), (_, high) in ax.collections[0].get_segments())
+
+    assert min(longest_bar(groups=group), longest_bar(ordered=True)) > 1.5 * longest_bar()
 
 
 @pytest.mark.parametrize(("latent", "rows"), [(1000, 16), (3000, None)])
