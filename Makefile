@@ -21,7 +21,7 @@ test-slow: $(VENV)/.installed-test
 # Python 3.11 gets ArviZ 0.23, and 3.12 gets 1.x.
 test-arviz: $(VENV)/.installed-test
 	$(BIN)/python -c "import arviz; print('ArviZ', arviz.__version__)"
-	$(PYTEST) -k "arviz or diagnose or demo or readme or vib_posterior or choosing_beta or gib_edges or report"
+	$(PYTEST) -k "arviz or diagnose or demo or readme or vib_posterior or own_model or gib_edges or report"
 
 # A quick part of the tests, on the lowest versions that setup.cfg allows. Old libraries call
 # what their own newer dependencies have deprecated.

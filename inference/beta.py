@@ -203,7 +203,8 @@ class Budget(DualAscent):
     PROPORTIONAL_GAIN = 5
     OFFSET = 1e-5
     """Lets β reach 0, and leave it."""
-    LARGEST = 2
+    LARGEST_PER_ENTRY = 2
+    """A nat of code saves a target of one entry at most a nat, so past 1, a larger β only overshoots."""
 
     memory: Tensor
     """The step, the first rate's log ratio to the budget, and the smoothed excess over the target."""
@@ -212,6 +213,8 @@ class Budget(DualAscent):
         super().__init__(max_rate)
         self.register_buffer("memory", _state([0.0] * 3))
         self.steps = 1500
+        self.target_entries = 1
+        """The entries of one row's target. An image's many pixels can be worth a far larger β."""
 
     def plan(self, steps: int) -> None:
         self.steps = steps
@@ -224,7 +227,8 @@ class Budget(DualAscent):
         excess = last_excess.lerp((gap - target_gap).clamp(-1, 1), self.SMOOTHING)
         integral_gain = min(max(0.02, 60 / self.steps), 0.3)  # A short run has to get there sooner.
         growth = (integral_gain * excess + self.PROPORTIONAL_GAIN * (excess - last_excess)).exp()
-        self.value.copy_(((self.value + self.OFFSET) * growth - self.OFFSET).clamp(0, self.LARGEST))
+        largest = self.LARGEST_PER_ENTRY * self.target_entries
+        self.value.copy_(((self.value + self.OFFSET) * growth - self.OFFSET).clamp(0, largest))
         self.memory.copy_(torch.stack([step + 1, first_gap, excess]))
 
 

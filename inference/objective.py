@@ -70,6 +70,9 @@ class Objective:
                 max_plate_nesting=self.structure.nesting,
             )
             self.elbo.weighted_terms(pair.model, pair.guide, batch, {}, LossWeights(self.structure))
+            for policy in self.elbo.policies.values():
+                if isinstance(policy, Budget) and (target := Draws.once(pair, batch).target):
+                    policy.target_entries = target["value"].shape[1:].numel()
             self.weights = LossWeights(
                 self.structure,
                 total_rows=self._total_rows(train) if self.structure.has_globals else None,

@@ -1,9 +1,9 @@
 import math
 
 import pyro
+import pyro.distributions as dist
 import pytest
 import torch
-from pyro import distributions as dist
 from pyro.infer import SVI
 
 import pyro_ib as ib
@@ -88,3 +88,31 @@ def test_a_schedule_stretches_to_the_run_and_the_callers_policy_is_untouched(epo
 def test_bad_policies_are_refused(build, message):
     with one_line_error(message):
         build()
+
+
+class Pixels(ib.Program):
+    """A linear VAE's guide or, with sharp pixels, its model."""
+
+    def __init__(self, observes):
+        super().__init__()
+        self.observes, self.net = observes, torch.nn.Linear(*((2, 16) if observes else (16, 4)))
+
+    def forward(self, x):
+        with pyro.plate("rows", len(x)):
+            if self.observes:
+                z = pyro.sample("z", dist.Normal(x.new_zeros(2), 1.0).to_event(1))
+                pyro.sample("x", dist.Normal(self.net(z), 0.5).to_event(1), obs=x)
+            else:
+                mean, log_scale = self.net(x).chunk(2, -1)
+                pyro.sample("z", dist.Normal(mean, log_scale.exp()).to_event(1))
+
+
+def test_a_budget_reaches_the_large_beta_that_many_pixels_need():
+    torch.manual_seed(0)
+    x = torch.randn(256, 1).expand(-1, 16).clone()
+    pair = ib.Pair(Pixels(True), Pixels(False), max_rate=1.0)
+    history = ib.fit(pair, x, epochs=300, learning_rate=0.03, seed=0, progress=False, replay=True)
+    # A Gaussian of variance v costs v exp(-2 R) / (2 sigma^2), whose slope in the rate R is beta.
+    slope = 16 * x.var().item() * math.exp(-2) / 0.5**2
+    assert history["rate"].iloc[-1] == pytest.approx(1.0, rel=0.1)
+    assert history["beta"].iloc[200:].median() == pytest.approx(slope, rel=0.25)
