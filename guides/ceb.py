@@ -5,19 +5,19 @@ standardised row to :math:`\mu` and :math:`\sigma`. ``models/ceb.py`` has the pr
 objective.
 """
 
-from typing import Any
-
 import pyro
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pyro_ib.guides.encoders import RowGuide
 from pyro_ib.utils.inputs import length
+from pyro_ib.utils.sparse import RowsLike
 
 
 class CEBGuide(RowGuide):
     """The guide of ``CEBModel``."""
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim q(z \mid x)` for each row. Only the model's prior sees ``y``."""
         posterior = self.posterior(x)
         with pyro.plate("rows", length(x), dim=-1):

@@ -7,15 +7,16 @@ prior, the likelihood and the objective.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import pyro
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
 from pyro_ib.guides.encoders import RowGuide, gaussian_code
 from pyro_ib.nn.columns import ColumnNetworks
 from pyro_ib.utils.inputs import length
+from pyro_ib.utils.sparse import RowsLike
 
 
 class ColumnEncoder(nn.Module):
@@ -44,7 +45,7 @@ class DIBGuide(RowGuide):
         columns = sum(len(group) for group in groups)
         super().__init__(ColumnEncoder(groups, latent), [columns])
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z = (z_1, \ldots, z_G) \sim q(z \mid x)` for each row. ``y`` is never read."""
         posterior = self.posterior(x)
         with pyro.plate("rows", length(x), dim=-1):

@@ -13,7 +13,7 @@ from pyro_ib.distributions.codes import code_distribution, diagonal_normal
 from pyro_ib.nn.scaling import Standardize
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import moved
-from pyro_ib.utils.sparse import SparseTable, is_sparse
+from pyro_ib.utils.sparse import RowsLike, SparseTable, is_sparse
 
 Rows = Tensor | Mapping[str, Tensor]
 """A batch: one tensor or, for a user's encoder, a dict of them."""
@@ -72,7 +72,7 @@ class RowGuide(Program):
         self.standardize = Standardize(shape)
         self.encoder = encoder
 
-    def posterior(self, x: Any) -> TorchDistribution:
+    def posterior(self, x: RowsLike) -> TorchDistribution:
         """Return q(z | x), with batch shape [rows] and event shape [latent]."""
         rows = moved(self.rows(x), self.standardize.loc.device)
         if isinstance(rows, Tensor) and rows.is_floating_point():
@@ -81,7 +81,7 @@ class RowGuide(Program):
             return self.encoder(rows)
         return posterior_from(call_on(self.encoder, rows))
 
-    def rows(self, x: Any) -> Rows | SparseTable:
+    def rows(self, x: RowsLike) -> Rows | SparseTable:
         """Check a user's rows. Sparse ones stay sparse until they are moved to a device."""
         if isinstance(x, Mapping):
             if not self.dicts:

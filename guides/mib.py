@@ -9,7 +9,6 @@ its views.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pyro
 import torch
@@ -22,6 +21,7 @@ from pyro_ib.core.program import Program
 from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.nn.views import Gaussian, ViewEncoders, Views, batch_rows, paired
 from pyro_ib.utils.inputs import moved
+from pyro_ib.utils.sparse import RowsLike
 
 
 class MIBGuide(Program):
@@ -37,7 +37,7 @@ class MIBGuide(Program):
         self.encoders = encoders
         self.augment = augment
 
-    def forward(self, view_1: Any, view_2: Any = None, *more: Any) -> None:
+    def forward(self, view_1: RowsLike, view_2: RowsLike | None = None, *more: RowsLike) -> None:
         views = self.encoders.checked((view_1, view_2, *more))
         rows = pyro.plate("rows", batch_rows(view_1), dim=-1)
         q1, q2 = self.posteriors(views)

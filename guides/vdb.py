@@ -2,10 +2,10 @@ r"""The guide of the Variational Discriminator Bottleneck: :math:`z \sim q(z \mi
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
@@ -15,6 +15,7 @@ from pyro_ib.guides.encoders import posterior_from
 from pyro_ib.nn.mix import equal_mix, real_or_generated, weighted
 from pyro_ib.nn.networks import mlp
 from pyro_ib.nn.scaling import Standardize
+from pyro_ib.utils.sparse import RowsLike
 
 SOFTPLUS_OF_ONE = math.log(math.e - 1)
 """The number whose softplus is 1."""
@@ -29,7 +30,7 @@ class VDBGuide(Program):
         self.standardize = Standardize(shape)
         self.encoder = encoder
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         x = self.rows(x)
         y = real_or_generated(y, len(x), self.standardize.loc)
         posterior = self.posterior(x)
@@ -40,7 +41,7 @@ class VDBGuide(Program):
         """Return q(z | x) for checked rows."""
         return posterior_from(self.encoder(self.standardize(x.to(self.standardize.loc.device))))
 
-    def rows(self, x: Any) -> Tensor:
+    def rows(self, x: RowsLike) -> Tensor:
         """Check a user's rows."""
         return self.standardize.rows(x, self.shape)
 

@@ -6,21 +6,22 @@ standardised row to :math:`\mu` and :math:`\sigma`. A user's encoder may return 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import pyro
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pyro_ib.guides.encoders import RowGuide
 from pyro_ib.information.dependence import dependence
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import length
+from pyro_ib.utils.sparse import RowsLike
 
 
 class VIBGuide(RowGuide):
     r"""The guide of ``VIBModel``."""
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim q(z \mid x)` for each row. ``y`` is never read."""
         posterior = self.posterior(x)
         with pyro.plate("rows", length(x), dim=-1):
@@ -50,7 +51,7 @@ class ForgetfulGuide(RowGuide):
         self.num_groups = num_groups
         self.forgetting = forgetting
 
-    def forward(self, x: Any, y: Any = None, group: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None, group: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim q(z \mid x)` for each row and, if the groups are given, charge the penalty."""
         posterior = self.posterior(x)
         with pyro.plate("rows", length(x), dim=-1):

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 
 from pyro_ib.core.pair import Pair, require_pair
 from pyro_ib.core.recipe import Recipe
@@ -46,12 +47,12 @@ def fit(
     compile: bool = False,
     progress: bool = True,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     ordered: bool | None = None,
     learning_rate: float | None = None,
     encoder_learning_rate: float | None = None,
-    sample_weight: Any = None,
-    validation_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
+    validation_weight: ArrayLike | None = None,
     class_weight: ClassWeight | None = None,
     particles: int | None = None,
     patience: int | None = None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -206,7 +207,7 @@ def _require_no_rows(given: Given) -> None:
         raise ValueError("sample_weight applies to arrays; a DataLoader can take a WeightedRandomSampler")
 
 
-def _weights(name: str, weights: Any, inputs: Inputs) -> Tensor | None:
+def _weights(name: str, weights: ArrayLike, inputs: Inputs) -> Tensor | None:
     if weights is None:
         return None
     if not rows_in(inputs):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
@@ -82,7 +83,7 @@ def sweep(
     *,
     seeds: int | Iterable[int] = 3,
     validation: Any = 0.2,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     ordered: bool | None = None,
     term: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,

@@ -9,9 +9,8 @@ Both terms are means over the rows, and the KL bounds :math:`I(X;Z \mid Y)`. Wit
 VIB at β / (1 + β), so no β makes an empty code the best one. ``BetaELBO`` applies β.
 """
 
-from typing import Any
-
 import pyro
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
@@ -21,6 +20,7 @@ from pyro_ib.models.likelihoods import Likelihood
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import length
+from pyro_ib.utils.sparse import RowsLike
 
 
 class CEBModel(Program):
@@ -40,7 +40,7 @@ class CEBModel(Program):
         self.likelihood = likelihood
         self.standard_normal = NormalPrior(latent)
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim r(z \mid y)` and observe :math:`y \sim p(y \mid z)`."""
         rows = length(x)
         y = self.likelihood.checked(y, rows)

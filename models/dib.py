@@ -10,15 +10,15 @@ The first term is a mean over the rows that have a label, and the second over al
 ``BetaELBO`` applies β.
 """
 
-from typing import Any
-
 import pyro
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
 from pyro_ib.models.likelihoods import Likelihood
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.utils.inputs import length
+from pyro_ib.utils.sparse import RowsLike
 
 
 class DIBModel(Program):
@@ -39,7 +39,7 @@ class DIBModel(Program):
         self.likelihood = likelihood
         self.decoder = decoder
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim N(0, I)` and observe :math:`y \sim p(y \mid z)`. ``x`` only counts the rows."""
         rows = length(x)
         y = self.likelihood.checked(y, rows)

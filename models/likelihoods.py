@@ -4,10 +4,10 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro import distributions as dist
 from torch import Tensor, nn
 from torch.distributions import Distribution
@@ -45,10 +45,10 @@ class Likelihood(nn.Module, ABC):
         """Return the distribution of each entry of the target."""
 
     @abstractmethod
-    def targets(self, y: Any, rows: int) -> Tensor:
+    def targets(self, y: ArrayLike, rows: int) -> Tensor:
         """Check a user's targets, and return them in the form that the other methods take."""
 
-    def checked(self, y: Any, rows: int) -> Tensor | None:
+    def checked(self, y: ArrayLike | None, rows: int) -> Tensor | None:
         """Return ``targets`` on the likelihood's device, or ``None`` if there are none."""
         if y is None:
             return None
@@ -119,7 +119,7 @@ class CategoricalLikelihood(Likelihood):
     def entries(self, z: Tensor) -> dist.TorchDistribution:
         return dist.Categorical(logits=self.linear(z), validate_args=False)
 
-    def targets(self, y: Any, rows: int) -> Tensor:
+    def targets(self, y: ArrayLike, rows: int) -> Tensor:
         return checks.labels(y, rows, self.classes)
 
     def known(self, y: Tensor) -> Tensor:
@@ -138,7 +138,7 @@ class MultiLabelLikelihood(Likelihood):
     def entries(self, z: Tensor) -> dist.TorchDistribution:
         return dist.Bernoulli(logits=self.linear(z), validate_args=False)
 
-    def targets(self, y: Any, rows: int) -> Tensor:
+    def targets(self, y: ArrayLike, rows: int) -> Tensor:
         flags = _matrix(y, rows, self.linear.out_features, self.linear.weight.dtype)
         flags = flags.where(flags != -1, math.nan)
         if checks.reads_values(flags):
@@ -180,7 +180,7 @@ class GaussianLikelihood(Likelihood):
         scale = self.unit.scale * (nn.functional.softplus(raw_scale) + 1e-3)
         return dist.Normal(loc.squeeze(-1), scale.squeeze(-1).to(loc.dtype), validate_args=False)
 
-    def targets(self, y: Any, rows: int) -> Tensor:
+    def targets(self, y: ArrayLike, rows: int) -> Tensor:
         y = checks.tensor("y", y)
         dtype = self.unit.precision(y)
         values = _matrix(y, rows, self.outputs, dtype) if self.dims else checks.one_per_row(y, rows).to(dtype)
@@ -243,7 +243,7 @@ class OwnLikelihood(Likelihood):
     def entries(self, z: Tensor) -> dist.TorchDistribution:
         return _one_event_a_code(self.decoder(z), batch_dims=z.ndim - 1)
 
-    def targets(self, y: Any, rows: int) -> Tensor:
+    def targets(self, y: ArrayLike, rows: int) -> Tensor:
         if self.classes:
             return checks.labels(y, rows, self.classes)
         values = checks.tensor("y", y).to(self.like.dtype)
@@ -358,7 +358,7 @@ def _fixed_support(distribution: dist.TorchDistribution) -> Constraint | None:
     return None
 
 
-def _matrix(y: Any, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+def _matrix(y: ArrayLike, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
     values = checks.tensor("y", y)
     if values.shape != (rows, columns):
         raise ValueError(f"y must have shape [{rows}, {columns}], not {list(values.shape)}")

@@ -15,8 +15,6 @@ give the Jensen-Shannon loss, or ``joint`` alone gives InfoNCE's:
           E_i[-\log \mathrm{softmax}_j(T_{ij})_i].
 """
 
-from typing import Any
-
 import pyro
 from pyro import poutine
 from pyro.distributions import TorchDistribution
@@ -28,6 +26,7 @@ from pyro_ib.distributions.codes import diagonal_normal
 from pyro_ib.models.critics import CosineCritic, info_nce, jensen_shannon, off_diagonal
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.views import batch_rows, paired, presence
+from pyro_ib.utils.sparse import RowsLike
 
 
 class MIBModel(Program):
@@ -47,7 +46,9 @@ class MIBModel(Program):
         self.critic = CosineCritic(sharpness, offset=not contrastive)
         self.placeholder = NormalPrior(2 * latent)
 
-    def forward(self, view_1: Any, view_2: Any = None, *more: Any) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, view_1: RowsLike, view_2: RowsLike | None = None, *more: RowsLike
+    ) -> tuple[Tensor, Tensor]:
         rows = pyro.plate("rows", batch_rows(view_1), dim=-1)
         present = presence((view_1, view_2, *more), self.views)
         with only_rows(paired(present), self.placeholder.loc.device):

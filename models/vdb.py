@@ -12,16 +12,17 @@ multiply it. After each step, inference moves β to :math:`\max(0, \beta + \alph
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import Bernoulli
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
 from pyro_ib.models.priors import NormalPrior
 from pyro_ib.nn.mix import equal_mix, real_or_generated, weighted
+from pyro_ib.utils.sparse import RowsLike
 
 
 class VDBModel(Program):
@@ -49,7 +50,7 @@ class VDBModel(Program):
         self.logit_at_mean = logit_at_mean
         self.register_buffer("unit", None)
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         like = self.prior.loc
         x = torch.as_tensor(x, device=like.device)
         y = real_or_generated(y, len(x), like)

@@ -9,10 +9,9 @@ over the rows that have a label. Its second, the rate, is a mean over all rows. 
 the sites and applies β, which neither model nor guide knows.
 """
 
-from typing import Any
-
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pyro_ib.core.program import Program
@@ -21,6 +20,7 @@ from pyro_ib.models.likelihoods import Likelihood
 from pyro_ib.models.priors import ClassPrior
 from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import length
+from pyro_ib.utils.sparse import RowsLike
 
 SHIFT_GAIN = 10
 """Groups may lie far apart in their targets, so their learnt shifts move this many times faster."""
@@ -42,7 +42,7 @@ class VIBModel(Program):
         self.prior = prior
         self.likelihood = likelihood
 
-    def forward(self, x: Any, y: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim r(z)` and observe :math:`y \sim p(y \mid z)`. ``x`` only counts the rows."""
         rows = length(x)
         y = self.likelihood.checked(y, rows)
@@ -71,7 +71,7 @@ class ForgetfulModel(Program):
         self.likelihood = likelihood
         self.shifts = nn.Parameter(torch.zeros(num_groups, latent))
 
-    def forward(self, x: Any, y: Any = None, group: Any = None) -> Tensor:
+    def forward(self, x: RowsLike, y: ArrayLike | None = None, group: ArrayLike | None = None) -> Tensor:
         r"""Draw :math:`z \sim r(z \mid s)` and observe :math:`y \sim p(y \mid z, s)`."""
         rows = length(x)
         y = self.likelihood.checked(y, rows)

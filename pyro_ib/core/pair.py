@@ -13,6 +13,7 @@ from typing import Any, Self
 import pandas as pd
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution, TransformedDistribution
 from pyro.nn import PyroModule
 from torch import Tensor, nn
@@ -277,12 +278,12 @@ class Pair(Buildable):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 64,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the code keeps of its input, and how much it says about the target.
@@ -425,7 +426,7 @@ class Pair(Buildable):
         with alone(), pyro.validation_enabled(True):
             return self.prepare(aligned(data, self.column_names))
 
-    def inputs_for(self, x: Any, y: Any = None) -> Inputs:
+    def inputs_for(self, x: Any, y: ArrayLike | None = None) -> Inputs:
         """Check the ``x`` and ``y`` of a call such as ``bounds``. A tuple of arrays is several arguments."""
         several = isinstance(x, tuple) and not (x and isinstance(x[0], tuple | list | Number))
         arguments = x if several else (x,)
@@ -562,7 +563,7 @@ class Pair(Buildable):
         """Hook: return a user's training or validation data, having refused what would ruin the fit."""
         return data
 
-    def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
+    def held_out(self, data: Any, nodes: ArrayLike | None = None) -> Inputs | None:
         """Hook: return a graph with the labels of ``nodes``, by default those of its validation nodes.
 
         That is ``()`` if the graph names none, and ``None`` for a pair whose data never does.

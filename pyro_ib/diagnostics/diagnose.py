@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pyro_ib.core.findings import Finding
@@ -71,7 +72,7 @@ def diagnose(
     training: Any = None,
     *,
     seed: int = 0,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     ordered: bool | None = None,
 ) -> Diagnosis:
     """Check a fitted pair for the usual faults, and say in plain words what to try.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from pyro.ops.stats import fit_generalized_pareto
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from pyro_ib.utils import checks
 from pyro_ib.utils.inputs import Inputs
 
 
-def scored_inputs(pair: Pair, data: object, nodes: object = None) -> Inputs:
+def scored_inputs(pair: Pair, data: object, nodes: ArrayLike | None = None) -> Inputs:
     """Return the inputs to score: the items that the data itself holds out, as a graph does, or else all."""
     require_pair(pair)
     if (own := pair.held_out(data, nodes)) is not None:
@@ -59,11 +60,11 @@ def measured(
 def log_predictive_density(
     pair: Pair,
     data: Any,
-    nodes: Any = None,
+    nodes: ArrayLike | None = None,
     draws: int = 200,
     *,
     seed: int = 0,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     ordered: bool | None = None,
 ) -> Figure:
     """Score a fit by the probability that it gives to the true targets, to compare it with other fits.
@@ -108,7 +109,7 @@ def log_predictive_density(
     return replace(figure, unit="nats per item")
 
 
-def pareto_k(log_weights: Any) -> Tensor:
+def pareto_k(log_weights: ArrayLike) -> Tensor:
     """Check whether importance weights can be trusted, by estimating how heavy their tail is.
 
     This is the k-hat of Pareto-smoothed importance sampling. Above 0.7, a few draws dominate and an average

@@ -1,10 +1,9 @@
 """Scores for codes: few-label linear probes, retrieval, and probes for a group."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
@@ -21,10 +20,10 @@ FOLDS = 3
 
 
 def linear_probe(
-    codes: Any,
-    labels: Any,
-    test_codes: Any,
-    test_labels: Any,
+    codes: ArrayLike,
+    labels: ArrayLike,
+    test_codes: ArrayLike,
+    test_labels: ArrayLike,
     labels_per_class: int | None = None,
     *,
     repeats: int = 20,
@@ -87,7 +86,7 @@ def linear_probe(
     return pd.Series(scores, name="mean average precision")
 
 
-def group_probe(codes: Any, groups: Any, *, seed: int = 0) -> pd.Series:
+def group_probe(codes: ArrayLike, groups: ArrayLike, *, seed: int = 0) -> pd.Series:
     """Test whether codes still reveal a group, such as a site or a batch, that they were meant to forget.
 
     Two classifiers try to recover each row's group from its code. Each is scored by cross-validation, so give
@@ -143,7 +142,9 @@ def leak_finding(probed: pd.Series) -> Finding:
     return Finding("group", best, message, "Raise forgetting, or give more rows." if leaks else None)
 
 
-def retrieval_precision(queries: Any, query_labels: Any, gallery: Any, gallery_labels: Any) -> float:
+def retrieval_precision(
+    queries: ArrayLike, query_labels: ArrayLike, gallery: ArrayLike, gallery_labels: ArrayLike
+) -> float:
     """Score codes by how well a search among them finds rows of the same class.
 
     For each query the whole gallery is ranked by cosine similarity, after all codes are centred on the

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from pyro_ib.information.exact import MOST_ENTRIES, discrete_ib
@@ -18,7 +19,13 @@ SHUFFLES = 8
 
 
 def discrete_curve(
-    x: Any, y: Any = None, *, betas: Any = None, clusters: int | None = None, restarts: int = 4, seed: int = 0
+    x: Any,
+    y: ArrayLike | None = None,
+    *,
+    betas: ArrayLike | None = None,
+    clusters: int | None = None,
+    restarts: int = 4,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """Trace the information curve of a table: the most relevance that any code can have at each rate.
 
@@ -48,7 +55,7 @@ def discrete_curve(
     return _curve(found.beta, found.rate, found.relevance)
 
 
-def gaussian_curve(covariance: Any, inputs: int, *, betas: Any = None) -> pd.DataFrame:
+def gaussian_curve(covariance: ArrayLike, inputs: int, *, betas: ArrayLike | None = None) -> pd.DataFrame:
     """Trace the information curve of jointly Gaussian variables, which has a closed form.
 
     The form is that of Chechik, Globerson, Tishby and Weiss (2005).
@@ -94,7 +101,7 @@ def _betas(given: Any, count: int) -> np.ndarray:
     return 1 / (1 + np.geomspace(0.01, 999, count)) if given is None else np.atleast_1d(given)
 
 
-def _counts(x: Any, y: Any) -> np.ndarray:
+def _counts(x: Any, y: ArrayLike) -> np.ndarray:
     """Return the table of two columns of samples, if they repeat often enough to show their distribution."""
     x, y = (np.asarray(each.cpu() if hasattr(each, "cpu") else each) for each in by_index([x, y], "xy"))
     if x.ndim != 1 or x.shape != y.shape:

@@ -9,11 +9,11 @@ Each figure for I(T;Y) has a ``baseline``: the same estimate with the labels shu
 import math
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pyro_ib.information.bounds import Bounds, Figure, Kind, frequency_surprise, mean_and_error
@@ -35,7 +35,12 @@ class BiasWarning(CeilingWarning):
 
 
 def binned_information(
-    activations: Any, labels: Any = None, bins: int = 30, *, width: float | None = None, unit: str = "nats"
+    activations: ArrayLike,
+    labels: ArrayLike | None = None,
+    bins: int = 30,
+    *,
+    width: float | None = None,
+    unit: str = "nats",
 ) -> Bounds:
     """Estimate how much a layer of any network keeps of its input and of the labels, by binning its output.
 
@@ -87,7 +92,11 @@ def binned_information(
 
 
 def kernel_information(
-    activations: Any, labels: Any = None, noise_variance: float = 0.1, *, unit: str = "nats"
+    activations: ArrayLike,
+    labels: ArrayLike | None = None,
+    noise_variance: float = 0.1,
+    *,
+    unit: str = "nats",
 ) -> Bounds:
     """Measure how much a layer of any network would keep of its input if noise were added to its output.
 
@@ -140,7 +149,9 @@ def kernel_information(
     )
 
 
-def decoder_information(activations: Any, labels: Any, *, unit: str = "nats", seed: int = 0) -> Figure:
+def decoder_information(
+    activations: ArrayLike, labels: ArrayLike, *, unit: str = "nats", seed: int = 0
+) -> Figure:
     """Measure how much a layer says about the labels, by how well a linear classifier reads them from it.
 
     A logistic regression is fitted to half the rows and scored on the others. The entropy of the labels less
@@ -195,7 +206,7 @@ def _shuffled(y: Tensor) -> Tensor:
     return y[torch.randperm(len(y), generator=torch.Generator().manual_seed(1), device="cpu")]
 
 
-def _checked(activations: Any, labels: Any) -> tuple[Tensor, Tensor | None]:
+def _checked(activations: ArrayLike, labels: ArrayLike | None) -> tuple[Tensor, Tensor | None]:
     activations, labels = by_index([activations, labels], ["activations", "labels"])
     t = checks.tensor("activations", activations).detach().to("cpu", torch.float64)
     if not t.ndim or len(t) < 2 or not t.numel():

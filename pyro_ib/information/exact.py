@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyro_ib.information.tables import normalised
 from pyro_ib.utils import checks
@@ -60,7 +61,7 @@ def cluster_count(values: int, clusters: int | None) -> int:
 
 
 def discrete_ib(
-    joint: Any, beta: Any, clusters: int | None = None, *, restarts: int = 4, seed: int = 0
+    joint: ArrayLike, beta: Any, clusters: int | None = None, *, restarts: int = 4, seed: int = 0
 ) -> Solution:
     """Solve the information bottleneck of a known table p(x, y), with no network and no sampling.
 

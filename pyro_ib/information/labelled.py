@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 Labelled: TypeAlias = pd.Series | pd.DataFrame
 MARGIN_NAMES = ("all", "total")
@@ -12,7 +13,7 @@ FEW_VALUES = 10
 """So few fractions may be the values of a discrete variable, however rare each is."""
 
 
-def labelled(table: Any, name: str) -> Labelled | None:
+def labelled(table: ArrayLike, name: str) -> Labelled | None:
     """Return a checked table without its margins, or ``None`` if it has no labels."""
     if isinstance(table, Mapping):
         table = pd.Series(dict(table))
@@ -39,7 +40,7 @@ def as_array(table: Labelled, axes: int | None) -> Labelled | np.ndarray:
     return array
 
 
-def matched(p: Any, q: Any) -> tuple[Any, Any]:
+def matched(p: ArrayLike, q: ArrayLike) -> tuple[Any, Any]:
     """Return two tables whose cells correspond. An outcome that one does not list counts 0 in it."""
     first, second = labelled(p, "p"), labelled(q, "q")
     if first is None and second is None:

@@ -5,10 +5,10 @@ dict of counts. Each level of its labels is a variable, and its margins are left
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import special
 
 from pyro_ib.information.labelled import as_array, labelled, matched
@@ -24,7 +24,7 @@ def per_nat(unit: str) -> float:
     return 1.0 if unit == "nats" else 1 / math.log(2)
 
 
-def normalised(table: Any, name: str = "the table", axes: int | None = None) -> np.ndarray:
+def normalised(table: ArrayLike, name: str = "the table", axes: int | None = None) -> np.ndarray:
     """Return a user's table as probabilities in float64."""
     if (with_labels := labelled(table, name)) is not None:
         table = as_array(with_labels, axes)
@@ -39,7 +39,7 @@ def normalised(table: Any, name: str = "the table", axes: int | None = None) -> 
     return (values / values.sum()).numpy()
 
 
-def entropy(table: Any, unit: str = "nats") -> float:
+def entropy(table: ArrayLike, unit: str = "nats") -> float:
     """Compute how uncertain the outcome of a discrete distribution is.
 
     Args:
@@ -57,7 +57,7 @@ def entropy(table: Any, unit: str = "nats") -> float:
     return _entropy(normalised(table)) * per_nat(unit)
 
 
-def conditional_entropy(joint: Any, unit: str = "nats") -> float:
+def conditional_entropy(joint: ArrayLike, unit: str = "nats") -> float:
     """Compute how uncertain Y still is once X is known.
 
     Args:
@@ -78,7 +78,7 @@ def conditional_entropy(joint: Any, unit: str = "nats") -> float:
     return max(0.0, _entropy(p) - _entropy(p.sum(1))) * per_nat(unit)
 
 
-def kl_divergence(p: Any, q: Any, unit: str = "nats") -> float:
+def kl_divergence(p: ArrayLike, q: ArrayLike, unit: str = "nats") -> float:
     """Compute how far one discrete distribution is from another.
 
     Args:
@@ -104,7 +104,7 @@ def kl_divergence(p: Any, q: Any, unit: str = "nats") -> float:
     return max(0.0, float(special.rel_entr(p, q).sum())) * per_nat(unit)
 
 
-def mutual_information(joint: Any, unit: str = "nats") -> float:
+def mutual_information(joint: ArrayLike, unit: str = "nats") -> float:
     """Compute how much two discrete variables tell of each other.
 
     Args:
@@ -125,7 +125,7 @@ def mutual_information(joint: Any, unit: str = "nats") -> float:
     return conditional_mutual_information(normalised(joint, axes=2)[..., None], unit)
 
 
-def conditional_mutual_information(joint: Any, unit: str = "nats") -> float:
+def conditional_mutual_information(joint: ArrayLike, unit: str = "nats") -> float:
     """Compute how much two discrete variables tell of each other once a third is known.
 
     Args:

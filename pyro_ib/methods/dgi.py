@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
@@ -204,12 +205,12 @@ class DGI(Pair):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 16,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Return an upper bound on what a node's Gaussian patch keeps of its surroundings.
@@ -293,7 +294,7 @@ class DGI(Pair):
     def review(self, row: Mapping[str, float], /, *sample: Any, **unused: Any) -> None:
         warn_at_chance(GUESSING_LOSS - row["distortion"], self.beta, "the training graph")
 
-    def measure(self, data: Any, groups: Any = None) -> Bounds:
+    def measure(self, data: Any, groups: ArrayLike | None = None) -> Bounds:
         bounds = self.bounds(data, groups=groups)
         (graph,) = self.prepare(data)
         with self.evaluating():
@@ -318,7 +319,7 @@ class DGI(Pair):
             yield Variable(CHAINS, "probability", drawn.dims, run.model["joint"]["fn"].probs[None])
 
 
-def _units(graph: PreparedGraph, groups: Any) -> Tensor | None:
+def _units(graph: PreparedGraph, groups: ArrayLike | None) -> Tensor | None:
     """Return what a standard error counts: the user's groups, the graphs of a batch, or else the nodes."""
     if groups is not None:
         return torch.from_numpy(group_numbers(groups, graph.nodes))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
@@ -51,7 +52,7 @@ class DiscreteIB(Pair):
     model: DiscreteModel
     guide: DiscreteGuide
 
-    def __init__(self, joint: Any, clusters: int | None = None) -> None:
+    def __init__(self, joint: ArrayLike, clusters: int | None = None) -> None:
         joint = tables.normalised(joint, "joint", axes=2)
         clusters = cluster_count(len(joint), clusters)
         arguments = dict(locals())
@@ -103,12 +104,12 @@ class DiscreteIB(Pair):
     def bounds(
         self,
         x: Any = None,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 64,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Compute how much the clusters keep of X, and how much they say of Y.
@@ -158,7 +159,7 @@ class DiscreteIB(Pair):
         # Gradients fade as the encoder hardens; a short memory keeps the steps long.
         return [{"params": [*self.model.parameters(), *self.guide.parameters()], "betas": (0.9, 0.9)}]
 
-    def measure(self, data: Any, groups: Any = None) -> Bounds:
+    def measure(self, data: Any, groups: ArrayLike | None = None) -> Bounds:
         return self.bounds(data, groups=groups)
 
     def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pyro_ib.core.draws import BATCH_ROWS, Draws
@@ -78,7 +79,7 @@ class Discriminator(Pair):
         if betas:
             self.dual.value.fill_(betas["z"])
 
-    def loss(self, real: Any, generated: Any) -> Tensor:
+    def loss(self, real: ArrayLike, generated: ArrayLike) -> Tensor:
         """Return the loss that trains the discriminator in a loop of your own.
 
         With gradients on, this also takes β's step. No gradient reaches whatever made the rows.
@@ -98,7 +99,7 @@ class Discriminator(Pair):
         """
         return loss_terms(self, real, generated).loss
 
-    def generator_loss(self, generated: Any) -> Tensor:
+    def generator_loss(self, generated: ArrayLike) -> Tensor:
         """Return the loss that trains a generator to pass for real: the mean of −log D at the code's mean.
 
         No gradient reaches the discriminator.
@@ -171,12 +172,12 @@ class Discriminator(Pair):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 64,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the code keeps of a row, I(X;Z), and of whether it is real, I(Z;Y).
@@ -289,7 +290,7 @@ def gaussian_guide(body: nn.Module, shape: Sequence[int], latent: int) -> tuple[
     return VDBGuide(body, shape), width
 
 
-def loss_terms(pair: Discriminator, real: Any, generated: Any) -> Terms:
+def loss_terms(pair: Discriminator, real: ArrayLike, generated: ArrayLike) -> Terms:
     """Return the parts of ``pair.loss``. With gradients on, β takes its step."""
     elbo = BetaELBO(pair.dual, max_plate_nesting=1)
     x, y = labelled_batch(pair, real, generated)
@@ -300,7 +301,7 @@ def loss_terms(pair: Discriminator, real: Any, generated: Any) -> Terms:
     return terms
 
 
-def labelled_batch(pair: Discriminator, real: Any, generated: Any) -> tuple[Tensor, Tensor]:
+def labelled_batch(pair: Discriminator, real: ArrayLike, generated: ArrayLike) -> tuple[Tensor, Tensor]:
     """Return both kinds of row as one ``(x, y)``, detached from whatever made them."""
     real = _loop_rows(pair, real, "real")
     generated = _loop_rows(pair, generated, "generated")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
@@ -202,14 +203,14 @@ class GraphPair(Pair):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 32,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
-        nodes: Any = None,
+        nodes: ArrayLike | None = None,
     ) -> GraphBounds:
         """Measure how much the network keeps of the graph, and how much it says about the labels.
 
@@ -270,7 +271,7 @@ class GraphPair(Pair):
         data = self._data(data)
         return data if isinstance(data, Graph) else self._plan.prepare.unlabelled(data, self.like)
 
-    def _labelled(self, data: Any, nodes: Any, like: Tensor, name: str = "nodes") -> Graph:
+    def _labelled(self, data: Any, nodes: ArrayLike, like: Tensor, name: str = "nodes") -> Graph:
         """Return the graph with the labels of ``nodes`` alone."""
         data = self._data(data)
         count = reading.node_count(data)
@@ -365,7 +366,7 @@ class GraphPair(Pair):
         graph: Graph = inputs[0]
         return 0 if graph.y is None else reading.has_target(graph.y).sum()
 
-    def held_out(self, data: Any, nodes: Any = None) -> Inputs | None:
+    def held_out(self, data: Any, nodes: ArrayLike | None = None) -> Inputs | None:
         if nodes is not None:
             return (self._labelled(data, nodes, self.like),)
         graph = self._validation_graph(data, self.like)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
@@ -242,12 +243,12 @@ class MIB(Pair):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 4,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the codes keep of one view alone, and how much they share.
@@ -441,7 +442,7 @@ class MIB(Pair):
     def novelty_features(self, inputs: Inputs) -> NoveltyFeatures:
         return NoveltyFeatures(inputs[0], lambda: self.encode(inputs[0], 0))
 
-    def measure(self, data: Any, groups: Any = None) -> Bounds:
+    def measure(self, data: Any, groups: ArrayLike | None = None) -> Bounds:
         return self.bounds(self.checked(data), groups=groups)
 
     def findings(self, *inputs: Any, **unused: Any) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
@@ -72,7 +73,7 @@ class RowPair(Pair):
             return rows, None
         return rows, self.model.likelihood.targets(self._numbered(y), rows_in(rows))
 
-    def _numbered(self, y: Any) -> Any:
+    def _numbered(self, y: ArrayLike) -> Any:
         """Return labels that are strings as class numbers. The first such labels name the classes."""
         count = self.model.likelihood.classes
         text = labels.text_labels(y) if count else None

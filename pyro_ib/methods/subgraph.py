@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyro
 import torch
+from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
@@ -266,12 +267,12 @@ class SubgraphIB(Pair):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = DRAWS,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the subgraph and the code keep of a graph, and how much they say about its target.
@@ -353,7 +354,7 @@ class SubgraphIB(Pair):
             raise ValueError("the graphs have censored targets, which are for a regression")
         return (graphs,)
 
-    def inputs_for(self, x: Any, y: Any = None) -> Inputs:
+    def inputs_for(self, x: Any, y: ArrayLike | None = None) -> Inputs:
         """The graphs' own targets are not read, so new graphs may hold anything as ``y``."""
         with self.running(), pyro.validation_enabled(True):
             graphs = self._collected(replace(self.guide.collect, targets=None), x)

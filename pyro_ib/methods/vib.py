@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pyro_ib.core.findings import Finding
@@ -191,12 +192,12 @@ class VIB(RowPair):
     def bounds(
         self,
         x: Any,
-        y: Any = None,
+        y: ArrayLike | None = None,
         draws: int = 64,
         *,
         entropy: float | None = None,
         seed: int = 0,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         ordered: bool | None = None,
     ) -> Bounds:
         """Measure how much the code keeps of its input, and how much it says about the target.

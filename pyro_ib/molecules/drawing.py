@@ -65,7 +65,8 @@ def bitmap(structure: Chem.Mol, shades: Mapping[int, float]) -> bytes:
     """Return the same drawing as a PNG."""
     from rdkit.Chem.Draw import rdMolDraw2D
 
-    drawer = rdMolDraw2D.MolDraw2DCairo(*(BITMAP_SCALE * side for side in SIZE))
+    width, height = SIZE
+    drawer = rdMolDraw2D.MolDraw2DCairo(BITMAP_SCALE * width, BITMAP_SCALE * height)
     options: Any = drawer.drawOptions()
     options.bondLineWidth *= BITMAP_SCALE
     options.maxFontSize *= BITMAP_SCALE

@@ -1,15 +1,15 @@
 """Weights for the rows of a plate, such as those that make real and generated rows count alike."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import pyro
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pyro_ib.utils import checks
 
 
-def real_or_generated(y: Any, rows: int, like: Tensor) -> Tensor | None:
+def real_or_generated(y: ArrayLike | None, rows: int, like: Tensor) -> Tensor | None:
     """Return a user's ``y``, if any, as [rows] in the dtype and on the device of ``like``. It is 1 or 0."""
     if y is None:
         return None

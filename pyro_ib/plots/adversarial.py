@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from torch import nn
 
 from pyro_ib.plots.style import axes, whole_ticks
@@ -55,7 +56,7 @@ def plot_budget(history: pd.DataFrame, max_rate: float, ax: Axes | None = None) 
     return ax
 
 
-def plot_samples(samples: Any, real: Any = None, ax: Axes | None = None) -> Axes:
+def plot_samples(samples: Any, real: ArrayLike | None = None, ax: Axes | None = None) -> Axes:
     """Draw what a generator makes, as a grid of images or as points beside the real ones.
 
     Args:

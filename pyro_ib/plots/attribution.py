@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
+from numpy.typing import ArrayLike
 
 from pyro_ib.plots.style import axes, plain
 from pyro_ib.utils import checks
@@ -20,7 +21,7 @@ CHARACTER_WIDTH = 0.62
 """That of a monospaced font, as a share of its size."""
 
 
-def plot_photo(nats: Any, photo: Any, ax: Axes | None = None) -> Axes:
+def plot_photo(nats: ArrayLike, photo: Any, ax: Axes | None = None) -> Axes:
     """Lay an attribution over its photo, with a colour bar in bits.
 
     Args:
@@ -60,7 +61,7 @@ def plot_photo(nats: Any, photo: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_sentence(nats: Any, tokens: Sequence[str], ax: Axes | None = None) -> Axes:
+def plot_sentence(nats: ArrayLike, tokens: Sequence[str], ax: Axes | None = None) -> Axes:
     """Write out a text with each token shaded by its attribution, and a colour bar in bits.
 
     Args:

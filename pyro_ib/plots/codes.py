@@ -8,6 +8,7 @@ import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from sklearn.utils.extmath import randomized_svd
 
@@ -23,7 +24,9 @@ ELLIPSES = 5
 PRIOR_ENTRIES = 20_000_000
 
 
-def plot_codes(pair: Pair, x: Any, y: Any = None, ax: Axes | None = None, *, rows: int = 400) -> Axes:
+def plot_codes(
+    pair: Pair, x: Any, y: ArrayLike | None = None, ax: Axes | None = None, *, rows: int = 400
+) -> Axes:
     """Draw each item's code as a dot, and a few whole posteriors, to show what the bottleneck tells apart.
 
     A dot is the mean of q(z | x). An ellipse spans two standard deviations of it, so items within one are

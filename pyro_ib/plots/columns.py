@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from numpy.typing import ArrayLike
 
 from pyro_ib.methods.dib import DistributedIB
 from pyro_ib.plots.style import axes, plain
@@ -63,7 +64,12 @@ def plot_path(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_told_apart(
-    pair: DistributedIB, x: Any, feature: str | int, ax: Axes | None = None, *, labels: Any = None
+    pair: DistributedIB,
+    x: Any,
+    feature: str | int,
+    ax: Axes | None = None,
+    *,
+    labels: ArrayLike | None = None,
 ) -> Axes:
     """Plot which values of one column a ``DistributedIB`` still tells apart.
 

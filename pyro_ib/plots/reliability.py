@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
 from pyro_ib.core.pair import Pair
@@ -17,7 +18,12 @@ FEWEST = 20
 
 
 def plot_reliability(
-    pair: Pair, data: Any, ax: Axes | None = None, *, groups: Any = None, ordered: bool | None = None
+    pair: Pair,
+    data: Any,
+    ax: Axes | None = None,
+    *,
+    groups: ArrayLike | None = None,
+    ordered: bool | None = None,
 ) -> Axes:
     """Plot whether a fit's stated probabilities come true as often as they say.
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, Normalize
 from matplotlib.image import imread
+from numpy.typing import ArrayLike
 from scipy import optimize, sparse
 
 from pyro_ib.methods.subgraph import SubgraphIB
@@ -25,7 +26,7 @@ def plot_subgraph(
     graph: Any,
     ax: Axes | None = None,
     *,
-    positions: Any = None,
+    positions: ArrayLike | None = None,
     labels: Sequence[str] | None = None,
     contributions_to: int | None = None,
 ) -> Axes:

@@ -1,10 +1,11 @@
 """Sparse rows, which stay sparse until a batch of them is needed."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import Tensor
 
@@ -12,6 +13,8 @@ from pyro_ib.utils.inputs import Ragged
 
 DENSE_CELLS = 2**24
 """How many cells of a sparse table are made dense at once, where the caller can choose."""
+RowsLike: TypeAlias = ArrayLike | sparse.sparray | Ragged | Mapping[str, ArrayLike]
+"""A batch of rows as a user gives it: a tensor, an array or a DataFrame, sparse rows, or a dict of arrays."""
 
 
 class SparseTable(Ragged):
