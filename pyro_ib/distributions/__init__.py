@@ -1,1 +1,1 @@
-"""Probability laws that Pyro lacks, or has in a form that gives wrong rates."""
+"""Distributions that Pyro lacks, or has in a form that gives wrong rates."""

@@ -1,5 +1,6 @@
 """How similar the two ends of each candidate are, which is what a Graph IB's gate reads. No label is read."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -95,7 +96,7 @@ class SimilarityNorm(nn.Module):
         return [(each - mean) / std for each in cosines]
 
     def _update(self, cosines: Tensor, weights: Tensor) -> None:
-        by_particle = cosines.reshape(cosines.shape[:-2].numel(), COSINES, len(weights))
+        by_particle = cosines.reshape(math.prod(cosines.shape[:-2]), COSINES, len(weights))
         shares = weights / weights.sum().clamp(min=1e-9)
         mean = (by_particle @ shares).mean(0)
         variance = ((by_particle - mean[:, None]).square() @ shares).mean(0)

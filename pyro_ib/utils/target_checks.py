@@ -27,7 +27,7 @@ def wild_targets(y: Tensor) -> Tensor:
 
 def refuse_wild_targets(y: Tensor, name: str = "y") -> None:
     """Raise if a few of the numeric targets, [rows] or [rows, outputs], would decide the whole fit."""
-    for output, values in enumerate(y.reshape(len(y), -1).T):
+    for output, values in enumerate(y.reshape(len(y), y.shape[1:].numel()).T):
         if rows := wild_targets(values).tolist():
             where = [rows[0], output] if y.ndim > 1 else [rows[0]]
             others = f", as are {len(rows) - 1} more" if len(rows) > 1 else ""
