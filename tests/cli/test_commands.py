@@ -194,6 +194,7 @@ def test_a_folder_of_the_users_is_left_alone(flag):
     assert sorted(Path().iterdir()) == before
 
 
+@pytest.mark.slow
 def test_a_graphs_target_may_be_a_number_or_several_labels():
     nodes = pd.read_csv("nodes.csv")
     sizes = nodes["label"].map({"x": 10.0, "y": 20.0, "z": 40.0}) + np.linspace(0, 1, 90)

@@ -135,7 +135,7 @@ def test_a_hierarchical_regression_agrees_with_nuts(tmp_path):
     # A draw of the globals is the same one in every batch of rows.
     expected = found["w"].values @ x.numpy().T + found["effect"].values[..., group]
     np.testing.assert_allclose(found["mean_y"], expected, atol=1e-5)
-    assert pair.bounds((x, group), data[2]).relevance.quantity == "I(X,Z;Y)"
+    assert pair.bounds((x, group), data[2]).relevance.quantity == "I(X,Z;Y) by InfoNCE"
     assert not ib.diagnose(pair, data).table["value"].isna().any()
 
     ib.save(pair, tmp_path)

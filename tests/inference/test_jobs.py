@@ -105,6 +105,7 @@ def test_cards_take_turns_unless_one_is_named():
     ]
 
 
+@pytest.mark.slow
 def test_the_commands_jobs_change_no_figure(tmp_path):
     shop().to_csv(table := tmp_path / "shop.csv", index=False)
     common = [

@@ -89,6 +89,22 @@ def test_the_reliability_curve_of_an_exact_regression_is_the_diagonal():
     np.testing.assert_allclose(observed, stated, atol=0.03)
 
 
+@pytest.mark.covers("plots.plot_reliability:groups", "plots.plot_reliability:ordered")
+def test_the_reliability_bars_count_groups_or_blocks_and_not_their_rows():
+    pair, x = small_vib(None), blobs(300)[0]
+    y = pair.model.likelihood(pair.posterior(x).sample()).sample()
+    patients = np.arange(300).repeat(9)
+    visits = x[patients] + 1e-3 * torch.randn(len(patients), x.shape[1]), y[patients]
+
+    def bar(**options):
+        segments = ib.plots.plot_reliability(pair, visits, **options).collections[0].get_segments()
+        return np.ptp(segments[4][:, 1])
+
+    by_row = bar(ordered=False)
+    assert bar(groups=patients) == pytest.approx(3 * by_row, rel=0.1)
+    assert bar(ordered=True) > 2 * by_row
+
+
 @pytest.mark.parametrize("epochs", [1, 5])
 def test_a_short_run_is_ticked_at_whole_epochs(epochs):
     history = pd.DataFrame({"epoch": np.arange(1, epochs + 1), "rate": 1.0, "beta": 0.1})

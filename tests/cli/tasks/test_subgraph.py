@@ -80,6 +80,7 @@ def test_molecules_are_fitted_drawn_and_explained_and_a_bad_smiles_keeps_its_pla
     run("embed out none.csv --out z.csv", fails="no row holds a molecule")
 
 
+@pytest.mark.slow
 def test_several_targets_may_have_gaps():
     table = compounds().assign(long=lambda t: (t["length"] > 2).astype(int).where(t.index % 3 > 0))
     table.to_csv("all.csv", index=False)
