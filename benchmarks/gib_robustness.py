@@ -62,7 +62,7 @@ def trained(model: str, data: Data, seed: int, **settings: Any) -> Any:
     build, neighbors, beta = OURS[model]
     pair = build(data.num_features, classes, neighbors)
     if model == "perturbed":
-        settings = {"validation": data, "epochs": pair.recipe.epochs, **settings}
+        settings = {"validation": data, "epochs": pair.recipe.length(1), **settings}
         data = DataLoader(Perturbed(data), batch_size=None)
     ib.fit(pair, data, **{"beta": beta, "seed": seed, "progress": False, **settings})
     return pair
