@@ -187,7 +187,8 @@ def fit(
         described |= rows.contents()
         if saved:
             saved.require(described, folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        if processes.rank == 0:
+            folder.mkdir(parents=True, exist_ok=True)
 
     # Nothing can be refused from here on, so the pair may change.
     if not pair.trained:
