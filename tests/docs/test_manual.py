@@ -73,6 +73,7 @@ def test_each_pages_examples_run(page, tmp_path, monkeypatch):
     with warnings.catch_warnings():
         # Two epochs learn little, and the library says so.
         warnings.filterwarnings("ignore", "the critic is at chance|the (chosen )?fit is no better")
+        warnings.filterwarnings("ignore", "the rate ended at .* over its budget")
         warnings.filterwarnings("ignore", module="lightning")  # Its advice on workers, and its deprecations.
         _, figures, _ = examples.run(page)
     assert len(figures) == len(examples.pictures_of(page))
