@@ -135,6 +135,8 @@ class _WithoutValues(TorchFunctionMode):
             raise _refusal(f"it reads a tensor's values with {function.__name__}")
         if function is torch.tensor and args and isinstance(args[0], int | float):
             return torch.full((), *args, **kwargs)  # As in Normal(h, 1.0). It needs no copy from the host.
+        if function is torch.tensor and args and isinstance(args[0], tuple) and not args[0]:
+            return torch.empty(0, **kwargs)  # Nor does this, by which a plate asks for the default device.
         if function is nn.functional.one_hot and args:
             classes = args[1] if len(args) > 1 else kwargs.get("num_classes", -1)
             if classes > 0:  # On the CPU, torch's own reads the values, to check their range.
