@@ -125,7 +125,7 @@ def calls(name, pair, inputs):
     if name == "distributed":
         yield "plot_told_apart", lambda: ib.plots.plot_told_apart(pair, inputs[0], 0)
     if name == "vib":
-        yield "bayesian_head", lambda: ib.bayesian_head(pair, data, 2, chains=1, warmup=1)
+        yield "bayesian_head", lambda: ib.bayesian_head(pair, (data[0] + 0.1, data[1]), 2, chains=1, warmup=1)
         yield "plot_reliability", lambda: ib.plots.plot_reliability(pair, data)
         yield "log_predictive_density", lambda: ib.log_predictive_density(pair, data, draws=2)
         yield "plane", lambda: ib.InformationPlane(pair, [pair.guide.encoder], data).record(0)
