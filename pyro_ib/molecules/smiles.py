@@ -84,6 +84,9 @@ def read_molecule(text: object, standardize: bool) -> Molecule | None:
     if given.GetAtomWithIdx(0).HasProp(FILE_ORDER):
         places = [atom.GetIntProp(FILE_ORDER) for atom in given.GetAtoms()]
         given = Chem.RenumberAtoms(given, np.argsort(places).tolist())
+        # In older RDKits, a renumbered molecule has to perceive its rings and stereocentres again.
+        Chem.SanitizeMol(given)
+        Chem.AssignStereochemistry(given)
     return standardized(given) if standardize else as_given(given)
 
 
