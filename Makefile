@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(PYTEST) -m "not slow"
 
-# The scripts, the notebooks, a real compilation and two processes.
+# Long fits, the scripts, the notebooks, a real compilation and two processes.
 test-slow: $(VENV)/.installed-test
 	$(PYTEST) -m slow
 

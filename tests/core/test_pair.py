@@ -108,6 +108,7 @@ def test_its_recipe_and_names_are_saved_and_no_code_is(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the chosen fit is no better than chance")  # Too few rows or epochs.
 def test_a_hierarchical_regression_agrees_with_nuts(tmp_path):
     x, group = torch.randn(240, 2), torch.arange(240) % 3
@@ -145,6 +146,7 @@ def test_a_hierarchical_regression_agrees_with_nuts(tmp_path):
     assert len(ib.sweep(regression(), data, [0.5, 1], seeds=1, epochs=2, progress=False).runs) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["arrays", "loader", "weights"])
 def test_a_global_latent_counts_once_in_minibatches(form):
     y, weights = 2 + torch.randn(500), 1 + 2 * (torch.arange(500) % 2) * (form == "weights")
@@ -157,6 +159,7 @@ def test_a_global_latent_counts_once_in_minibatches(form):
     assert float(found.std()) == pytest.approx(count**-0.5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_guide_with_a_parameter_for_each_row_is_fitted_whole():
     def model(y):
         with pyro.plate("data", len(y)):
@@ -181,6 +184,7 @@ class Clusters(ib.Program):
             pyro.sample("y", dist.Categorical(logits=5 * torch.eye(3)[k]), obs=y)
 
 
+@pytest.mark.slow
 def test_a_site_enumerated_in_the_model_is_inferred_from_the_code():
     model, (x, y) = Clusters(), NEW
     pair = ib.Pair(model, ceb().guide)

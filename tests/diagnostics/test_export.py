@@ -151,6 +151,7 @@ def test_r_hat_over_fits_tells_whether_they_agree():
     assert alike < 1.1 < 1.3 < unlike
 
 
+@pytest.mark.slow
 def test_the_mean_of_drawn_edges_is_their_probability():
     pairs, data = [ib.GIB(4, 3, kind, latent=2) for kind in ("bernoulli", "categorical")], communities(20)
     drawn = ib.to_arviz(pairs, data, 300)["posterior"]["edge_drawn"].mean("draw")

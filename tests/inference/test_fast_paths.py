@@ -89,6 +89,7 @@ def test_bfloat16_reaches_the_layers_and_not_the_rate():
     torch.testing.assert_close(*(torch.tensor(each.to_numpy()) for each in histories), rtol=0.02, atol=0)
 
 
+@pytest.mark.slow
 def test_the_device_checks_need_only_the_core_libraries():
     absent = ["safetensors", "arviz", "xarray", "matplotlib", "duckdb", "typer", "pytest", "h5py"]
     program = (

@@ -43,7 +43,8 @@ def assert_same(found, serial):
     assert found.history.attrs == serial.history.attrs
 
 
-@pytest.mark.parametrize("name", ["vib", "own", pytest.param("graph", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["vib", "own", "graph"])
 def test_two_processes_give_the_serial_result(name):
     with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
         assert_same(swept(name, n_jobs=2), swept(name))

@@ -82,6 +82,7 @@ def test_a_sweep_on_gaussian_data_follows_the_analytic_curve():
     assert ((gap < 0.03) & (gap > -2 * curve["relevance_error"])).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "data", "budget"),
     [

@@ -274,6 +274,7 @@ def test_links_are_scored_as_edges_would_be(hidden):
         pair.link_probabilities(data, [[0], [1000]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [None, 30])
 @pytest.mark.parametrize("kind", ["one number", "two numbers", "labels"])
 def test_regression_and_several_labels(kind, batch_size, tmp_path):

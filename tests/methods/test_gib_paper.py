@@ -181,6 +181,7 @@ def test_the_sum_is_called_a_bound_only_when_it_is_one(options, kind):
     assert found.rate.value == pytest.approx(found.layers.query("counted")["rate"].sum(), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("term", ["aib", "xib"])
 @our_forms
 def test_a_larger_beta_lowers_its_rate(build, term):
@@ -188,6 +189,7 @@ def test_a_larger_beta_lowers_its_rate(build, term):
     assert rates[1] < 0.9 * rates[0]
 
 
+@pytest.mark.slow
 @our_forms
 def test_both_bounds_hold_on_graphs_few_enough_to_enumerate(build):
     """Two linked nodes, each of either class. The code is a mixture over the neighbour draws."""

@@ -118,6 +118,7 @@ def test_a_resumed_run_continues_beta(kind, tmp_path):
     assert ib.load(tmp_path / "model").beta == whole.beta
 
 
+@pytest.mark.slow
 def test_vgan_learns_a_shifted_gaussian_in_any_unit_and_samples_once_saved(tmp_path):
     x, pair = torch.randn(1280, 4) * torch.tensor([1, 10, 100, 0.1]) + 50, small(ib.VGAN, hidden=(32, 32))
     history = fit(pair, x, epochs=80, learning_rate=0.01)

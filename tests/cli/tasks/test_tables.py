@@ -17,6 +17,7 @@ def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_bits_for_each_column_reach_the_report_and_far_rows_are_flagged():
     table = shop(400).drop(columns=["price", "day"]).rename(columns={"colour": "$\\x$ <b>"})
     table.to_csv("shop.csv", index=False)
