@@ -200,7 +200,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         table, forgotten = self._without_forgotten(table)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        train, held_out = self._split(table, y, classes, groups, ordered, seed)
+        train, held_out, ordered = self._split(table, y, classes, groups, ordered, seed)
         self._columns: FrameColumns | SparseColumns
         if isinstance(table, pd.DataFrame):
             self._columns = FrameColumns(table, train, piecewise=self.method != "dib")
@@ -231,7 +231,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             pair = self._built(data, classes, len(train))
             free = len(held_out) > 0 and self.epochs is None and not self.beta
             scored = validation if len(held_out) else training
-            pair, self.history_, scores = tabular.fitted(pair, training, scored, run, free)
+            pair, self.history_, scores = tabular.fitted(pair, training, scored, run, free, ordered)
         self._scores = scores if len(held_out) else None
         # In float32, a row's result would depend in its last digits on the rows around it.
         self.pair_ = pair.cpu().double()
@@ -263,12 +263,12 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _split(
         self, table: Table, y: np.ndarray, classes: int | None, groups: Any, ordered: bool | None, seed: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows to train on, and those to validate on, if there would be enough of them."""
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Return the rows to train on, any to validate on, and whether those are the end of a series."""
         needs_intervals = not classes and self.validation > 0 and len(y) >= LEAST_FOR_INTERVALS
         if self.validation * len(y) < LEAST_HELD_OUT and not needs_intervals:
             self.split_ = f"No rows were held out, since there would be fewer than {LEAST_HELD_OUT}."
-            return np.arange(len(y)), np.arange(0)
+            return np.arange(len(y)), np.arange(0), False
         split = split_rows(
             (frames.for_splitting(table), y),
             max(self.validation, LEAST_HELD_OUT / len(y)),
@@ -278,7 +278,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             seed=seed,
         )
         self.split_ = split.reason
-        return np.sort(split.training.numpy()), np.sort(split.validation.numpy())
+        return np.sort(split.training.numpy()), np.sort(split.validation.numpy()), split.kind == "blocks"
 
     def _built(self, data: Arrays, classes: int | None, rows: int) -> TablePair:
         if self.method == "dib":

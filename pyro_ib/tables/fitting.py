@@ -89,16 +89,20 @@ class Fitted(NamedTuple, Generic[PairT]):
     scores: list[float] | None
 
 
-def fitted(pair: PairT, train: Arrays, held_out: Arrays, run: Run, free: bool) -> Fitted[PairT]:
-    """Fit a table. A small one is fitted twice: to choose the settings on ``held_out``, and then whole.
+def fitted(
+    pair: PairT, train: Arrays, held_out: Arrays, run: Run, free: bool, ordered: bool
+) -> Fitted[PairT]:
+    """Fit a table. A small or ordered one is fitted twice: to choose settings on ``held_out``, then whole.
 
     Args:
         run: ``run(pair, name, whole, **changes)`` calls ``fit``, on all the rows if ``whole``.
         free: Whether β and the length of the run were left to their defaults. If not, there is one fit.
+        ordered: Whether ``held_out`` is the end of a series, which may be unlike all the rows before it.
     """
     rows, (x, y) = train[0].shape[0], held_out[:2]
     classifies = bool(pair.model.likelihood.classes)
-    if not (free and _plain(pair) and rows < SMALL and pair.max_rate is None):
+    needs_every_row = rows < SMALL or ordered
+    if not (free and needs_every_row and _plain(pair) and pair.max_rate is None):
         history = run(pair, "", False)
         return Fitted(pair, history, None if classifies else residual_scores(pair, x, y))
 
@@ -134,12 +138,13 @@ def _classification_trial(pair: TablePair, run: Run) -> _Trial:
 
 def _regression_trial(pair: TablePair, rows: int, x: Matrix, y: np.ndarray, run: Run) -> _Trial:
     """Dropout and a large β suit a noisy target, and shrink one that the columns decide, so try both ways."""
-    heavy = _Trial(pair, run(pair, "", False), {})
-    light_pair = type(pair)(**{**pair.arguments, "dropout": 0.0})
-    light_beta = {"beta": min(LIGHT_BETA, *pair.beta.values())}
-    light = _Trial(light_pair, run(light_pair, "light", False, **light_beta), light_beta)
+    trials = [_Trial(pair, run(pair, "", False), {})]
+    if rows < SMALL:  # A large table's own settings are light already.
+        light_pair = type(pair)(**{**pair.arguments, "dropout": 0.0})
+        light_beta = {"beta": min(LIGHT_BETA, *pair.beta.values())}
+        trials.append(_Trial(light_pair, run(light_pair, "light", False, **light_beta), light_beta))
 
-    best = min(heavy, light, key=lambda trial: np.mean((moments(trial.pair, x)[0] - y) ** 2))
+    best = min(trials, key=lambda trial: np.mean((moments(trial.pair, x)[0] - y) ** 2))
     epochs = min(2 * best.history.attrs["kept_epoch"], table_settings(best.pair, rows)["epochs"])
     return best._replace(settings=best.settings | {"epochs": epochs})
 

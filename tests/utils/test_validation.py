@@ -120,6 +120,16 @@ def test_the_estimators_leave_the_global_stream_alone():
     assert torch.get_rng_state().equal(before)
 
 
+def test_a_large_series_is_learnt_to_its_end(monkeypatch):
+    """The last tenth has a class of its own, and is held out of the first fit."""
+    monkeypatch.setattr("pyro_ib.tables.fitting.SMALL", 100)
+    x = np.random.default_rng(0).standard_normal((600, 2))
+    x[540:, 1] += 6
+    y = np.where(np.arange(600) < 540, x[:, 0] > 0, 2)
+    model = ib.VIBClassifier(random_state=0).fit(x, y, ordered=True)
+    assert model.predict([[-2, 0], [2, 0], [0, 6]]).tolist() == [0, 1, 2]
+
+
 def test_a_small_skewed_table_is_refitted_and_not_shrunk():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((1300, 3))

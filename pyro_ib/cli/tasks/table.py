@@ -105,7 +105,7 @@ class TableTask(Task[TableJobT, PairT]):
 
     def fitted(self, pair: PairT, fit: Fit) -> tuple[PairT, pd.DataFrame]:
         free = self.job.epochs is None and not self.job.beta and not self.has_budget
-        found = tabular.fitted(pair, self.data, self.validation, fit, free)
+        found = tabular.fitted(pair, self.data, self.validation, fit, free, self.parts.kind == "blocks")
         self._residuals[found.pair] = found.scores
         return found.pair, found.history
 
