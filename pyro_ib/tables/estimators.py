@@ -200,7 +200,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         table, forgotten = self._without_forgotten(table)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        train, held_out, ordered = self._split(table, y, classes, groups, ordered, seed)
+        train, held_out, is_series = self._split(table, y, classes, groups, ordered, seed)
         self._columns: FrameColumns | SparseColumns
         if isinstance(table, pd.DataFrame):
             self._columns = FrameColumns(table, train, piecewise=self.method != "dib")
@@ -231,7 +231,7 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             pair = self._built(data, classes, len(train))
             free = len(held_out) > 0 and self.epochs is None and not self.beta
             scored = validation if len(held_out) else training
-            pair, self.history_, scores = tabular.fitted(pair, training, scored, run, free, ordered)
+            pair, self.history_, scores = tabular.fitted(pair, training, scored, run, free, is_series)
         self._scores = scores if len(held_out) else None
         # In float32, a row's result would depend in its last digits on the rows around it.
         self.pair_ = pair.cpu().double()

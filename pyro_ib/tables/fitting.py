@@ -137,7 +137,7 @@ def _classification_trial(pair: TablePair, run: Run) -> _Trial:
 
 
 def _regression_trial(pair: TablePair, rows: int, x: Matrix, y: np.ndarray, run: Run) -> _Trial:
-    """Dropout and a large β suit a noisy target, and shrink one that the columns decide, so try both ways."""
+    """Dropout and a large β suit a noisy target and shrink an exact one, so a small table tries both ways."""
     trials = [_Trial(pair, run(pair, "", False), {})]
     if rows < SMALL:  # A large table's own settings are light already.
         light_pair = type(pair)(**{**pair.arguments, "dropout": 0.0})
