@@ -172,6 +172,13 @@ def link_public_names(app, tree):
             link += literal
 
 
+def keep_figures_whole(app, tree):
+    """Keep a mean on one line with its spread, however narrow the column."""
+    for text in list(tree.findall(nodes.Text)):
+        if " ± " in text and isinstance(text.parent, nodes.paragraph):
+            text.parent.replace(text, nodes.Text(text.replace(" ± ", "\N{NBSP}±\N{NBSP}")))
+
+
 def write_mathml(writer, node):
     """Browsers draw MathML by themselves, so the site needs no script from the network."""
     block = isinstance(node, nodes.math_block)
@@ -196,5 +203,6 @@ def setup(app):
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_contents)
     app.connect("doctree-read", link_public_names)
+    app.connect("doctree-read", keep_figures_whole)
     app.connect("env-get-outdated", lambda *_: ["docs/api"])
     app.connect("build-finished", write_front_door)
