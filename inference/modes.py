@@ -35,7 +35,7 @@ def has_dropout(guide: object) -> bool:
     """Whether a layer drops entries in training. PyG's layers, and ours on graphs, hold the probability."""
     modules = guide.modules() if isinstance(guide, nn.Module) else ()
     probabilities = (m.p if isinstance(m, _DropoutNd) else getattr(m, "dropout", None) for m in modules)
-    return any(isinstance(each, float) and each > 0 for each in probabilities)
+    return any(isinstance(each, float | Tensor) and bool(each > 0) for each in probabilities)
 
 
 def stacks_in(guide: object) -> list[nn.Sequential]:

@@ -112,6 +112,16 @@ def test_the_guide_that_predicts_is_the_guide_that_was_trained():
     torch.testing.assert_close(logits(True), logits(False))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dropout", [None, 0.5])
+def test_a_budget_is_held_on_the_rate_without_dropout(dropout):
+    data = communities(200, 1, x=torch.randn(200, 64))
+    pair = ib.GIB(64, 3, max_rate=4.0, dropout=dropout)
+    history = fit(pair, data)
+    assert history["rate_without_dropout"].tail(20).mean() == pytest.approx(4.0, rel=0.05)
+    assert pair.bounds(data).rate.value == pytest.approx(4.0, rel=0.05)
+
+
 def contrasting(nodes=400):
     """A node's class is whether its one feature is above the mean of its neighbours'."""
     stream = torch.Generator().manual_seed(0)
