@@ -35,7 +35,8 @@ def has_dropout(guide: object) -> bool:
     """Whether a layer drops entries in training. PyG's layers, and ours on graphs, hold the probability."""
     modules = guide.modules() if isinstance(guide, nn.Module) else ()
     probabilities = (m.p if isinstance(m, _DropoutNd) else getattr(m, "dropout", None) for m in modules)
-    return any(isinstance(each, float | Tensor) and bool(each > 0) for each in probabilities)
+    numbers = (each for each in probabilities if isinstance(each, float | Tensor))
+    return any(torch.as_tensor(each, device="cpu").gt(0).any() for each in numbers)
 
 
 def stacks_in(guide: object) -> list[nn.Sequential]:

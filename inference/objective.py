@@ -90,7 +90,7 @@ class Objective:
         """This process's share of a batch's targets, and of its rows."""
         # Dropout raises the rate in training, so a budget is held on a second pass without it.
         budgeted = [name for name, policy in self.elbo.policies.items() if isinstance(policy, DualAscent)]
-        self.rates_without_dropout = budgeted if modes.has_dropout(pair.guide) else []
+        self.rates_without_dropout = budgeted if budgeted and modes.has_dropout(pair.guide) else []
 
     def terms(self, batch: Batch) -> Terms:
         """Evaluate the ELBO on a batch."""
