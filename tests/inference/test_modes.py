@@ -143,3 +143,14 @@ def test_cudnn_is_off_for_a_frozen_rnn_whose_backward_pass_it_would_refuse():
         enabled = []
         fit(small_vib(encoder=Recurrent(4, 4).requires_grad_(not frozen)), blobs(), epochs=1)
         assert (enabled, torch.backends.cudnn.enabled) == ([not frozen], True)
+
+
+@pytest.mark.parametrize(
+    ("dropout", "drops"),
+    [(0.0, False), (0.2, True), (torch.zeros(3), False), (torch.tensor([0.0, 0.2]), True), ("none", False)],
+)
+def test_a_budget_reads_dropout_from_a_number_or_a_tensor_of_any_shape(dropout, drops):
+    encoder = nn.Linear(4, 8)
+    encoder.dropout = dropout
+    history = fit(small_vib(encoder=encoder, max_rate=1.0), blobs(), epochs=2)
+    assert ("rate_without_dropout" in history) == drops
