@@ -23,9 +23,22 @@ DOCS = Path(__file__).parent
 # docutils sets the subscript of an accented letter beneath it, unless a group ends in something else.
 ACCENTED = re.compile(r"(\\(?:hat|tilde|bar)(?: \\?\w+?|\{[^{}]*\}))_")
 SPACED_LOG = '<mo lspace="0.17em" rspace="0.17em">log</mo>'
+# The bar of a KL would grow as tall as a sum beside it.
+SHORT_BAR = '<mo stretchy="false">‖</mo>'
 # A plain word such as ``fit`` may be a command or an argument, so it counts only after ``ib.``.
 PUBLIC_NAME = re.compile(r"(?:ib\.|(?![a-z]+(?:\(|$)))([\w.]+)(?:\(|$)")
-ANSWERS = {"encode", "posterior", "bounds", "rates", "novelty", "novelty_threshold", "remember"}
+NOVELTY = {"novelty", "novelty_threshold", "remember"}
+ANSWERS = {"encode", "posterior", "bounds", "rates", *NOVELTY}
+# What a method inherits from ``Pair``, and always refuses.
+REFUSED = {
+    "AttributionIB": NOVELTY,
+    "DGI": NOVELTY,
+    "DiscreteIB": {"posterior", "rates", *NOVELTY},
+    "GIB": NOVELTY,
+    "PaperGIB": NOVELTY,
+}
+# What ``fit`` stores on a pair for the library's own use.
+BOOKKEEPING = ["fitted_rows", "novelty_reference"]
 
 project, author, release = "pyro-ib", "The pyro-ib developers", pyro_ib.__version__
 copyright = f"2026, {author}"
@@ -58,6 +71,8 @@ def _for_users(kind, name):
     """A method's page leaves out the hooks and tools of ``Pair``, which that class's own page describes."""
     if name in ("predict", "as_module"):
         return kind.predicts
+    if name in REFUSED.get(kind.__name__, ()):
+        return False
     return name not in vars(pyro_ib.Pair) or name in ANSWERS
 
 
@@ -72,6 +87,7 @@ def _members(kind):
         for name, member in sorted(found.items())
         if not name.startswith("_")
         and not hasattr(nn.Module, name)
+        and name not in getattr(kind, "_fields", ())  # A named tuple's docstring describes them.
         and (member.__doc__ or not any(name in vars(base) for base in others))  # It would show their text.
         and getattr(member, "__module__", "pyro_ib").startswith("pyro_ib")
         and (kind is pyro_ib.Pair or not issubclass(kind, pyro_ib.Pair) or _for_users(kind, name))
@@ -118,9 +134,8 @@ def _page(path, value):
         return f"{text}.. autofunction:: {path}\n"
     members = _members(value)
     text += f".. autoclass:: {path}\n   :members:\n   :inherited-members:\n"
-    if foreign := [name for name in dir(value) if name not in members and not name.startswith("_")]:
-        text += f"   :exclude-members: {', '.join(foreign)}\n"
-    return text
+    foreign = [name for name in dir(value) if name not in members and not name.startswith("_")]
+    return f"{text}   :exclude-members: {', '.join(foreign + BOOKKEEPING)}\n"
 
 
 def write_reference(app):
@@ -172,6 +187,13 @@ def link_public_names(app, tree):
             link += literal
 
 
+def refuse_misread_colons(app, tree):
+    """Napoleon takes whatever precedes a colon for a type, in a property's summary and under Returns."""
+    for field in tree.findall(nodes.field_name):
+        if field.astext().lower() in ("type", "return type", "rtype"):
+            logging.getLogger(__name__).warning("a docstring's colon was read as a type", location=field)
+
+
 def keep_figures_whole(app, tree):
     """Keep a mean on one line with its spread, however narrow the column."""
     for text in list(tree.findall(nodes.Text)):
@@ -186,6 +208,7 @@ def write_mathml(writer, node):
         for formula in node.astext().strip().split("\n\n"):
             formula = ACCENTED.sub(r"{\1{}}_", formula)
             markup = tex2mathml(formula, as_block=block).replace("<mi>log</mi>", SPACED_LOG)
+            markup = markup.replace("<mo>‖</mo>", SHORT_BAR)
             writer.body.append(f'<div class="formula">{markup}</div>' if block else markup)
     except MathError as error:
         logging.getLogger(__name__).warning("%s", error, location=node)
@@ -203,6 +226,7 @@ def setup(app):
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_contents)
     app.connect("doctree-read", link_public_names)
+    app.connect("doctree-read", refuse_misread_colons)
     app.connect("doctree-read", keep_figures_whole)
     app.connect("env-get-outdated", lambda *_: ["docs/api"])
     app.connect("build-finished", write_front_door)

@@ -39,17 +39,21 @@ class Terms:
     """One evaluation of the objective, as scalar tensors in nats per item."""
 
     loss: Tensor
+    """What training minimises."""
     distortion: Tensor
+    """The negative log-likelihood of what is observed."""
     weighted_rates: Tensor
     """The loss less the distortion."""
     rates: dict[str, Tensor]
     """Each named rate, before β."""
     betas: dict[str, Tensor]
+    """The β of each named rate."""
     sites: dict[str, Tensor]
     """Each latent site's share of its rate."""
     observed: Tensor | float
     """The number of items that the distortion is a mean over."""
     figures: dict[str, Tensor]
+    """What observed sites gave to be logged, which plays no part in the loss."""
 
 
 class _Share(NamedTuple):

@@ -60,7 +60,7 @@ class Pair(Buildable):
     each row, and latent sites outside it are global. In the methods below, ``x`` is the first argument of the
     model and the guide, or a tuple of their first few, which is ``()`` if they take none.
 
-    A subclass may override the hooks, from ``screened`` to ``variables``. They do nothing by default.
+    A subclass may override the methods that are described as hooks. They do nothing by default.
 
     Args:
         model: The Pyro model. It may be a ``Program``, an ``nn.Module`` or a ``PyroModule``, a method of one
@@ -312,7 +312,8 @@ class Pair(Buildable):
     def rates(self, x: Any, draws: int = 64, *, seed: int = 0) -> Tensor:
         """Return what each row's code costs, which is the KL of its posterior from the prior.
 
-        A high rate need not mean an unusual row, nor a low one a usual row. Use ``novelty`` to find those.
+        A high rate need not mean an unusual row, nor a low one a usual row. ``novelty`` finds those, if the
+        pair has it.
 
         Args:
             x: The rows, usually [rows, features]. For a model with several inputs, a tuple of them.
@@ -612,7 +613,7 @@ class Pair(Buildable):
 
     @property
     def rival(self) -> nn.Module | None:
-        """Hook: a generator, whose optimiser steps after the pair's. Its weights alone are then averaged."""
+        """A hook for a generator, whose optimiser steps after the pair's. Its weights alone are averaged."""
         return self._modules.get("rival")
 
     def against_rival(self, *batch: Any, **unused: Any) -> Inputs:

@@ -36,7 +36,7 @@ class Diagnosis:
 
     findings: tuple[Finding, ...]
     khat: pd.Series | None
-    """Without global latents: k-hat for up to 100 of the labelled rows, numbered among those."""
+    """The k-hat of up to 100 labelled rows, numbered among those, if the pair has no global latent."""
 
     @property
     def warnings(self) -> list[str]:
@@ -45,7 +45,7 @@ class Diagnosis:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each check: its ``value``, ``message`` and ``advice``."""
+        """A row for each check, with its ``value``, ``message`` and ``advice``."""
         columns = ["check", "value", "message", "advice"]
         return pd.DataFrame(map(asdict, self.findings), columns=columns).set_index("check")
 

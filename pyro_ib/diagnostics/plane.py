@@ -86,7 +86,7 @@ class InformationPlane:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each epoch, split and layer: ``rate``, ``relevance``, its ``baseline``, and more."""
+        """A row for each epoch, split and layer, with ``rate``, ``relevance``, its ``baseline`` and more."""
         return pd.DataFrame(self._rows)
 
     def __call__(self, row: Mapping[str, float]) -> None:

@@ -107,8 +107,8 @@ class Learner(Agent, ABC):
             progress: Whether to show a progress bar.
 
         Returns:
-            A row for each step, with its ``loss``: the squared error of continuous actions, or minus the
-            log-probability of discrete ones.
+            A row for each step, with its ``loss``. That is the squared error of continuous actions, or minus
+            the log-probability of discrete ones.
 
         Example:
             >>> import pyro_ib as ib
@@ -139,7 +139,7 @@ class Learner(Agent, ABC):
             progress: Whether to show a progress bar.
 
         Returns:
-            A row for each rollout: ``steps`` so far, and the discriminator's ``distortion``, ``rate``
+            A row for each rollout, with ``steps`` so far, and the discriminator's ``distortion``, ``rate``
             and ``beta``.
 
         Example:

@@ -74,7 +74,10 @@ class _AfterRollout(BaseCallback):
 
 
 class Agent:
-    """``ppo`` is stable-baselines3's PPO on flattened observations, scaled by ``typical`` ones if given."""
+    """A policy that is trained on a learnt reward.
+
+    ``ppo`` is stable-baselines3's PPO on flattened observations, scaled by ``typical`` ones if given.
+    """
 
     def __init__(
         self,

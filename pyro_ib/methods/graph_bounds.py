@@ -27,7 +27,10 @@ Term = tuple[str, int]
 
 @dataclass(frozen=True, repr=False)
 class GraphBounds(Bounds):
-    """``rate`` sums the layers in S_A and S_X. ``layers`` has every layer's AIB and XIB, counted or not."""
+    """The ``Bounds`` of a Graph IB, with each layer's part of the rate.
+
+    ``rate`` sums ``aib_layers`` and ``xib_layers``. ``layers`` has every layer's AIB and XIB, counted or not.
+    """
 
     layers: pd.DataFrame
 
