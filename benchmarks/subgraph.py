@@ -21,6 +21,9 @@ from benchmarks.common import options, print_table, remembered, summary
 
 EXPLAINED = 30
 """The positive test graphs that GNNExplainer is run on, for each seed."""
+MODELS = ["SubgraphIB", "β = 0", "GIN"]
+VARIANTS: dict[str, dict[str, Any]] = {"max pooling": {"pooling": "max"}}
+"""Other arguments of ``SubgraphIB``, which run only if ``--models`` names them."""
 
 
 class GIN(nn.Module):
@@ -81,7 +84,7 @@ def measure(arguments: Namespace, name: str, model: str, seed: int) -> dict[str,
     sizes = train[0].num_features, max(int(graph.y) for graph in train) + 1, train[0].num_edge_features
     y, marked = torch.stack([graph.y for graph in test]), [g for g in test if "truth" in g and g.truth.any()]
     torch.manual_seed(seed)
-    start, pair = time.perf_counter(), ib.SubgraphIB(*sizes)
+    start, pair = time.perf_counter(), ib.SubgraphIB(*sizes, **VARIANTS.get(model, {}))
     if model == "GIN":
         fitted, marked = GIN(*sizes).fit(pair, train, validation), marked[:EXPLAINED]
     else:
@@ -114,7 +117,7 @@ def measure(arguments: Namespace, name: str, model: str, seed: int) -> dict[str,
 def main() -> None:
     parser = options(__doc__, seeds=5)
     parser.add_argument("--sets", nargs="+", default=list(graph_sets.SETS), choices=list(graph_sets.SETS))
-    parser.add_argument("--models", nargs="+", default=["SubgraphIB", "β = 0", "GIN"])
+    parser.add_argument("--models", nargs="+", default=MODELS, choices=[*MODELS, *VARIANTS])
     parser.add_argument("--validate", action="store_true", help="score the validation graphs")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
