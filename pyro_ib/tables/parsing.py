@@ -53,7 +53,9 @@ CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?")
 DOTTED_TIME = re.compile(r"(?:^|(?<=\d[ t]))([01]?\d|2[0-3])\.([0-5]\d)(?:\.([0-5]\d))?(?=$|[ .,z+-])")
 DURATION = re.compile(
     r"-?(?:\d+(?:\.\d+)? ?(?:w|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?|ms),? ?)+"
-    r"(?:\+?\d+:\d\d:\d\d(?:\.\d+)?)?|-?\d+:\d\d(?::\d\d)?(?:\.\d+)?|p(?=.*\d)[\d.wd]*(?:t[\d.hms]+)?"
+    r"(?:\+?\d+:\d\d:\d\d(?:\.\d+)?)?|-?\d+:\d\d(?::\d\d)?(?:\.\d+)?"
+    # In ISO 8601 every number has its unit. pandas reads the code P17 as 0, and PT1.5H as 5 hours.
+    r"|p(?=.*\d)(?:\d+w)?(?:\d+d)?(?:t(?=\d)(?:\d+h)?(?:\d+m)?(?:\d+(?:\.\d+)?s)?)?"
 )
 
 

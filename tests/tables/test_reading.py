@@ -186,6 +186,10 @@ def test_a_pandas_index_is_no_feature(index):
             ["1 days 00:00:02", "2 days", "PT1M", *(f"1h {i}m" for i in range(9))],
             [86402, 172800, 60, *range(3600, 4140, 60)],
         ),
+        (
+            ["P1W", "P2DT3H", "PT1M30.5S", *(f"PT{i}H" for i in range(9))],
+            [604800, 183600, 90.5, *range(0, 9 * 3600, 3600)],
+        ),
         (["0:30:00", "36:15:00", "2:00.5"], [1800, 130500, 120.5]),
         (["0:30", "36:15"], [1800, 130500]),
         (["06.00.00", "12.45.00"], [0.25, 0.53125]),
@@ -197,6 +201,14 @@ def test_a_pandas_index_is_no_feature(index):
 def test_spellings(cells, expected):
     column = Column(pd.Series(cells))
     np.testing.assert_allclose(column.values(column.kind()), expected)
+
+
+@pytest.mark.parametrize("code", ["P{}", "p{:03}", "PT{}", "P1.{}", "P1D{}", "PT1H{}", "PT{}.5H"])
+def test_a_code_that_starts_like_an_iso_duration_is_a_category(code):
+    table = pd.DataFrame({"product": [code.format(row % 20) for row in range(200)]})
+    features = Features.learn(table, np.arange(200))
+    assert features.columns["product"].format.kind == "category"
+    assert len(np.unique(features(table), axis=0)) == 20
 
 
 def test_the_users_marks_are_blanks_now_and_later():
