@@ -192,6 +192,8 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._check_settings(classes)
         self._fitted_to_frame = isinstance(X, pd.DataFrame)
         table = self._table(X, reset=True)
+        if isinstance(groups, str):
+            raise TypeError(f"groups takes a label for each row, such as X[{groups!r}], and not a name")
         check_consistent_length(table, y, groups)
         if weights is not None:
             counted = np.flatnonzero(weights)
@@ -360,6 +362,7 @@ class VIBClassifier(ClassifierMixin, _Bottleneck):
             y: A label of any type for each row, with at least 2 different ones.
             sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part.
             groups: A label for each row, such as its patient. A group is held out whole, or not at all.
+                A column of ``X`` that holds these labels stays a feature, so drop it.
             ordered: Whether the rows are in time order, so that the last are held out. By default they are
                 taken to be if they depend on their neighbours.
 
@@ -441,6 +444,7 @@ class VIBRegressor(RegressorMixin, _Bottleneck):
             sample_weight: How many rows each row counts as, [rows]. A row of weight 0 takes no part, and
                 other weights do not affect how the width of intervals is chosen.
             groups: A label for each row, such as its patient. A group is held out whole, or not at all.
+                A column of ``X`` that holds these labels stays a feature, so drop it.
             ordered: Whether the rows are in time order, so that the last are held out. By default they are
                 taken to be if they depend on their neighbours.
 

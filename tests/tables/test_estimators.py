@@ -139,6 +139,12 @@ def test_a_running_number_is_left_out_unless_it_is_all_there_is():
     assert not ib.VIBRegressor(epochs=1).fit(table[["entry"]], table["a"]).left_out_
 
 
+def test_groups_are_labels_and_not_a_name():
+    table = pd.DataFrame({"patient": np.arange(60) // 3, "a": blobs()[0][:, 0]})
+    with pytest.raises(TypeError, match=r"such as X\['patient'\]"):
+        ib.VIBRegressor().fit(table, table["a"], groups="patient")
+
+
 def test_a_wild_target_is_refused_by_its_row():
     x = blobs()[0].numpy()
     with one_line_error(r"y\[7\] is 1e\+06"):
