@@ -28,15 +28,9 @@ SHORT_BAR = '<mo stretchy="false">‖</mo>'
 # A plain word such as ``fit`` may be a command or an argument, so it counts only after ``ib.``.
 PUBLIC_NAME = re.compile(r"(?:ib\.|(?![a-z]+(?:\(|$)))([\w.]+)(?:\(|$)")
 NOVELTY = {"novelty", "novelty_threshold", "remember"}
-ANSWERS = {"encode", "posterior", "bounds", "rates", *NOVELTY}
-# What a method inherits from ``Pair``, and always refuses.
-REFUSED = {
-    "AttributionIB": NOVELTY,
-    "DGI": NOVELTY,
-    "DiscreteIB": {"posterior", "rates", *NOVELTY},
-    "GIB": NOVELTY,
-    "PaperGIB": NOVELTY,
-}
+ANSWERS = {"encode", "posterior", "bounds", "rates"}
+# These inherit ``novelty`` from ``Pair``, and always refuse it.
+WITHOUT_NOVELTY = {"AttributionIB", "DGI", "DiscreteIB", "GIB", "PaperGIB"}
 # What ``fit`` stores on a pair for the library's own use.
 BOOKKEEPING = ["fitted_rows", "novelty_reference"]
 
@@ -71,8 +65,8 @@ def _for_users(kind, name):
     """A method's page leaves out the hooks and tools of ``Pair``, which that class's own page describes."""
     if name in ("predict", "as_module"):
         return kind.predicts
-    if name in REFUSED.get(kind.__name__, ()):
-        return False
+    if name in NOVELTY:
+        return kind.__name__ not in WITHOUT_NOVELTY
     return name not in vars(pyro_ib.Pair) or name in ANSWERS
 
 
