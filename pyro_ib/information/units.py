@@ -100,6 +100,8 @@ def unit_labels(data: object, groups: object = None, ordered: bool | None = None
 
 def group_numbers(groups: object, rows: int) -> np.ndarray:
     """Check a user's groups, and number them."""
+    if isinstance(groups, str):
+        raise TypeError(f"groups takes a label for each row, such as table[{groups!r}], and not a name")
     labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups)
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"groups must have shape [{rows}], a label for each row, not {list(labels.shape)}")

@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyro_ib.inference.fit import fit
 from pyro_ib.inference.splits import split_rows
+from pyro_ib.information.units import group_numbers
 from pyro_ib.methods.dib import DistributedIB
 from pyro_ib.tables import fitting as tabular
 from pyro_ib.tables import frames
@@ -192,13 +193,12 @@ class _Bottleneck(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._check_settings(classes)
         self._fitted_to_frame = isinstance(X, pd.DataFrame)
         table = self._table(X, reset=True)
-        if isinstance(groups, str):
-            raise TypeError(f"groups takes a label for each row, such as X[{groups!r}], and not a name")
-        check_consistent_length(table, y, groups)
+        check_consistent_length(table, y)
+        groups = None if groups is None else group_numbers(groups, len(y))
         if weights is not None:
             counted = np.flatnonzero(weights)
             table, y, weights = frames.rows_of(table, counted), y[counted], weights[counted]
-            groups = None if groups is None else np.asarray(groups)[counted]
+            groups = None if groups is None else groups[counted]
         table, forgotten = self._without_forgotten(table)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))

@@ -217,3 +217,8 @@ def test_recordings_sorted_by_class_give_the_end_of_each_class(rng):
 def test_bad_arguments_are_named(rng, options, message):
     with pytest.raises(ValueError, match=message):
         split_rows(rng.normal(size=(10, 2)), 0.2, **options)
+
+
+def test_groups_are_labels_and_not_a_name(rng):
+    with pytest.raises(TypeError, match=r"such as table\['patient'\]"):
+        split_rows(rng.normal(size=(10, 2)), 0.2, groups="patient")

@@ -141,7 +141,7 @@ def test_a_running_number_is_left_out_unless_it_is_all_there_is():
 
 def test_groups_are_labels_and_not_a_name():
     table = pd.DataFrame({"patient": np.arange(60) // 3, "a": blobs()[0][:, 0]})
-    with pytest.raises(TypeError, match=r"such as X\['patient'\]"):
+    with pytest.raises(TypeError, match=r"such as table\['patient'\]"):
         ib.VIBRegressor().fit(table, table["a"], groups="patient")
 
 
